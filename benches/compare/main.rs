@@ -1,0 +1,3 @@
+//! Compares Rankwire with MPI and bare sockets.
+
+fn main() {}

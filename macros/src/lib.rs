@@ -1,0 +1,1 @@
+//! Rankwire's macros. Use them through the `rankwire` crate.

@@ -1,0 +1,5 @@
+//! Memory as the engine and the transports see it.
+
+mod span;
+
+pub use span::{Sink, Source};

@@ -1,0 +1,1 @@
+//! Async message passing for Ethernet clusters.

@@ -1,0 +1,6 @@
+//! Rankwire's transports, one module each. They move bytes and know nothing of tags or collectives.
+
+#[cfg(target_os = "linux")]
+pub mod shm;
+#[cfg(target_os = "linux")]
+pub mod udp;

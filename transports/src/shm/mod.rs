@@ -1,0 +1,1 @@
+//! Lanes between the ranks of one host.

@@ -1,0 +1,1 @@
+//! Reliable lanes over datagrams.

@@ -1,0 +1,70 @@
+//! The eight bytes that name an element type on the wire.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::const_xxh32::xxh32;
+
+/// Identifies an element type, the same in every process and every build.
+// Built-in types are an index into `NAMES`. Others are `hash << 32 | size << 8 | 0xff`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ElementType(u64);
+
+const NAMES: [&str; 19] = [
+    "u8",
+    "i8",
+    "u16",
+    "i16",
+    "u32",
+    "i32",
+    "u64",
+    "i64",
+    "u128",
+    "i128",
+    "usize",
+    "isize",
+    "f32",
+    "f64",
+    "Complex<f32>",
+    "Complex<f64>",
+    "bool",
+    "char",
+    "a serde value",
+];
+const COMPOSITE: u64 = 0xff;
+const SIZE_MASK: u64 = 0xff_ffff;
+
+impl ElementType {
+    pub(crate) const BYTES: Self = Self(0);
+    pub(crate) const VALUE: Self = Self::builtin(18);
+
+    pub(super) const fn builtin(index: usize) -> Self {
+        assert!(index < NAMES.len());
+        Self(index as u64)
+    }
+
+    /// Identifies a composite type by its name, its packed size and the types of its fields.
+    pub const fn named(name: &str, size: usize, fields: &[ElementType]) -> Self {
+        let mut hash = xxh32(name.as_bytes(), 0);
+        let mut index = 0;
+        while index < fields.len() {
+            hash = xxh32(&fields[index].0.to_le_bytes(), hash);
+            index += 1;
+        }
+        Self((hash as u64) << 32 | (size as u64 & SIZE_MASK) << 8 | COMPOSITE)
+    }
+
+    /// Whether a message of one type may be received as the other.
+    pub(crate) fn matches(self, other: Self) -> bool {
+        self == other || self == Self::BYTES || other == Self::BYTES
+    }
+}
+
+impl fmt::Display for ElementType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match NAMES.get(self.0 as usize) {
+            Some(name) => f.write_str(name),
+            None => write!(f, "a {}-byte type #{:08x}", self.0 >> 8 & SIZE_MASK, self.0 >> 32),
+        }
+    }
+}

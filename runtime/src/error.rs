@@ -1,0 +1,115 @@
+//! The one error type.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Rank;
+
+/// The result of anything in Rankwire.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed. It prints the operation, the peer's rank and host, and the cause.
+pub struct Error(Box<Details>);
+
+struct Details {
+    operation: &'static str,
+    fault: Fault,
+    buffer: Option<Box<dyn Any + Send + Sync>>,
+}
+
+/// The sorts of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument is out of range. Nothing was sent or received.
+    Invalid,
+    /// The buffer can't hold the message, which stays available to another receive.
+    TooSmall,
+    /// The message holds another element type, and stays available to another receive.
+    WrongType,
+    /// The message's bytes are not values of the type that they were received as.
+    Corrupt,
+    /// Ranks disagree about a collective.
+    Mismatch,
+    /// The receive was cancelled before it matched.
+    Cancelled,
+    /// A peer that the operation needs has finished.
+    PeerLeft,
+    /// A peer that the operation needs has died, can't be reached or broke the protocol.
+    PeerDied,
+    /// This rank has shut down, or has lost its job.
+    Closed,
+    /// A limit was passed.
+    Limit,
+    /// The job could not be started or joined.
+    Setup,
+}
+
+/// A failure that is not yet tied to an operation. One fault may end many.
+#[derive(Clone, Debug)]
+pub(crate) struct Fault {
+    pub kind: ErrorKind,
+    pub peer: Option<Rank>,
+    pub cause: Arc<str>,
+}
+
+impl Fault {
+    #[cold]
+    pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
+        Self { kind, peer: None, cause: cause.to_string().into() }
+    }
+
+    pub fn invalid(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Invalid, cause)
+    }
+
+    pub fn about(self, peer: Rank) -> Self {
+        Self { peer: Some(peer), ..self }
+    }
+
+    #[cold]
+    pub fn during(self, operation: &'static str) -> Error {
+        Error(Box::new(Details { operation, fault: self, buffer: None }))
+    }
+}
+
+impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.fault.kind
+    }
+
+    /// The peer that it is about, by its rank in the whole job.
+    pub fn peer(&self) -> Option<Rank> {
+        self.0.fault.peer
+    }
+
+    /// Takes back what the failed operation was given: its buffer, or a pair if it had two.
+    /// Returns `None` if it had none of type `B`.
+    pub fn into_buffer<B: 'static>(self) -> Option<B> {
+        self.0.buffer?.downcast().ok().map(|buffer| *buffer)
+    }
+
+    pub(crate) fn with_buffer(mut self, buffer: impl Any + Send + Sync) -> Self {
+        self.0.buffer = Some(Box::new(buffer));
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} failed: {}", self.0.operation, self.0.fault.cause)
+    }
+}
+
+/// The same as `Display`, since this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}

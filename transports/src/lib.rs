@@ -2,5 +2,6 @@
 
 #[cfg(target_os = "linux")]
 pub mod shm;
+pub mod sim;
 #[cfg(target_os = "linux")]
 pub mod udp;

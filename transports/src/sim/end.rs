@@ -1,0 +1,156 @@
+//! One rank's end of a simulated link: its send buffers and the memory it has on loan.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use rankwire_runtime::Rank;
+use rankwire_runtime::transport::{Inbox, RemoteKey, Sink, Source};
+
+use super::wire::{Cargo, Packet, Wire};
+
+#[derive(Default)]
+pub(super) struct End {
+    pub priority: Lane,
+    /// Priority bytes that were taken and wait for a flush.
+    pub staged: Vec<u8>,
+    /// A send got a short count.
+    pub owes_writable: bool,
+    /// Boxed on first use, since a job of 1,024 ranks can have a million ends.
+    pub loans: Option<Box<Loans>>,
+    /// The peer has been told that the link is over, and no more data passes this end.
+    pub closed: bool,
+    /// The failure was reported or the peer was fenced, so the inbox hears no more news.
+    pub silent: bool,
+    pub fenced: bool,
+}
+
+/// The sending side of a lane.
+#[derive(Default)]
+pub(super) struct Lane {
+    /// Bytes in the send buffer, which the peer has not yet taken in.
+    pub unread: usize,
+    /// The buffer was full, and the peer owes a [`Cargo::Room`].
+    pub blocked: bool,
+    pub latest: Duration,
+}
+
+impl Lane {
+    /// Frees `count` bytes of the buffer. Returns whether to tell a blocked sender.
+    pub fn drain(&mut self, count: usize, buffer: usize) -> bool {
+        self.unread -= count;
+        self.unread <= buffer / 2 && std::mem::take(&mut self.blocked)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Loans {
+    pub bulk: Lane,
+    pub sources: VecDeque<Source>,
+    /// How much of the first source has been sent.
+    pub sent: usize,
+    pub sinks: Sinks,
+    pub reads: Sinks,
+    pub exposed: Vec<(RemoteKey, Source)>,
+}
+
+#[derive(Default)]
+pub(super) struct Sinks {
+    pub queue: VecDeque<Sink>,
+    filled: usize,
+}
+
+impl Sinks {
+    pub fn fill(&mut self, peer: Rank, mut bytes: &[u8], inbox: &mut dyn Inbox) {
+        while !bytes.is_empty() {
+            let mut sink = (self.queue.pop_front())
+                .unwrap_or_else(|| panic!("bulk from rank {peer} arrived before its sink"));
+            let count = bytes.len().min(sink.len() - self.filled);
+            sink[self.filled..][..count].copy_from_slice(&bytes[..count]);
+            bytes = &bytes[count..];
+            self.filled += count;
+            if self.filled == sink.len() {
+                self.filled = 0;
+                inbox.received(peer, sink);
+            } else {
+                self.queue.push_front(sink);
+            }
+        }
+    }
+}
+
+impl End {
+    pub fn loans(&mut self) -> &mut Loans {
+        self.loans.get_or_insert_default()
+    }
+
+    /// Puts on the wire what the send buffers allow.
+    pub fn transmit(&mut self, from: Rank, to: Rank, wire: &mut Wire, inbox: &mut dyn Inbox) {
+        let staged = std::mem::take(&mut self.staged);
+        if self.closed {
+            return;
+        }
+        send_cut(wire, from, to, &staged, Cargo::Priority, &mut self.priority.latest);
+
+        let Some(loans) = &mut self.loans else { return };
+        while let Some(source) = loans.sources.pop_front() {
+            let room = wire.conditions.bulk_buffer - loans.bulk.unread;
+            let bytes = &source[loans.sent..source.len().min(loans.sent + room)];
+            send_cut(wire, from, to, bytes, Cargo::Bulk, &mut loans.bulk.latest);
+            loans.bulk.unread += bytes.len();
+            loans.sent += bytes.len();
+            if loans.sent < source.len() {
+                loans.bulk.blocked = true;
+                loans.sources.push_front(source);
+                break;
+            }
+            loans.sent = 0;
+            inbox.sent(to, source);
+        }
+    }
+
+    /// Tells the peer that the link is over, behind all that was sent.
+    pub fn close(&mut self, from: Rank, to: Rank, wire: &mut Wire) {
+        if !std::mem::replace(&mut self.closed, true) {
+            let bulk = self.loans.as_ref().map_or(Duration::ZERO, |loans| loans.bulk.latest);
+            let packet = Packet { from, to, cargo: Cargo::Closed };
+            wire.send(packet, &mut self.priority.latest.max(bulk));
+        }
+    }
+
+    /// Answers a remote read as a NIC would. One that misses what is exposed breaks the link.
+    pub fn answer(&mut self, request: Packet, wire: &mut Wire) {
+        let Packet { from: to, to: from, cargo: Cargo::ReadRequest { key, offset, len } } = request
+        else {
+            return;
+        };
+        let Loans { exposed, bulk, .. } = self.loans();
+        let source = exposed.iter().find(|(known, _)| *known == key);
+        match source.and_then(|(_, source)| source.get(offset as usize..)?.get(..len)) {
+            Some(bytes) => send_cut(wire, from, to, bytes, Cargo::ReadReply, &mut bulk.latest),
+            None => self.close(from, to, wire),
+        }
+    }
+
+    pub fn return_loans(&mut self, peer: Rank, inbox: &mut dyn Inbox) {
+        let Some(loans) = self.loans.take() else { return };
+        let exposed = loans.exposed.into_iter().map(|(_, source)| source);
+        loans.sources.into_iter().chain(exposed).for_each(|source| inbox.sent(peer, source));
+        let sinks = loans.sinks.queue.into_iter().chain(loans.reads.queue);
+        sinks.for_each(|sink| inbox.received(peer, sink));
+    }
+}
+
+fn send_cut(
+    wire: &mut Wire,
+    from: Rank,
+    to: Rank,
+    mut bytes: &[u8],
+    wrap: fn(Vec<u8>) -> Cargo,
+    lane: &mut Duration,
+) {
+    while !bytes.is_empty() {
+        let (first, rest) = bytes.split_at(wire.cut(bytes.len()));
+        wire.send(Packet { from, to, cargo: wrap(first.to_vec()) }, lane);
+        bytes = rest;
+    }
+}

@@ -1,0 +1,152 @@
+//! Moves datagrams between the protocol and the two sockets.
+//!
+//! The priority lane always uses ordinary calls: for one small datagram they are the shortest way.
+//! The bulk lane uses the calling thread's io_uring, if it has one.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rankwire_runtime::os::{Interest, Poller};
+
+use super::address::Address;
+use super::protocol::{LANES, Lane, Outbox, Train};
+use super::ring::BUFFERS;
+use super::rings::Rings;
+use super::socket::{MAX_ARRIVAL, Outcome, Socket};
+
+pub struct Driver {
+    sockets: [Socket; 2],
+    outboxes: [Outbox; 2],
+    /// Whether the poller also waits for a socket to take output.
+    watching_output: [bool; 2],
+    poller: Poller,
+    rings: Rings,
+    space: Box<[[u8; MAX_ARRIVAL]; BUFFERS]>,
+    outcomes: Vec<Outcome>,
+}
+
+impl Driver {
+    pub fn open(ip: IpAddr, rings: Rings) -> io::Result<Self> {
+        let sockets = [Socket::open(ip, Lane::Priority)?, Socket::open(ip, Lane::Bulk)?];
+        let poller = Poller::new()?;
+        for socket in &sockets {
+            poller.add(socket, 0, Interest::READ)?;
+        }
+        Ok(Self {
+            sockets,
+            outboxes: Default::default(),
+            watching_output: [false; 2],
+            poller,
+            rings,
+            space: bytemuck::zeroed_box(),
+            outcomes: Vec::new(),
+        })
+    }
+
+    pub fn ports(&self) -> [u16; 2] {
+        self.sockets.each_ref().map(|socket| socket.port)
+    }
+
+    pub fn uses_io_uring(&self) -> bool {
+        self.rings.in_use()
+    }
+
+    /// How many bulk bytes can wait in the socket without loss.
+    pub fn bulk_capacity(&self) -> usize {
+        self.sockets[Lane::Bulk as usize].capacity
+    }
+
+    pub fn outbox(&mut self, lane: Lane) -> &mut Outbox {
+        &mut self.outboxes[lane as usize]
+    }
+
+    /// Whether output is left over that the socket had no room for.
+    pub fn is_blocked(&self, lane: Lane) -> bool {
+        !self.outboxes[lane as usize].is_empty()
+    }
+
+    /// Empties a lane's outbox as far as the socket allows, and says whether anything left.
+    pub fn send(&mut self, lane: Lane, addresses: &[Option<Address>]) -> bool {
+        let (socket, outbox) =
+            (&mut self.sockets[lane as usize], &mut self.outboxes[lane as usize]);
+        let address = |train: &Train| {
+            addresses[train.peer].expect("only added peers have links").socket(lane)
+        };
+        if !socket.segments {
+            outbox.uncouple();
+        }
+        let (total, outcomes) = (outbox.trains().len(), &mut self.outcomes);
+        outcomes.clear();
+        if lane == Lane::Bulk {
+            match self.rings.current() {
+                Some(ring) => {
+                    while outcomes.len() < total && !outcomes.contains(&Outcome::Blocked) {
+                        if let Err(error) = ring.send(socket.as_fd(), outbox, address, outcomes) {
+                            self.rings.abandon(&error);
+                            break;
+                        }
+                    }
+                }
+                None => self.rings.earn(total),
+            }
+        }
+
+        let (mut by_ring, mut held_up) = (outcomes.iter().copied(), false);
+        outbox.dispatch(|train, bytes| {
+            let outcome = match by_ring.next() {
+                Some(outcome) => outcome,
+                None if held_up => Outcome::Blocked,
+                None => socket.send(address(train), train, bytes),
+            };
+            if outcome == Outcome::Unsegmentable && std::mem::take(&mut socket.segments) {
+                tracing::info!("this route can't segment UDP; sending single datagrams");
+            }
+            held_up |= outcome != Outcome::Gone;
+            outcome == Outcome::Gone
+        });
+        outbox.trains().len() < total
+    }
+
+    /// Hands up to `limit` arrivals on the priority socket to `take`, and counts them.
+    pub fn receive_priority(&mut self, limit: usize, take: impl FnMut(&[u8])) -> usize {
+        self.receive_plainly(Lane::Priority, limit, take)
+    }
+
+    /// Hands a few arrivals on the bulk socket to `take`, and counts them.
+    pub fn receive_bulk(&mut self, take: impl FnMut(&[u8])) -> usize {
+        let Some(ring) = self.rings.current() else {
+            let count = self.receive_plainly(Lane::Bulk, BUFFERS, take);
+            self.rings.earn(count);
+            return count;
+        };
+        let socket = self.sockets[Lane::Bulk as usize].as_fd();
+        ring.receive(socket, &mut self.space, take).unwrap_or_else(|error| {
+            self.rings.abandon(&error);
+            // Some may have been handed over before the error.
+            1
+        })
+    }
+
+    fn receive_plainly(&mut self, lane: Lane, limit: usize, mut take: impl FnMut(&[u8])) -> usize {
+        let (socket, space) = (&self.sockets[lane as usize], &mut self.space[0]);
+        (0..limit).map_while(|_| socket.receive(space).map(&mut take)).count()
+    }
+
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+
+    /// Makes the descriptor tell of room in the sockets that are blocked, and in no others.
+    pub fn watch_output(&mut self) -> io::Result<()> {
+        for lane in LANES {
+            let write = self.is_blocked(lane);
+            if self.watching_output[lane as usize] != write {
+                let interest = Interest { read: true, write };
+                self.poller.modify(&self.sockets[lane as usize], 0, interest)?;
+                self.watching_output[lane as usize] = write;
+            }
+        }
+        Ok(())
+    }
+}

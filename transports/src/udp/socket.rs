@@ -1,0 +1,148 @@
+//! One lane's UDP socket, used through ordinary system calls.
+//!
+//! It never blocks. A datagram that the kernel refuses for any reason but a full buffer counts as
+//! lost, like one that the network drops: routes come back, and sizes are found by trying them.
+#![allow(unsafe_code)]
+
+use std::io::{self, IoSlice};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use libc::c_int;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags};
+use socket2::{Domain, MsgHdr, SockAddr, Type};
+
+use super::protocol::{Lane, Train};
+
+/// Asked for in both directions, and cut by the kernel to `rmem_max` and `wmem_max`. It is 1.3 ms
+/// of a 100 Gbit link, and takes memory only while it holds datagrams.
+const BUFFER: usize = 16 << 20;
+
+/// DSCP, shifted into the traffic class: AF41 for the priority lane, and best effort for bulk, so
+/// that it competes with other traffic as an equal.
+const TRAFFIC_CLASS: [u32; 2] = [34 << 2, 0];
+
+/// The largest batch that the kernel joins.
+pub const MAX_ARRIVAL: usize = 64 << 10;
+
+/// What became of a train.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Gone,
+    /// The socket's buffer is full.
+    Blocked,
+    /// The device or route can't segment. Single datagrams will do.
+    Unsegmentable,
+}
+
+impl Outcome {
+    pub fn of_error(error: Errno, train: &Train) -> Self {
+        match error {
+            Errno::AGAIN | Errno::INTR => Self::Blocked,
+            Errno::IO if !train.is_single() => Self::Unsegmentable,
+            // Too large for the interface: the expected end of most size probes.
+            Errno::MSGSIZE => Self::Gone,
+            _ => {
+                tracing::debug!(peer = train.peer, %error, "the kernel refused a datagram");
+                Self::Gone
+            }
+        }
+    }
+}
+
+/// The control message that has the kernel or the NIC cut a train into datagrams.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+pub struct Segmentation([u8; Self::HEADER + 8]);
+
+impl Segmentation {
+    /// The kernel's `cmsghdr`: a length, a level and a type.
+    const HEADER: usize = size_of::<usize>() + 2 * size_of::<c_int>();
+
+    pub fn new(segment: usize) -> Self {
+        let mut bytes = [0; Self::HEADER + 8];
+        let (length, rest) = bytes.split_at_mut(size_of::<usize>());
+        length.copy_from_slice(&(Self::HEADER + 2).to_ne_bytes());
+        rest[..4].copy_from_slice(&libc::SOL_UDP.to_ne_bytes());
+        rest[4..8].copy_from_slice(&libc::UDP_SEGMENT.to_ne_bytes());
+        rest[8..10].copy_from_slice(&(segment as u16).to_ne_bytes());
+        Self(bytes)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+pub struct Socket {
+    inner: socket2::Socket,
+    pub port: u16,
+    /// Whether trains may be sent whole (GSO).
+    pub segments: bool,
+    /// How much payload the receive buffer holds.
+    pub capacity: usize,
+}
+
+impl Socket {
+    pub fn open(ip: IpAddr, lane: Lane) -> io::Result<Self> {
+        let any_port = SocketAddr::new(ip, 0);
+        let inner =
+            socket2::Socket::new(Domain::for_address(any_port), Type::DGRAM.nonblocking(), None)?;
+        inner.set_recv_buffer_size(BUFFER)?;
+        inner.set_send_buffer_size(BUFFER)?;
+        // "Probe" forbids fragments and ignores ICMP: the protocol finds the path's MTU itself.
+        if ip.is_ipv4() {
+            inner.set_tos_v4(TRAFFIC_CLASS[lane as usize])?;
+            set_option(&inner, libc::SOL_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)?;
+        } else {
+            inner.set_tclass_v6(TRAFFIC_CLASS[lane as usize])?;
+            set_option(&inner, libc::SOL_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE)?;
+        }
+        let segments = set_option(&inner, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
+        let joins = set_option(&inner, libc::SOL_UDP, libc::UDP_GRO, 1).is_ok();
+        if !(segments && joins) {
+            tracing::info!(gso = segments, gro = joins, "this kernel lacks a UDP offload");
+        }
+        inner.bind(&any_port.into())?;
+        let port = inner.local_addr()?.as_socket().map_or(0, |local| local.port());
+        // The kernel charges a lone 1472-byte datagram 2304 bytes, or more with some drivers.
+        let capacity = inner.recv_buffer_size()? / 2;
+        Ok(Self { inner, port, segments, capacity })
+    }
+
+    pub fn send(&self, to: SocketAddr, train: &Train, bytes: &[u8]) -> Outcome {
+        let result = if train.is_single() {
+            rustix::net::sendto(&self.inner, bytes, SendFlags::empty(), &to)
+        } else {
+            let (to, parts) = (SockAddr::from(to), [IoSlice::new(bytes)]);
+            let control = Segmentation::new(train.segment);
+            let message =
+                MsgHdr::new().with_addr(&to).with_buffers(&parts).with_control(control.bytes());
+            let sent = self.inner.sendmsg(&message, 0);
+            sent.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL))
+        };
+        result.map_or_else(|error| Outcome::of_error(error, train), |_| Outcome::Gone)
+    }
+
+    /// Returns the next datagram or joined batch, if one is waiting.
+    pub fn receive<'a>(&self, space: &'a mut [u8]) -> Option<&'a [u8]> {
+        let (len, _) = rustix::net::recv(&self.inner, &mut *space, RecvFlags::empty()).ok()?;
+        Some(&space[..len])
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.inner.as_fd()
+    }
+}
+
+fn set_option(socket: &socket2::Socket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+    let (pointer, len) = ((&raw const value).cast(), size_of::<c_int>() as libc::socklen_t);
+    // SAFETY: the pointer and length describe `value`, which the kernel only reads.
+    match unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, pointer, len) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

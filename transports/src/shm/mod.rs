@@ -1,1 +1,296 @@
-//! Lanes between the ranks of one host.
+//! Shared memory between the ranks of one host.
+//!
+//! Each direction of a link is a *channel*: a segment with a ring for each lane, made by its writer
+//! on first use and passed through the reader's `door`. Only links that were busy lately are
+//! polled. The others are reached through a `bell`, and through a socket if this rank sleeps.
+
+mod bell;
+mod channel;
+mod choice;
+mod door;
+mod layout;
+mod link;
+mod loans;
+mod memory;
+#[cfg(test)]
+mod model;
+mod process;
+mod ring;
+mod segment;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use rankwire_runtime::Rank;
+use rankwire_runtime::os::{Poller, Ready};
+use rankwire_runtime::transport::{Inbox, Profile, RemoteKey, Setup, Sink, Source, Transport};
+
+use bell::{DOORBELL_BYTES, Doorbell, SLOTS};
+use channel::{Home, Token};
+use door::{DOOR, Door};
+use layout::Layout;
+use link::Link;
+use segment::Segment;
+
+/// How often a rank that never sleeps asks the kernel about new and dead peers. Asking takes about
+/// 0.3 us, so this costs a thousandth of its time.
+const SOCKET_INTERVAL: Duration = Duration::from_micros(250);
+/// How long a sleeping rank waits before it tries again to open a postponed link.
+const RETRY: Duration = Duration::from_millis(2);
+/// This many links are polled however idle they are: the six neighbours in a grid, at about 5 ns
+/// each, where coming back through the doorbell costs three cache misses.
+const ALWAYS_WATCHED: usize = 6;
+/// Any others are left to the doorbell after this many polls in vain.
+const PATIENCE: u32 = 128;
+
+/// The shared-memory transport. It reaches ranks of the same user in the same network namespace.
+pub struct Shm {
+    home: Home,
+    door: Door,
+    doorbell: Doorbell<Segment>,
+    links: Links,
+    /// When to ask the kernel next. `None` after a sleep, which the kernel may have ended.
+    sockets_due: Option<Instant>,
+    ready: Vec<Ready>,
+}
+
+struct Links {
+    all: Vec<Link>,
+    /// By rank.
+    slots: Vec<Option<u16>>,
+    /// The slots of the links that are polled.
+    watched: Vec<usize>,
+}
+
+impl Links {
+    fn slot_of(&self, peer: Rank) -> Option<usize> {
+        self.slots.get(peer).copied().flatten().map(usize::from)
+    }
+
+    #[inline]
+    fn watch(&mut self, slot: usize) -> &mut Link {
+        if self.all[slot].idle_polls.replace(0).is_none() {
+            self.watched.push(slot);
+        }
+        &mut self.all[slot]
+    }
+
+    #[inline]
+    fn to(&mut self, peer: Rank) -> &mut Link {
+        self.watch(self.slot_of(peer).expect("the engine names only peers that it added"))
+    }
+
+    /// Stops polling the links that are idle enough and have no work.
+    fn rest(&mut self, patience: u32) {
+        self.watched.retain(|&slot| {
+            let link = &mut self.all[slot];
+            if link.idle_polls >= Some(patience) && link.rest() {
+                link.idle_polls = None;
+            }
+            link.idle_polls.is_some()
+        });
+    }
+}
+
+impl Shm {
+    /// Starts listening for the other ranks of this host.
+    pub fn open(setup: &Setup) -> io::Result<Self> {
+        // Through the key, so that outsiders can't foresee the name and take it first.
+        let random = setup.key.prove("rankwire shm names 1", &fastrand::u128(..).to_le_bytes());
+        let [name, mark] = bytemuck::cast(random);
+        let poller = Poller::new()?;
+        let (doorbell, doorbell_file) = Segment::create(DOORBELL_BYTES)?;
+        Ok(Self {
+            door: Door::open(name, &poller)?,
+            home: Home {
+                rank: setup.rank,
+                key: setup.key.clone(),
+                peers: 0,
+                poller,
+                doorbell_file,
+                mark: Box::new(mark),
+                scratch: vec![0; 8 << 10].into(),
+                postponed: Vec::new(),
+            },
+            doorbell: Doorbell(doorbell),
+            links: Links { all: Vec::new(), slots: vec![None; setup.size], watched: Vec::new() },
+            sockets_due: None,
+            ready: Vec::new(),
+        })
+    }
+
+    #[cold]
+    fn check_sockets(&mut self) -> bool {
+        for slot in std::mem::take(&mut self.home.postponed) {
+            self.links.watch(slot).connect(&mut self.home);
+        }
+        let mut ready = std::mem::take(&mut self.ready);
+        self.home.poller.check(&mut ready).expect("the poller is open");
+        if ready.iter().any(|ready| ready.token == DOOR) {
+            self.admit();
+        }
+        let moved = !ready.is_empty();
+        for ready in ready.drain(..).filter(|ready| ready.token != DOOR) {
+            let Token { slot, is_outgoing } = Token::decode(ready.token);
+            self.links.watch(slot).check_connection(is_outgoing, &self.home);
+        }
+        self.ready = ready;
+        moved
+    }
+
+    #[cold]
+    fn admit(&mut self) {
+        loop {
+            match self.door.next_visitor(&self.home.key, &self.home.poller) {
+                Ok(None) => return,
+                Ok(Some(visitor)) => {
+                    if let Some(slot) = self.links.slot_of(visitor.hello.rank as Rank) {
+                        self.links.watch(slot).welcome(visitor, &mut self.home);
+                    }
+                }
+                Err(cause) => {
+                    for slot in 0..self.links.all.len() {
+                        self.links.watch(slot).shut_out(&cause, &self.home);
+                    }
+                    return;
+                }
+            }
+        }
+    }
+}
+
+impl Transport for Shm {
+    fn profile(&self) -> Profile {
+        let mut profile = Profile::new("shm");
+        profile.paced = false;
+        profile.eager_limit = 64 << 10;
+        profile.batch = 0;
+        profile.max_window = 1 << 20;
+        profile.max_piece = 256 << 10;
+        profile
+    }
+
+    fn address(&self) -> Vec<u8> {
+        self.door.name.to_vec()
+    }
+
+    fn add_peer(&mut self, peer: Rank, address: &[u8]) -> io::Result<()> {
+        let refuse = |cause: String| Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+        let slot = self.links.all.len();
+        let Ok(listener) = address.try_into() else {
+            return refuse(format!("rank {peer} has a malformed shared-memory address"));
+        };
+        if slot == SLOTS {
+            return refuse(format!(
+                "shared memory reaches at most {SLOTS} peers on a host; choose a socket transport"
+            ));
+        }
+        let Some(place @ None) = self.links.slots.get_mut(peer) else {
+            return refuse(format!("rank {peer} is outside the job, or was added twice"));
+        };
+        *place = Some(slot as u16);
+        self.links.all.push(Link::new(peer, slot, listener));
+        self.home.peers += 1;
+        Ok(())
+    }
+
+    fn send_priority(&mut self, peer: Rank, parts: &[IoSlice<'_>]) -> usize {
+        self.links.to(peer).send_priority(parts, &mut self.home)
+    }
+
+    fn send_bulk(&mut self, peer: Rank, source: Source) {
+        let link = self.links.to(peer);
+        link.open(&mut self.home);
+        link.loans.sources.push_back(source);
+    }
+
+    fn recv_bulk(&mut self, peer: Rank, sink: Sink) {
+        self.links.to(peer).loans.sinks.push_back(sink);
+    }
+
+    fn expose(&mut self, peer: Rank, source: Source) -> Result<RemoteKey, Source> {
+        let link = self.links.to(peer);
+        // What fits the ring is never slower that way: at 256 KiB, 16 GB/s against 9 for one copy
+        // between cores that share a cache, and 7 for both between cores that don't.
+        let fits_ring = source.len() <= Layout::for_peers(self.home.peers).bulk().capacity;
+        if !fits_ring && link.open(&mut self.home) {
+            Ok(link.loans.expose(source))
+        } else {
+            Err(source)
+        }
+    }
+
+    fn withdraw(&mut self, peer: Rank, key: RemoteKey) {
+        self.links.to(peer).loans.withdraw(key);
+    }
+
+    fn can_read(&mut self, peer: Rank) -> bool {
+        self.links.to(peer).should_read()
+    }
+
+    fn read(&mut self, peer: Rank, key: RemoteKey, offset: u64, sink: Sink) {
+        self.links.to(peer).loans.queue_read(key, offset, sink);
+    }
+
+    fn flush(&mut self, _now: Instant, inbox: &mut dyn Inbox) {
+        for &slot in &self.links.watched {
+            self.links.all[slot].flush(inbox);
+        }
+    }
+
+    fn poll(&mut self, now: Instant, inbox: &mut dyn Inbox) -> bool {
+        // A peer can set any bit, not only its own.
+        self.doorbell.answer(|slot| {
+            if slot < self.links.all.len() {
+                self.links.watch(slot);
+            }
+        });
+        let mut moved = false;
+        if self.sockets_due.is_none_or(|due| due <= now) {
+            self.sockets_due = Some(now + SOCKET_INTERVAL);
+            moved = self.check_sockets();
+        }
+        for index in 0..self.links.watched.len() {
+            let slot = self.links.watched[index];
+            if self.links.all[slot].may_miss_last_bytes() {
+                self.admit();
+            }
+            let link = &mut self.links.all[slot];
+            let was_busy = link.poll(now, &mut self.home, inbox);
+            link.idle_polls =
+                link.idle_polls.map(|idle| if was_busy { 0 } else { idle.saturating_add(1) });
+            moved |= was_busy;
+        }
+        if self.links.watched.len() > ALWAYS_WATCHED {
+            self.links.rest(PATIENCE);
+        }
+        moved
+    }
+
+    fn fence(&mut self, peer: Rank) {
+        self.links.to(peer).fence(&self.home);
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.home.poller.as_fd())
+    }
+
+    fn prepare_sleep(&mut self, now: Instant) -> Option<Instant> {
+        self.links.rest(0);
+        self.sockets_due = None;
+        if !self.links.watched.is_empty() || !self.doorbell.sleep() {
+            return Some(now);
+        }
+        (!self.home.postponed.is_empty()).then(|| now + RETRY)
+    }
+}
+
+impl Drop for Shm {
+    fn drop(&mut self) {
+        // Peers must stop trusting their reads before the exposed memory is freed.
+        self.links.all.iter_mut().for_each(|link| link.fence(&self.home));
+    }
+}

@@ -40,6 +40,11 @@ impl Subject {
         Self { kind: Kind::Simulated { conditions, seeds }, notices_vanishing: true }
     }
 
+    /// For a transport that leaves it to the control channel to notice a dead peer.
+    pub fn blind_to_vanishing(self) -> Self {
+        Self { notices_vanishing: false, ..self }
+    }
+
     /// Opens one rank of the job whose key is all `key`, unless the transport is simulated.
     pub fn open(&self, rank: Rank, size: usize, key: u8) -> Option<Member> {
         let Kind::Real(open) = &self.kind else { return None };

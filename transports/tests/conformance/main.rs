@@ -1,7 +1,6 @@
 //! The contract of the `Transport` trait, checked on every transport. Each joins by one line.
 
 mod failures;
-#[allow(dead_code)]
 mod job;
 mod lanes;
 mod member;
@@ -10,6 +9,7 @@ mod simulated;
 mod sleeping;
 
 use job::Subject;
+use rankwire_transports as transports;
 
 macro_rules! conformance {
     ($name:ident, $subject:expr) => {
@@ -52,5 +52,11 @@ macro_rules! conformance {
     };
 }
 
-conformance!(sim, Subject::simulated(|_| rankwire_transports::sim::Conditions::gigabit(), 1));
-conformance!(sim_erratic, Subject::simulated(rankwire_transports::sim::Conditions::erratic, 4));
+conformance!(sim, Subject::simulated(|_| transports::sim::Conditions::gigabit(), 1));
+conformance!(sim_erratic, Subject::simulated(transports::sim::Conditions::erratic, 4));
+#[cfg(target_os = "linux")]
+conformance!(shm, Subject::real(transports::shm::Shm::open));
+#[cfg(target_os = "linux")]
+conformance!(udp, Subject::real(transports::udp::Udp::open).blind_to_vanishing());
+#[cfg(target_os = "linux")]
+conformance!(udp_plain, Subject::real(transports::udp::Udp::open_plain).blind_to_vanishing());

@@ -1,0 +1,114 @@
+//! Shared pages with no name: a sealed memfd and its mapping.
+//!
+//! The pages are reserved when the segment is made and its size is sealed, so no access raises
+//! `SIGBUS`. They are freed when the last process that holds them ends, however it ends. No Rust
+//! reference ever covers the shared bytes, other than as atomics.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::ptr;
+use std::sync::atomic::{self, AtomicU64, Ordering};
+
+use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
+use rustix::io::retry_on_intr;
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+use super::memory::{Memory, WORD};
+
+pub(super) struct Segment {
+    base: *mut u8,
+    len: usize,
+}
+
+// SAFETY: a mapping belongs to the process, not to a thread.
+unsafe impl Send for Segment {}
+
+impl Segment {
+    /// Makes `len` zeroed bytes, and the descriptor that shares them.
+    pub fn create(len: usize) -> io::Result<(Self, OwnedFd)> {
+        let file = fs::memfd_create("rankwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), 0, len as u64))?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((Self::map(&file, len)?, file))
+    }
+
+    /// Maps a segment, after checking that it has `len` bytes and can never have fewer.
+    pub fn map(file: &OwnedFd, len: usize) -> io::Result<Self> {
+        let is_sealed = fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK);
+        if !is_sealed || fs::fstat(file)?.st_size as u64 != len as u64 {
+            let cause = "the peer's shared memory is unsealed or has the wrong size";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+        }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so the mapping replaces nothing.
+        let base = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0)? };
+        Ok(Self { base: base.cast(), len })
+    }
+
+    #[inline]
+    fn span(&self, offset: usize, len: usize) -> *mut u8 {
+        assert!(offset <= self.len && len <= self.len - offset);
+        self.base.wrapping_add(offset)
+    }
+
+    #[inline]
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(WORD));
+        // SAFETY: the word is aligned and inside the mapping, which lives as long as `self`.
+        unsafe { AtomicU64::from_ptr(self.span(offset, WORD).cast()) }
+    }
+}
+
+impl Memory for Segment {
+    const LINE: usize = 64;
+
+    #[inline]
+    fn load(&self, offset: usize, order: Ordering) -> u64 {
+        self.word(offset).load(order)
+    }
+
+    #[inline]
+    fn store(&self, offset: usize, value: u64, order: Ordering) {
+        self.word(offset).store(value, order);
+    }
+
+    #[inline]
+    fn swap(&self, offset: usize, value: u64, order: Ordering) -> u64 {
+        self.word(offset).swap(value, order)
+    }
+
+    #[inline]
+    fn fetch_or(&self, offset: usize, bits: u64, order: Ordering) -> u64 {
+        self.word(offset).fetch_or(bits, order)
+    }
+
+    #[inline]
+    fn fence(order: Ordering) {
+        atomic::fence(order);
+    }
+
+    #[inline]
+    fn write(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: the span is inside the mapping, which no slice overlaps.
+        unsafe {
+            self.span(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+        }
+    }
+
+    #[inline]
+    fn read(&self, offset: usize, bytes: &mut [u8]) {
+        // SAFETY: as in `write`. A peer that writes out of turn changes only which bytes are
+        // copied, and nothing looks at them before they are in private memory.
+        unsafe {
+            self.span(offset, bytes.len()).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len())
+        }
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and every borrow of it has ended.
+        let _ = unsafe { mm::munmap(self.base.cast(), self.len) };
+    }
+}

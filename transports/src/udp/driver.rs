@@ -9,19 +9,19 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rankwire_runtime::os::{Interest, Poller};
 
-use super::address::Address;
 use super::protocol::{LANES, Lane, Outbox, Train};
 use super::ring::BUFFERS;
 use super::rings::Rings;
+use super::routes::Routes;
 use super::socket::{MAX_ARRIVAL, Outcome, Socket};
 
 pub struct Driver {
-    sockets: [Socket; 2],
+    pub sockets: [Socket; 2],
     outboxes: [Outbox; 2],
     /// Whether the poller also waits for a socket to take output.
     watching_output: [bool; 2],
     poller: Poller,
-    rings: Rings,
+    pub rings: Rings,
     space: Box<[[u8; MAX_ARRIVAL]; BUFFERS]>,
     outcomes: Vec<Outcome>,
 }
@@ -48,10 +48,6 @@ impl Driver {
         self.sockets.each_ref().map(|socket| socket.port)
     }
 
-    pub fn uses_io_uring(&self) -> bool {
-        self.rings.in_use()
-    }
-
     /// How many bulk bytes can wait in the socket without loss.
     pub fn bulk_capacity(&self) -> usize {
         self.sockets[Lane::Bulk as usize].capacity
@@ -67,18 +63,16 @@ impl Driver {
     }
 
     /// Empties a lane's outbox as far as the socket allows, and says whether anything left.
-    pub fn send(&mut self, lane: Lane, addresses: &[Option<Address>]) -> bool {
+    pub fn send(&mut self, lane: Lane, routes: &mut Routes) -> bool {
         let (socket, outbox) =
             (&mut self.sockets[lane as usize], &mut self.outboxes[lane as usize]);
-        let address = |train: &Train| {
-            addresses[train.peer].expect("only added peers have links").socket(lane)
-        };
         if !socket.segments {
             outbox.uncouple();
         }
         let (total, outcomes) = (outbox.trains().len(), &mut self.outcomes);
         outcomes.clear();
         if lane == Lane::Bulk {
+            let address = |train: &Train| routes.destination(train.peer, lane);
             match self.rings.current() {
                 Some(ring) => {
                     while outcomes.len() < total && !outcomes.contains(&Outcome::Blocked) {
@@ -97,7 +91,10 @@ impl Driver {
             let outcome = match by_ring.next() {
                 Some(outcome) => outcome,
                 None if held_up => Outcome::Blocked,
-                None => socket.send(address(train), train, bytes),
+                None if lane == Lane::Priority && routes.send_connected(train, bytes) => {
+                    Outcome::Gone
+                }
+                None => socket.send(Some(routes.destination(train.peer, lane)), train, bytes),
             };
             if outcome == Outcome::Unsegmentable && std::mem::take(&mut socket.segments) {
                 tracing::info!("this route can't segment UDP; sending single datagrams");

@@ -1,6 +1,6 @@
 //! Rankwire's own reliable protocol over UDP. `docs/udp.md` describes it.
 //!
-//! A rank has two sockets, one for each lane, however large the job. `protocol` decides what to
+//! A rank listens on two sockets, one for each lane, however large the job. `protocol` decides what to
 //! send and does no I/O. `driver` moves its datagrams, by io_uring or by ordinary calls.
 
 mod address;
@@ -8,7 +8,10 @@ mod driver;
 mod protocol;
 mod ring;
 mod rings;
+mod routes;
 mod socket;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
@@ -21,6 +24,7 @@ use address::Address;
 use driver::Driver;
 use protocol::{Endpoint, LANES, Lane, Nanos};
 use rings::Rings;
+use routes::Routes;
 
 /// Arrivals taken from the priority socket in one poll, once they come back to back.
 const PRIORITY_BURST: usize = 16;
@@ -37,7 +41,7 @@ pub struct Udp {
     driver: Driver,
     key: JobKey,
     address: Address,
-    addresses: Vec<Option<Address>>,
+    routes: Routes,
     /// The first time that we were told, from which the protocol counts.
     epoch: Option<Instant>,
     /// The last poll found the priority socket empty.
@@ -76,7 +80,7 @@ impl Udp {
             driver,
             key: setup.key.clone(),
             address,
-            addresses: vec![None; setup.size],
+            routes: Routes::new(setup.ip, setup.size),
             epoch: None,
             quiet: true,
             polls_until_bulk: 0,
@@ -100,7 +104,7 @@ impl Udp {
                     }
                     self.endpoint.transmit(lane, now, self.driver.outbox(lane));
                 }
-                if !self.driver.send(lane, &self.addresses) {
+                if !self.driver.send(lane, &mut self.routes) {
                     break;
                 }
                 moved = true;
@@ -129,7 +133,7 @@ impl Udp {
 impl Transport for Udp {
     fn profile(&self) -> Profile {
         let mut profile =
-            Profile::new(if self.driver.uses_io_uring() { "udp" } else { "udp-plain" });
+            Profile::new(if self.driver.rings.in_use() { "udp" } else { "udp-plain" });
         profile.max_window = self.driver.bulk_capacity();
         profile
     }
@@ -143,14 +147,14 @@ impl Transport for Udp {
             let message = format!("can't reach rank {peer} over UDP: {why}");
             io::Error::new(io::ErrorKind::InvalidInput, message)
         };
-        let slot =
-            self.addresses.get_mut(peer).ok_or_else(|| refuse("the job has no such rank"))?;
         let address = Address::parse(address).ok_or_else(|| refuse("its address is malformed"))?;
         if address.ip.is_ipv4() != self.address.ip.is_ipv4() {
             let (theirs, ours) = (address.ip, self.address.ip);
             return Err(refuse(&format!("it has {theirs} and we have {ours}; use one IP version")));
         }
-        *slot = Some(address);
+        if !self.routes.add(peer, address) {
+            return Err(refuse("the job has no such rank"));
+        }
         self.endpoint.add_peer(peer, address.token(peer, &self.key));
         Ok(())
     }

@@ -64,7 +64,10 @@ impl Ring {
         unsafe {
             ring.submitter().register_buf_ring_with_flags(address, BUFFERS as u16, GROUP, 0)
         }?;
-        Ok(Self { ring, provided, armed: false, letters: Vec::new() })
+        let mut opened = Self { ring, provided, armed: false, letters: Vec::new() };
+        // A sandbox may forbid this call alone.
+        opened.enter(0, EnterFlags::empty())?;
+        Ok(opened)
     }
 
     /// Hands each waiting arrival to `take`, and counts them. With none, it makes no system call.

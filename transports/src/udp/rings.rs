@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::ring::Ring;
 
 /// The progress thread and three callers. Each ring costs a descriptor and three pages.
-const MAX_RINGS: usize = 4;
+pub const MAX_RINGS: usize = 4;
 
 /// Trains that a thread moves before it gets a ring. They take about 1 ms, and opening a ring
 /// about 0.1 ms, so threads that come and go lose a tenth at worst.
@@ -42,6 +42,11 @@ impl Rings {
 
     pub fn in_use(&self) -> bool {
         !self.0.is_empty()
+    }
+
+    #[cfg(test)]
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     /// The calling thread's ring.

@@ -111,18 +111,33 @@ impl Socket {
         Ok(Self { inner, port, segments, capacity })
     }
 
-    pub fn send(&self, to: SocketAddr, train: &Train, bytes: &[u8]) -> Outcome {
-        let result = if train.is_single() {
-            rustix::net::sendto(&self.inner, bytes, SendFlags::empty(), &to)
-        } else {
-            let (to, parts) = (SockAddr::from(to), [IoSlice::new(bytes)]);
-            let control = Segmentation::new(train.segment);
-            let message =
-                MsgHdr::new().with_addr(&to).with_buffers(&parts).with_control(control.bytes());
-            let sent = self.inner.sendmsg(&message, 0);
-            sent.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL))
+    pub fn connect(&self, to: SocketAddr) -> io::Result<()> {
+        self.inner.connect(&to.into())
+    }
+
+    /// Only a connected socket needs no destination.
+    pub fn send(&self, to: Option<SocketAddr>, train: &Train, bytes: &[u8]) -> Outcome {
+        let result = match to {
+            _ if !train.is_single() => self.send_segmented(to.map(SockAddr::from), train, bytes),
+            Some(to) => rustix::net::sendto(&self.inner, bytes, SendFlags::empty(), &to),
+            None => rustix::net::send(&self.inner, bytes, SendFlags::empty()),
         };
         result.map_or_else(|error| Outcome::of_error(error, train), |_| Outcome::Gone)
+    }
+
+    fn send_segmented(
+        &self,
+        to: Option<SockAddr>,
+        train: &Train,
+        bytes: &[u8],
+    ) -> Result<usize, Errno> {
+        let (parts, control) = ([IoSlice::new(bytes)], Segmentation::new(train.segment));
+        let mut message = MsgHdr::new().with_buffers(&parts).with_control(control.bytes());
+        if let Some(to) = &to {
+            message = message.with_addr(to);
+        }
+        let sent = self.inner.sendmsg(&message, 0);
+        sent.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL))
     }
 
     /// Returns the next datagram or joined batch, if one is waiting.

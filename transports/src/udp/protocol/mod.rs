@@ -14,7 +14,7 @@ mod receiver;
 mod round_trip;
 mod sender;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod wire;
 
 use std::collections::VecDeque;

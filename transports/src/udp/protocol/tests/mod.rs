@@ -11,10 +11,10 @@ use rankwire_runtime::transport::{Inbox, Sink, Source};
 
 /// Everything that an endpoint reported about its one peer.
 #[derive(Default)]
-struct Events {
-    priority: Vec<u8>,
-    bulk: Vec<u8>,
-    sources_back: usize,
+pub struct Events {
+    pub priority: Vec<u8>,
+    pub bulk: Vec<u8>,
+    pub sources_back: usize,
     sinks_back: usize,
     writable: bool,
     failures: Vec<io::Error>,
@@ -43,7 +43,7 @@ impl Inbox for Events {
     }
 }
 
-fn noise(seed: u64, len: usize) -> Vec<u8> {
+pub fn noise(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes

@@ -1,0 +1,365 @@
+//! The targets: every row and plot of `docs/performance.md`.
+
+use clap::ValueEnum;
+
+use crate::model::Api::{Async, Blocking};
+use crate::model::Link::{Gigabit, Lossy, OneHost, Unshaped};
+use crate::model::Target::{AtLeast, AtMost, MicrosecondsAbove, PointsBelow, TimesBelow, Under};
+use crate::model::Transport::{Auto, Shm, Tcp, Udp, UdpPlain};
+use crate::model::{
+    Against, Api, Contender, Figure, Job, KIB, Link, MIB, Peer, Plot, Row, Target, Transport,
+    size_text,
+};
+
+const MPI: [Peer; 3] = [Peer::Openmpi, Peer::OpenmpiUcx, Peer::Mpich];
+const SOCKETS: Contender = Contender::Peer(Peer::Sockets);
+
+/// TCP's payload on gigabit Ethernet: 1448 of every 1514 bytes.
+const GIGABIT_MB_PER_S: f64 = 119.5;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Suite {
+    Tcp,
+    Udp,
+    Shm,
+    Collectives,
+}
+
+/// A suite's rows and plots. The other fields apply to the rows that are added next.
+#[derive(Default)]
+pub struct Table {
+    pub rows: Vec<Row>,
+    pub plots: Vec<Plot>,
+    subjects: Vec<(Transport, Api)>,
+    repeats: usize,
+}
+
+impl Suite {
+    pub fn table(self) -> Table {
+        let mut table = Table { repeats: 10, ..Table::default() };
+        match self {
+            Suite::Tcp => tcp(&mut table),
+            Suite::Udp => udp(&mut table),
+            Suite::Shm => shm(&mut table),
+            Suite::Collectives => collectives(&mut table),
+        }
+        table
+    }
+}
+
+impl Table {
+    /// Adds a row for each subject.
+    fn row(
+        &mut self,
+        title: impl Into<String>,
+        figure: Figure,
+        against: impl Fn(Figure) -> Against,
+        target: Target,
+    ) {
+        let title = title.into();
+        for &subject in &self.subjects {
+            let ours = figure.by(Contender::Rankwire(subject.0, subject.1));
+            let drops_peers = figure.job.case == "loaded" && figure.job.link == Gigabit;
+            let (title, against, repeats) = (title.clone(), against(ours), self.repeats);
+            self.rows.push(Row { title, ours, subject, against, target, repeats, drops_peers });
+        }
+    }
+
+    fn bars(&mut self, file: &'static str, title: &'static str, figure: Figure) {
+        self.plots.push(Plot { file, title, figure, by_size: false });
+    }
+
+    fn lines(&mut self, file: &'static str, title: &'static str, figure: Figure) {
+        self.plots.push(Plot { file, title, figure, by_size: true });
+    }
+}
+
+fn both_apis(transport: Transport) -> Vec<(Transport, Api)> {
+    vec![(transport, Async), (transport, Blocking)]
+}
+
+fn job(case: &'static str, link: Link, millis: u32) -> Job {
+    Job { link, ranks: 2, case, millis, period_ms: None, rounds: None, beside: None }
+}
+
+fn figure(job: Job, size: usize, metric: &'static str) -> Figure {
+    Figure { job, contender: SOCKETS, of: None, size, metric }
+}
+
+fn best_mpi(ours: Figure) -> Against {
+    Against::Best(MPI.map(|peer| ours.by(Contender::Peer(peer))).to_vec())
+}
+
+fn sockets(ours: Figure) -> Against {
+    Against::Best(vec![ours.by(SOCKETS)])
+}
+
+fn latency(link: Link, size: usize) -> Figure {
+    figure(job("latency", link, 80), size, "p50_us")
+}
+
+fn bandwidth(link: Link) -> Figure {
+    figure(job("bandwidth", link, if link == Lossy { 700 } else { 300 }), 4 * MIB, "mb_per_s")
+}
+
+fn rate(link: Link) -> Figure {
+    figure(job("rate", link, 120), 8, "messages_per_s")
+}
+
+fn loaded(link: Link, period_ms: u32) -> Figure {
+    let millis = if link == OneHost { 1000 } else { 5000 };
+    figure(Job { period_ms: Some(period_ms), ..job("loaded", link, millis) }, 16 * MIB, "p99_us")
+}
+
+fn overlap(of: &'static str) -> Figure {
+    Figure { of: Some(of), ..figure(job("overlap", Gigabit, 220), 4 * MIB, "overlap_percent") }
+}
+
+fn loaded_rows(table: &mut Table) {
+    let each_ms = loaded(Gigabit, 1);
+    table.row("`loaded`, due every 1 ms, p99", each_ms, best_mpi, TimesBelow(100.0));
+    table.row(
+        "`loaded`, due every 1 ms, p99 against 32 KiB in flight",
+        each_ms,
+        sockets,
+        AtMost(2.0),
+    );
+    let alone = |ours| Against::Own(Figure { metric: "alone_mb_per_s", ..ours }, "alone");
+    table.row(
+        "`loaded`, the stream",
+        Figure { metric: "mb_per_s", ..each_ms },
+        alone,
+        AtLeast(0.95),
+    );
+    table.row("`loaded`, due every 50 ms, p99", loaded(Gigabit, 50), best_mpi, TimesBelow(50.0));
+}
+
+fn overlap_row(table: &mut Table, of: &'static str) {
+    // On two ranks an allreduce moves the bytes of an alltoall, and bare sockets do nothing but move them.
+    let bare = overlap(if of == "allreduce" { "alltoall" } else { of });
+    table.row(format!("`overlap`, {of}"), overlap(of), |_| sockets(bare), PointsBelow(5.0));
+}
+
+fn tcp(table: &mut Table) {
+    table.subjects = both_apis(Tcp);
+    for size in [8, 128, KIB, 16 * KIB, 128 * KIB, MIB, 4 * MIB] {
+        let target = AtMost(if size == 8 { 1.0 } else { 1.1 });
+        table.row(
+            format!("`latency`, {}", size_text(size)),
+            latency(Unshaped, size),
+            best_mpi,
+            target,
+        );
+    }
+    table.row("`bandwidth`", bandwidth(Unshaped), best_mpi, AtLeast(1.0));
+    table.row("`bandwidth`", bandwidth(Gigabit), best_mpi, AtLeast(0.97));
+    table.row("`rate`", rate(Unshaped), best_mpi, AtLeast(10.0));
+    loaded_rows(table);
+    overlap_row(table, "alltoall");
+    overlap_row(table, "allreduce");
+    let matching = figure(job("matching", Unshaped, 100), 30_000, "p50_us");
+    let few = |ours| Against::Own(Figure { size: 100, ..ours }, "100 posted");
+    table.row("`matching`, 30,000 posted", matching, few, AtMost(1.5));
+    let idle = |metric| figure(job("idle", Unshaped, 1000), 8, metric);
+    table.row("`idle`, share of a core", idle("cpu_percent"), |_| Against::Nothing, Under(1.0));
+    table.row("`idle`, memory", idle("resident_mib"), |_| Against::Nothing, Under(16.0));
+
+    table.subjects = both_apis(Auto);
+    let startup = figure(Job { ranks: 16, ..job("startup", OneHost, 1000) }, 8, "wall_us");
+    table.row("`startup`, 16 ranks", startup, best_mpi, AtMost(0.5));
+
+    table.subjects = vec![(Tcp, Async)];
+    table.row(
+        "`latency`, 8 B against polling sockets",
+        latency(Unshaped, 8),
+        sockets,
+        Target::None,
+    );
+    table.repeats = 3;
+    table.row(
+        "`overlap`, alltoall against MPI",
+        overlap("alltoall"),
+        best_mpi,
+        Target::NoneInPoints,
+    );
+    table.row(
+        "`overlap`, allreduce against MPI",
+        overlap("allreduce"),
+        best_mpi,
+        Target::NoneInPoints,
+    );
+
+    table.lines(
+        "tcp-latency",
+        "Half a round trip, unshaped link (less is better)",
+        latency(Unshaped, 8),
+    );
+    table.bars("tcp-rate", "8 B messages a second, unshaped link", rate(Unshaped));
+    table.bars(
+        "tcp-loaded",
+        "p99 round trip beside a stream, 1 Gbit (less is better)",
+        loaded(Gigabit, 1),
+    );
+    table.bars(
+        "tcp-overlap",
+        "Share of a 4 MiB alltoall hidden behind arithmetic, 1 Gbit",
+        overlap("alltoall"),
+    );
+}
+
+fn udp(table: &mut Table) {
+    table.subjects = vec![(Udp, Async), (Udp, Blocking), (UdpPlain, Async)];
+    table.row("`latency`, 8 B", latency(Unshaped, 8), best_mpi, AtMost(0.8));
+    table.row("`bandwidth`", bandwidth(Unshaped), best_mpi, AtLeast(0.8));
+    table.row("`rate`", rate(Unshaped), best_mpi, AtLeast(10.0));
+
+    table.repeats = 3;
+    table.row("`bandwidth`", bandwidth(Gigabit), best_mpi, AtLeast(0.97));
+    overlap_row(table, "alltoall");
+    overlap_row(table, "allreduce");
+    // TCP stalls on about 2% of round trips, so a second holds ten stalls and a few hundred samples.
+    let lossy = |size, metric| figure(job("latency", Lossy, 1000), size, metric);
+    table.row("`latency`, 8 B, mean", lossy(8, "mean_us"), best_mpi, TimesBelow(50.0));
+    table.row("`latency`, 8 B, p99", lossy(8, "p99_us"), best_mpi, TimesBelow(100.0));
+    table.row("`latency`, 32 KiB, mean", lossy(32 * KIB, "mean_us"), best_mpi, TimesBelow(3.0));
+    let lossless = |ours: Figure| Against::Own(bandwidth(Gigabit).by(ours.contender), "no loss");
+    table.row("`bandwidth`", bandwidth(Lossy), lossless, AtLeast(0.95));
+
+    table.repeats = 2;
+    loaded_rows(table);
+
+    table.repeats = 3;
+    table.subjects = vec![(Udp, Async), (UdpPlain, Async)];
+    let shared = |beside| {
+        figure(Job { beside: Some(beside), ..job("bandwidth", Gigabit, 1000) }, 4 * MIB, "mb_per_s")
+    };
+    let link = |_| Against::Fixed(GIGABIT_MB_PER_S, "the link");
+    table.row("a stream beside a TCP stream", shared(SOCKETS), link, AtLeast(0.2));
+    table.row("the TCP stream beside it", shared(SOCKETS), link, AtLeast(0.2));
+    for row in table.rows.iter_mut().rev().take(table.subjects.len()) {
+        row.ours = shared(row.ours.contender).by(SOCKETS);
+    }
+
+    table.subjects.push((Tcp, Async));
+    let incast =
+        figure(Job { ranks: 8, rounds: Some(50), ..job("incast", Gigabit, 8000) }, MIB, "max_us");
+    let wire = |_| Against::Fixed(wire_us(7.0, MIB), "the wire");
+    table.row("`incast`, 7 to 1, slowest of 50 rounds", incast, wire, AtMost(1.15));
+
+    table.bars(
+        "udp-latency",
+        "Half a round trip of 8 B, unshaped link (less is better)",
+        latency(Unshaped, 8),
+    );
+    table.bars(
+        "udp-loss",
+        "Mean half round trip of 8 B at 1% loss (less is better)",
+        lossy(8, "mean_us"),
+    );
+}
+
+fn shm(table: &mut Table) {
+    table.subjects = both_apis(Shm);
+    table.row("`latency`, 8 B", latency(OneHost, 8), best_mpi, MicrosecondsAbove(0.2));
+    table.row("`bandwidth`", bandwidth(OneHost), best_mpi, AtLeast(1.0));
+    table.row("`rate`", rate(OneHost), best_mpi, AtLeast(1.0));
+    table.repeats = 5;
+    table.row("`loaded`, due every 1 ms, p99", loaded(OneHost, 1), best_mpi, TimesBelow(100.0));
+    table.row(
+        "allreduce, 8 B, 8 ranks",
+        collective("allreduce", OneHost, 8, 8),
+        best_mpi,
+        AtMost(1.0),
+    );
+
+    table.bars(
+        "shm-latency",
+        "Half a round trip of 8 B, one host (less is better)",
+        latency(OneHost, 8),
+    );
+    table.bars(
+        "shm-loaded",
+        "p99 round trip beside a stream, one host (less is better)",
+        loaded(OneHost, 1),
+    );
+}
+
+fn collective(of: &'static str, link: Link, ranks: usize, size: usize) -> Figure {
+    Figure { of: Some(of), ..figure(Job { ranks, ..job("collectives", link, 80) }, size, "p50_us") }
+}
+
+fn wire_us(blocks: f64, size: usize) -> f64 {
+    blocks * size as f64 / GIGABIT_MB_PER_S
+}
+
+/// The blocks that must cross the busiest link in one direction.
+fn blocks_on_the_wire(of: &str, ranks: usize) -> f64 {
+    let others = (ranks - 1) as f64;
+    match of {
+        "allreduce" => 2.0 * others / ranks as f64,
+        "broadcast" => 1.0,
+        _ => others,
+    }
+}
+
+fn collectives(table: &mut Table) {
+    table.subjects = both_apis(Auto);
+    table.repeats = 3;
+    for of in ["allreduce", "broadcast", "allgather", "alltoall", "gatherv", "scatter"] {
+        for ranks in [2, 4, 8] {
+            let timed = |size| collective(of, Gigabit, ranks, size);
+            for size in [8, 64 * KIB, 4 * MIB] {
+                table.row(
+                    format!("{of}, {}, {ranks} ranks", size_text(size)),
+                    timed(size),
+                    best_mpi,
+                    AtMost(1.1),
+                );
+            }
+            let bound = wire_us(blocks_on_the_wire(of, ranks), 4 * MIB);
+            let wire = |ours: Figure| Against::WireBound(bound, ours.by(SOCKETS));
+            table.row(
+                format!("{of}, 4 MiB, {ranks} ranks against the wire"),
+                timed(4 * MIB),
+                wire,
+                AtMost(1.15),
+            );
+        }
+    }
+    for of in ["gatherv", "scatter", "alltoall"] {
+        overlap_row(table, of);
+    }
+    let halo = |size| figure(job("halo", Gigabit, 150), size, "steps_per_s");
+    for size in [KIB, 4 * KIB, 16 * KIB, 64 * KIB] {
+        table.row(format!("`halo`, {}", size_text(size)), halo(size), best_mpi, AtLeast(1.0));
+    }
+    // 64 KiB and a header is just past the eager limit of Open MPI's own TCP. UCX's and MPICH's can be higher.
+    let past_its_limit =
+        |ours: Figure| Against::Best(vec![ours.by(Contender::Peer(Peer::Openmpi))]);
+    table.row("`halo`, 64 KiB, past the eager limit", halo(64 * KIB), past_its_limit, AtLeast(1.5));
+    table.row("`halo`, 256 KiB", halo(256 * KIB), best_mpi, AtLeast(1.5));
+    let read = |case, metric| figure(job(case, Unshaped, 300), 64, metric);
+    table.row("`busy-read`, p50", read("busy-read", "p50_us"), sockets, AtMost(2.0));
+    table.row("`busy-read`, p50 against MPI", read("busy-read", "p50_us"), best_mpi, Target::None);
+    table.row("`hashtable`, mean", read("hashtable", "mean_us"), best_mpi, TimesBelow(3.0));
+    table.row("`hashtable`, p50", read("hashtable", "p50_us"), best_mpi, Target::None);
+    table.row("`hashtable`, p99", read("hashtable", "p99_us"), best_mpi, Target::None);
+
+    let on_eight = |of| collective(of, Gigabit, 8, 4 * MIB);
+    table.bars(
+        "broadcast",
+        "Broadcast of 4 MiB to 8 ranks, 1 Gbit (less is better)",
+        on_eight("broadcast"),
+    );
+    table.bars(
+        "alltoall",
+        "Alltoall of 4 MiB a pair on 8 ranks, 1 Gbit (less is better)",
+        on_eight("alltoall"),
+    );
+    table.lines("halo", "Halo exchange with equal compute, 1 Gbit (more is better)", halo(KIB));
+    table.bars(
+        "hashtable",
+        "Mean remote read while all ranks compute (less is better)",
+        read("hashtable", "mean_us"),
+    );
+}

@@ -1,0 +1,115 @@
+//! Judges each row against its target, and lays rows out as a table.
+
+use crate::model::{Against, Contender, Figure, Row, name_of, three_digits};
+use crate::results::{Results, median};
+
+pub type Cells = Vec<String>;
+
+const HEAD: [&str; 9] =
+    ["case", "link", "Rankwire", "figure", "against", "ratio", "target", "runs", "result"];
+
+/// The first cells of a row, which tell it from all others in its suite.
+pub fn key(row: &Row) -> Cells {
+    let (transport, api) = row.subject;
+    vec![
+        row.title.clone(),
+        row.ours.job.link.to_string(),
+        format!("{} {}", name_of(transport), name_of(api)),
+    ]
+}
+
+/// The other side of a row's pairs in each repeat, and how the table shows it.
+fn reference(row: &Row, results: &Results) -> (Vec<Option<f64>>, String) {
+    let measured = |figure: &Figure, name: &str| {
+        let text = results.median(figure).map(|value| format!("{}, {name}", figure.text(value)));
+        (results.values(figure), text.unwrap_or_default())
+    };
+    let fixed = |value, name: &str| {
+        (vec![Some(value); row.repeats], format!("{}, {name}", row.ours.text(value)))
+    };
+    match &row.against {
+        Against::Best(figures) => results
+            .best(figures)
+            .map(|best| measured(&best, &best.contender.to_string()))
+            .unwrap_or_default(),
+        Against::Own(figure, name) => measured(figure, name),
+        Against::Fixed(value, name) => fixed(*value, name),
+        Against::WireBound(bound, bare) => match results.median(bare) {
+            Some(bare) => {
+                fixed(*bound, &format!("the wire; bare sockets {}x", three_digits(bare / bound)))
+            }
+            None => fixed(*bound, "the wire"),
+        },
+        Against::Nothing => (vec![Some(f64::NAN); row.repeats], String::new()),
+    }
+}
+
+/// Whether a run of Rankwire that the row needs ended without its figures.
+pub fn has_failed(row: &Row, results: &Results) -> bool {
+    let is_ours = |figure: &Figure| {
+        *figure == row.ours || matches!(figure.contender, Contender::Rankwire(..))
+    };
+    row.figures().iter().any(|figure| is_ours(figure) && results.failures(figure) > 0)
+}
+
+pub fn judge(row: &Row, results: &Results) -> Cells {
+    let (theirs, against) = reference(row, results);
+    let pairs = results.values(&row.ours).into_iter().zip(theirs);
+    let scores =
+        Vec::from_iter(pairs.filter_map(|(ours, theirs)| Some(row.target.score(ours?, theirs?))));
+    let score = median(scores.iter().copied());
+    let out_of_reach = match &row.against {
+        Against::WireBound(bound, bare) => {
+            results.median(bare).and_then(|bare| row.target.is_met(bare / bound)) == Some(false)
+        }
+        _ => false,
+    };
+    let verdict = match score.map(|score| row.target.is_met(score)) {
+        _ if has_failed(row, results) => "**failed**",
+        None => "not compared",
+        Some(None) => "",
+        Some(Some(true)) => "met",
+        Some(Some(false)) if out_of_reach => "missed, by bare sockets too",
+        Some(Some(false)) => "**missed**",
+    };
+    let mut cells = key(row);
+    cells.extend([
+        results.median(&row.ours).map(|value| row.ours.text(value)).unwrap_or_default(),
+        against,
+        score.map(|score| row.target.score_text(score)).unwrap_or_default(),
+        row.target.to_string(),
+        scores.len().to_string(),
+        verdict.to_owned(),
+    ]);
+    cells
+}
+
+/// Markdown whose columns line up, so that it also reads well in a terminal.
+pub fn markdown(rows: &[Cells]) -> String {
+    let head = Vec::from_iter(HEAD.map(String::from));
+    let width = |column: usize| {
+        rows.iter().chain([&head]).map(|cells| cells[column].len()).max().unwrap_or(0)
+    };
+    let widths = Vec::from_iter((0..HEAD.len()).map(width));
+    let rule = Vec::from_iter(widths.iter().map(|&width| "-".repeat(width)));
+    let line = |cells: &Cells| {
+        let padded =
+            Vec::from_iter(cells.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")));
+        format!("| {} |\n", padded.join(" | "))
+    };
+    [&head, &rule].into_iter().chain(rows).map(line).collect()
+}
+
+/// The lines of a table that `markdown` wrote.
+pub fn parse(text: &str) -> Vec<Cells> {
+    let cells = |line: &str| {
+        Some(
+            line.strip_prefix('|')?
+                .strip_suffix('|')?
+                .split('|')
+                .map(|cell| cell.trim().into())
+                .collect(),
+        )
+    };
+    text.lines().filter_map(cells).filter(|cells: &Cells| cells.len() == HEAD.len()).collect()
+}

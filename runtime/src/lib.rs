@@ -1,13 +1,26 @@
 //! Rankwire's engine. Programs use it through the `rankwire` crate.
-#![allow(dead_code, unused_imports)]
 
+mod api;
+mod collective;
 mod element;
+mod engine;
 mod error;
+mod fuzzing;
+mod group;
+mod loopback;
+mod matcher;
 mod memory;
 #[doc(hidden)]
+pub mod node;
+#[doc(hidden)]
 pub mod os;
+mod progress;
+mod protocol;
 pub mod transport;
+mod wire;
 
+pub use api::*;
+pub use collective::op;
 pub use element::{Element, ElementType, Plain};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Buffer, RecvBuffer, SendBuffer};
@@ -15,3 +28,6 @@ pub use num_complex::Complex;
 
 /// A process's number within a communicator, from zero.
 pub type Rank = usize;
+
+/// With a fixed seed, so that a simulation replays.
+type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

@@ -1,5 +1,7 @@
 //! `Element` for the standard types.
 
+use std::marker::PhantomData;
+
 use num_complex::Complex;
 
 use super::{Element, ElementType, Plain};
@@ -96,6 +98,18 @@ impl<T: Element> Element for Option<T> {
             (1, value) => T::unpack(value).map(Some),
             _ => None,
         }
+    }
+}
+
+/// For marker fields of derived types.
+impl<T: Send + Sync + 'static> Element for PhantomData<T> {
+    const SIZE: usize = 0;
+    const TYPE: ElementType = ElementType::named("PhantomData", 0, &[]);
+
+    fn pack(&self, _: &mut [u8]) {}
+
+    fn unpack(_: &[u8]) -> Option<Self> {
+        Some(Self)
     }
 }
 

@@ -1,0 +1,129 @@
+//! The handle that all communication goes through.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use super::Request;
+use super::collectives::Schedules;
+use crate::Rank;
+use crate::error::Fault;
+use crate::group::Group;
+use crate::node::Peer;
+use crate::progress::Shared;
+
+/// A group of ranks that exchange messages.
+///
+/// Clones are cheap and share everything, and any number of tasks and threads may use them at once.
+/// Between two ranks, messages that the same receive could match are matched in the order in which
+/// they were sent.
+///
+/// Operations come in two forms. Those on **owned buffers** start when called, return a [`Request`],
+/// and hand the buffers back when it ends. Those named `*_slice` work on **borrowed slices**, block
+/// until done, and need no async runtime. Neither copies a large payload of a plain type.
+#[derive(Clone)]
+pub struct Communicator(Arc<Inner>);
+
+struct Inner {
+    session: Arc<Session>,
+    group: Arc<Group>,
+    schedules: Mutex<Schedules>,
+}
+
+/// Lives as long as any communicator or request does.
+struct Session {
+    shared: Arc<Shared>,
+    peers: Arc<[Peer]>,
+    transport_names: Vec<&'static str>,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.shared.call(|engine| engine.protocol.start_leaving());
+    }
+}
+
+impl Communicator {
+    pub(crate) fn world(
+        shared: Arc<Shared>,
+        rank: Rank,
+        peers: Arc<[Peer]>,
+        transport_names: Vec<&'static str>,
+    ) -> Self {
+        let group = Arc::new(Group::new(0, rank, (0..peers.len()).collect()));
+        let session = Arc::new(Session { shared, peers, transport_names });
+        Self(Arc::new(Inner { session, group, schedules: Mutex::default() }))
+    }
+
+    /// This process's rank, from zero.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.group().rank
+    }
+
+    /// How many ranks there are.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.group().size()
+    }
+
+    /// The name of the host that a rank runs on.
+    ///
+    /// # Panics
+    /// If there is no such rank.
+    pub fn host(&self, rank: Rank) -> &str {
+        &self.0.session.peers[self.group().peers()[rank]].host
+    }
+
+    /// The name of the transport that reaches a rank: `"self"` for this one.
+    ///
+    /// # Panics
+    /// If there is no such rank.
+    pub fn transport(&self, rank: Rank) -> &'static str {
+        let session = &self.0.session;
+        session.transport_names[session.peers[self.group().peers()[rank]].transport]
+    }
+
+    /// Ends this rank's part in the job, for all communicators and clones.
+    ///
+    /// It finishes what has been started, and completes when every rank has shut down, left or died.
+    /// It fails if a rank has died, or if an operation failed after its request was dropped.
+    /// Messages that this rank never received are discarded.
+    ///
+    /// A rank that ends without this call still delivers what it has sent, but learns of no failure.
+    /// In `select!`, the shutdown goes on.
+    pub fn shutdown(self) -> Request<()> {
+        self.start("shutdown", |engine| Ok(Some(engine.protocol.shutdown())), |_, _| Ok(()))
+    }
+
+    #[inline]
+    pub(super) fn shared(&self) -> &Shared {
+        &self.0.session.shared
+    }
+
+    #[inline]
+    pub(super) fn group(&self) -> &Arc<Group> {
+        &self.0.group
+    }
+
+    pub(super) fn schedules(&self) -> &Mutex<Schedules> {
+        &self.0.schedules
+    }
+
+    /// The rank in the whole job of one of this communicator's ranks.
+    #[inline]
+    pub(super) fn peer(&self, rank: Rank) -> Result<Rank, Fault> {
+        self.group().peers().get(rank).copied().ok_or_else(|| {
+            let last = self.size() - 1;
+            Fault::invalid(format_args!("there is no rank {rank}: ranks go from 0 to {last}"))
+        })
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Communicator")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish()
+    }
+}

@@ -1,0 +1,134 @@
+//! Lends users' memory to the engine, and makes sure that it outlasts the operation.
+//!
+//! An owned buffer moves into the request, which passes it to the engine if it is dropped and leaks
+//! it if it is forgotten. A borrowed slice is lent only by a call that blocks until the end.
+#![allow(unsafe_code)]
+
+use super::request::Started;
+use super::{Communicator, Request};
+use crate::element::{pack_all, unpack_all};
+use crate::engine::Engine;
+use crate::error::Fault;
+use crate::group::Group;
+use crate::memory::Region;
+use crate::protocol::{Delivery, Outcome};
+use crate::{Element, ErrorKind, RecvBuffer, Result, SendBuffer};
+
+/// What an operation reads and what it writes.
+#[derive(Clone, Copy)]
+pub(super) struct Regions {
+    pub input: Region,
+    pub output: Region,
+}
+
+/// Whether an operation looks at, or leaves in place, what its output held before.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Output {
+    Overwritten,
+    Kept,
+}
+
+/// For the side that an operation doesn't have.
+pub(super) const NOTHING: Vec<u8> = Vec::new();
+
+/// The packed forms of elements that are not plain.
+struct Staging {
+    _input: Vec<u8>,
+    output: Vec<u8>,
+}
+
+impl Staging {
+    /// # Safety
+    /// Both slices and the staging are left alone until the operation has ended.
+    #[inline]
+    unsafe fn lend<S: Element, R: Element>(
+        input: &[S],
+        output: &mut [R],
+        old: Output,
+    ) -> (Self, Regions) {
+        let packed = if S::PLAIN.is_some() { Vec::new() } else { pack_all(input) };
+        let mut staged = match (R::PLAIN, old) {
+            (Some(_), _) => Vec::new(),
+            (None, Output::Kept) => pack_all(output),
+            (None, Output::Overwritten) => vec![0; output.len() * R::SIZE],
+        };
+        let input = S::PLAIN.map_or(&packed[..], |plain| plain.bytes(input));
+        let output = R::PLAIN.map_or(&mut staged[..], |plain| plain.bytes_mut(output));
+        // SAFETY: the caller's promise, and moving a vector leaves its bytes in place.
+        let regions =
+            unsafe { Regions { input: Region::reading(input), output: Region::writing(output) } };
+        (Self { _input: packed, output: staged }, regions)
+    }
+
+    /// Unpacks what an operation has written.
+    #[inline]
+    fn settle<R: Element>(self, output: &mut [R], outcome: Outcome) -> Outcome {
+        let delivery = outcome?;
+        if R::PLAIN.is_none() {
+            let written = delivery.as_ref().map_or(self.output.len(), |delivery| delivery.bytes);
+            for (place, element) in output.iter_mut().zip(unpack_all(&self.output[..written])) {
+                *place = element.map_err(corrupt::<R>)?;
+            }
+        }
+        Ok(delivery)
+    }
+}
+
+#[cold]
+pub(super) fn corrupt<T>(index: usize) -> Fault {
+    let name = std::any::type_name::<T>();
+    Fault::new(
+        ErrorKind::Corrupt,
+        format_args!("element {index} of the message is not a valid {name}"),
+    )
+}
+
+impl Communicator {
+    /// Starts an operation on owned buffers. `keep` picks what the user gets back, even on failure.
+    #[inline]
+    pub(super) fn lend<S: SendBuffer, R: RecvBuffer, B: Send + Sync + 'static, T: 'static>(
+        &self,
+        name: &'static str,
+        (input, mut output, old): (S, R, Output),
+        start: impl FnOnce(&mut Engine, Regions) -> Started,
+        keep: impl FnOnce(S, R) -> B + Send + 'static,
+        finish: impl FnOnce(&Group, B, Option<Delivery>) -> T + Send + 'static,
+    ) -> Request<T> {
+        // SAFETY: all three move into a closure that is neither called nor dropped before the end.
+        let (staging, regions) = unsafe { Staging::lend(&input, &mut output, old) };
+        let started = self.shared().call(|engine| {
+            engine.protocol.check_open()?;
+            start(engine, regions)
+        });
+        self.request(name, started, move |group, outcome| {
+            let outcome = staging.settle(&mut output, outcome);
+            match (outcome, keep(input, output)) {
+                (Ok(delivery), buffers) => Ok(finish(group, buffers, delivery)),
+                (Err(fault), buffers) => Err(fault.during(name).with_buffer(buffers)),
+            }
+        })
+    }
+
+    /// Runs an operation on borrowed slices to its end.
+    #[inline]
+    pub(super) fn lend_and_wait<S: Element, R: Element>(
+        &self,
+        name: &'static str,
+        (input, output, old): (&[S], &mut [R], Output),
+        start: impl FnOnce(&mut Engine, Regions) -> Started,
+    ) -> Result<Option<Delivery>> {
+        self.shared().assert_may_block();
+        // SAFETY: this call returns only after the end. It unwinds only if the engine panics, and
+        // then nothing touches the engine again.
+        let (staging, regions) = unsafe { Staging::lend(input, output, old) };
+        let started = self.shared().call(|engine| {
+            engine.protocol.check_open()?;
+            start(engine, regions)
+        });
+        let outcome = match started {
+            Ok(Some(op)) => self.shared().wait(op, None).expect("a wait with no deadline ends"),
+            ended => ended.map(|_| None),
+        };
+        staging.settle(output, outcome).map_err(|fault| fault.during(name))
+    }
+}

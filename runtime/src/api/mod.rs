@@ -1,0 +1,12 @@
+//! What programs call.
+
+mod collectives;
+mod communicator;
+mod loan;
+mod message;
+mod point_to_point;
+mod request;
+
+pub use communicator::Communicator;
+pub use message::{MAX_TAG, Message, Source, Status, Tag, TagFilter};
+pub use request::Request;

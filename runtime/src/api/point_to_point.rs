@@ -1,0 +1,373 @@
+//! Sending and receiving between two ranks.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::loan::{NOTHING, Output, Regions, corrupt};
+use super::request::Started;
+use super::{Communicator, MAX_TAG, Message, Request, Source, Status, Tag, TagFilter};
+use crate::element::{Shape, unpack_all};
+use crate::engine::Engine;
+use crate::error::Fault;
+use crate::group::Group;
+use crate::memory::{Block, Region};
+use crate::protocol::{Delivery, Mode, OpId, Outgoing, Target, Wanted};
+use crate::wire::Label;
+use crate::{Element, ElementType, ErrorKind, Rank, RecvBuffer, Result, SendBuffer};
+
+/// Where a send goes, and what it holds.
+#[derive(Clone, Copy)]
+struct To(Rank, Tag, ElementType);
+
+/// What a receive accepts.
+#[derive(Clone, Copy)]
+struct Filter(Source, TagFilter);
+
+const VALUE: Shape = Shape { kind: ElementType::VALUE, size: 1, align: 1 };
+
+impl Communicator {
+    /// Sends a buffer, and hands it back once it is free. That says nothing of its arrival.
+    ///
+    /// A message of up to 4 KiB completes at once, unless a few hundred KiB of earlier ones still
+    /// wait for their receives. A larger one may wait for its receive.
+    /// In `select!`, the send goes on.
+    pub fn send<B: SendBuffer>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
+        self.send_owned("send", To(dest, tag, B::Element::TYPE), Mode::Standard, buffer, |b| b)
+    }
+
+    /// Like [`send`](Self::send), but completes only after a receive has matched the message.
+    pub fn send_sync<B: SendBuffer>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
+        self.send_owned(
+            "send_sync",
+            To(dest, tag, B::Element::TYPE),
+            Mode::Synchronous,
+            buffer,
+            |b| b,
+        )
+    }
+
+    /// Sends any serde value, for [`recv_value`](Self::recv_value). It is encoded during the call.
+    /// In `select!`, the send goes on.
+    pub fn send_value<V: Serialize + ?Sized>(
+        &self,
+        dest: Rank,
+        tag: Tag,
+        value: &V,
+    ) -> Request<()> {
+        match postcard::to_stdvec(value) {
+            Ok(bytes) => self.send_owned(
+                "send_value",
+                To(dest, tag, VALUE.kind),
+                Mode::Standard,
+                bytes,
+                drop,
+            ),
+            Err(cause) => {
+                let fault = Fault::invalid(format_args!("the value can't be encoded: {cause}"));
+                self.start("send_value", |_| Err(fault), |_, _| Ok(()))
+            }
+        }
+    }
+
+    /// Receives a message of any length into a new vector.
+    ///
+    /// In `select!`, no message is lost; see [`Request`] for their order.
+    pub fn recv<T: Element>(
+        &self,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+    ) -> Request<Message<Vec<T>>> {
+        let (filter, target) =
+            (Filter(source.into(), tag.into()), Target::Allocate(Shape::of::<T>()));
+        self.start(
+            "recv",
+            |engine| self.post_receive(engine, filter, target).map(Some),
+            into_elements,
+        )
+    }
+
+    /// Receives into the start of a buffer, whose length is the most elements that fit.
+    ///
+    /// In `select!`, no message is lost; see [`Request`] for their order.
+    pub fn recv_into<B: RecvBuffer>(
+        &self,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+        buffer: B,
+    ) -> Request<Message<B>> {
+        let (filter, shape) = (Filter(source.into(), tag.into()), Shape::of::<B::Element>());
+        self.lend(
+            "recv_into",
+            (NOTHING, buffer, Output::Overwritten),
+            |engine, lent| {
+                self.post_receive(engine, filter, Target::Into(lent.output, shape)).map(Some)
+            },
+            |_, buffer| buffer,
+            move |group, data, delivery| Message {
+                data,
+                status: status(group, &delivery, shape.size),
+            },
+        )
+    }
+
+    /// Receives what [`send_value`](Self::send_value) sent. The encoding doesn't describe itself,
+    /// so both sides must use the same type.
+    ///
+    /// In `select!`, no message is lost; see [`Request`] for their order.
+    pub fn recv_value<V: DeserializeOwned + 'static>(
+        &self,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+    ) -> Request<Message<V>> {
+        let filter = Filter(source.into(), tag.into());
+        self.start(
+            "recv_value",
+            |engine| self.post_receive(engine, filter, Target::Allocate(VALUE)).map(Some),
+            |group, delivery| {
+                let status = status(group, &delivery, 1);
+                Ok(Message { data: decode(block(delivery).bytes())?, status })
+            },
+        )
+    }
+
+    /// Sends one buffer while it receives into another, so that a ring of ranks can't deadlock.
+    ///
+    /// If it fails, the error holds `(outgoing, incoming)`, and no message has been consumed.
+    /// In `select!`, the send goes on and the receive is cancelled.
+    pub fn send_recv<S: SendBuffer, R: RecvBuffer>(
+        &self,
+        dest: Rank,
+        send_tag: Tag,
+        outgoing: S,
+        source: impl Into<Source>,
+        recv_tag: impl Into<TagFilter>,
+        incoming: R,
+    ) -> Request<(S, Message<R>)> {
+        let (to, filter) =
+            (To(dest, send_tag, S::Element::TYPE), Filter(source.into(), recv_tag.into()));
+        let shape = Shape::of::<R::Element>();
+        self.lend(
+            "send_recv",
+            (outgoing, incoming, Output::Overwritten),
+            |engine, lent| self.post_both(engine, to, filter, lent, shape),
+            |outgoing, incoming| (outgoing, incoming),
+            move |group, (outgoing, data), delivery| {
+                (outgoing, Message { data, status: status(group, &delivery, shape.size) })
+            },
+        )
+    }
+
+    /// Waits until a message could be received, and describes it. Its length is in bytes.
+    ///
+    /// Another task may receive it first; [`try_recv`](Self::try_recv) has no such gap.
+    /// In `select!`, nothing is lost.
+    pub fn probe(&self, source: impl Into<Source>, tag: impl Into<TagFilter>) -> Request<Status> {
+        let filter = Filter(source.into(), tag.into());
+        self.start(
+            "probe",
+            |engine| self.post_receive(engine, filter, Target::Nowhere).map(Some),
+            |group, delivery| Ok(status(group, &delivery, 1)),
+        )
+    }
+
+    /// Describes a message that could be received now. Its length is in bytes. Fails if none can
+    /// ever come.
+    pub fn try_probe(
+        &self,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+    ) -> Result<Option<Status>> {
+        let filter = Filter(source.into(), tag.into());
+        let found = self.shared().glance(|engine| self.peek(engine, filter));
+        let found = found.map_err(|fault| fault.during("try_probe"))?;
+        Ok(found.is_some().then(|| status(self.group(), &found, 1)))
+    }
+
+    /// Claims a message that could be received now, in one step, so that no other task can take
+    /// it. Fails if none can ever come.
+    ///
+    /// The request is ready at once for a small message. A large one still has to be fetched.
+    pub fn try_recv<T: Element>(
+        &self,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+    ) -> Result<Option<Request<Message<Vec<T>>>>> {
+        const NAME: &str = "try_recv";
+        let (filter, target) =
+            (Filter(source.into(), tag.into()), Target::Allocate(Shape::of::<T>()));
+        let claimed = self.shared().glance(|engine| {
+            let found = self.peek(engine, filter)?;
+            let op = found.map(|_| self.post_receive(engine, filter, target)).transpose();
+            engine.pump();
+            op
+        });
+        let claimed = claimed.map_err(|fault| fault.during(NAME))?;
+        Ok(claimed.map(|op| self.start(NAME, |_| Ok(Some(op)), into_elements)))
+    }
+
+    /// The blocking form of [`send`](Self::send).
+    pub fn send_slice<T: Element>(&self, dest: Rank, tag: Tag, data: &[T]) -> Result<()> {
+        self.send_borrowed("send_slice", To(dest, tag, T::TYPE), Mode::Standard, data)
+    }
+
+    /// The blocking form of [`send_sync`](Self::send_sync).
+    pub fn send_sync_slice<T: Element>(&self, dest: Rank, tag: Tag, data: &[T]) -> Result<()> {
+        self.send_borrowed("send_sync_slice", To(dest, tag, T::TYPE), Mode::Synchronous, data)
+    }
+
+    /// The blocking form of [`recv_into`](Self::recv_into).
+    pub fn recv_slice<T: Element>(
+        &self,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+        data: &mut [T],
+    ) -> Result<Status> {
+        let (filter, shape) = (Filter(source.into(), tag.into()), Shape::of::<T>());
+        let delivery = self.lend_and_wait::<u8, T>(
+            "recv_slice",
+            (&[], data, Output::Overwritten),
+            |engine, lent| {
+                self.post_receive(engine, filter, Target::Into(lent.output, shape)).map(Some)
+            },
+        )?;
+        Ok(status(self.group(), &delivery, shape.size))
+    }
+
+    /// The blocking form of [`send_recv`](Self::send_recv).
+    pub fn send_recv_slice<S: Element, R: Element>(
+        &self,
+        dest: Rank,
+        send_tag: Tag,
+        outgoing: &[S],
+        source: impl Into<Source>,
+        recv_tag: impl Into<TagFilter>,
+        incoming: &mut [R],
+    ) -> Result<Status> {
+        let (to, filter) = (To(dest, send_tag, S::TYPE), Filter(source.into(), recv_tag.into()));
+        let (slices, shape) = ((outgoing, incoming, Output::Overwritten), Shape::of::<R>());
+        let delivery = self.lend_and_wait("send_recv_slice", slices, |engine, lent| {
+            self.post_both(engine, to, filter, lent, shape)
+        })?;
+        Ok(status(self.group(), &delivery, shape.size))
+    }
+
+    #[inline]
+    fn send_owned<B: SendBuffer, T: 'static>(
+        &self,
+        name: &'static str,
+        to: To,
+        mode: Mode,
+        buffer: B,
+        result: impl FnOnce(B) -> T + Send + 'static,
+    ) -> Request<T> {
+        self.lend(
+            name,
+            (buffer, NOTHING, Output::Overwritten),
+            |engine, lent| Ok(engine.send(&self.outgoing(to, mode, lent.input)?)),
+            |buffer, _| buffer,
+            |_, buffer, _| result(buffer),
+        )
+    }
+
+    #[inline]
+    fn send_borrowed<T: Element>(
+        &self,
+        name: &'static str,
+        to: To,
+        mode: Mode,
+        data: &[T],
+    ) -> Result<()> {
+        let start = |engine: &mut Engine, lent: Regions| {
+            Ok(engine.send(&self.outgoing(to, mode, lent.input)?))
+        };
+        self.lend_and_wait::<T, u8>(name, (data, &mut [], Output::Overwritten), start).map(drop)
+    }
+
+    #[inline]
+    fn outgoing(
+        &self,
+        To(dest, tag, element): To,
+        mode: Mode,
+        payload: Region,
+    ) -> Result<Outgoing, Fault> {
+        let label = Label::Tagged { tag: check_tag(tag)?, element };
+        Ok(Outgoing { peer: self.peer(dest)?, context: self.group().context, label, payload, mode })
+    }
+
+    #[inline]
+    fn wanted(&self, Filter(source, tag): Filter) -> Result<Wanted<'_>, Fault> {
+        let peer = if let Source::Rank(rank) = source { Some(self.peer(rank)?) } else { None };
+        let tag = if let TagFilter::Tag(tag) = tag { Some(check_tag(tag)?) } else { None };
+        Ok(Wanted { group: self.group(), peer, tag })
+    }
+
+    #[inline]
+    fn post_receive(
+        &self,
+        engine: &mut Engine,
+        filter: Filter,
+        target: Target,
+    ) -> Result<OpId, Fault> {
+        engine.protocol.check_open()?;
+        engine.protocol.receive(self.wanted(filter)?, target)
+    }
+
+    fn peek(&self, engine: &mut Engine, filter: Filter) -> Result<Option<Delivery>, Fault> {
+        engine.protocol.check_open()?;
+        engine.protocol.peek(self.wanted(filter)?)
+    }
+
+    fn post_both(
+        &self,
+        engine: &mut Engine,
+        to: To,
+        filter: Filter,
+        lent: Regions,
+        shape: Shape,
+    ) -> Started {
+        let message = self.outgoing(to, Mode::Prompt, lent.input)?;
+        let op = self.post_receive(engine, filter, Target::Into(lent.output, shape))?;
+        engine.send_within(op, &message);
+        Ok(Some(op))
+    }
+}
+
+#[inline]
+fn check_tag(tag: Tag) -> Result<Tag, Fault> {
+    let too_high = || Fault::invalid(format_args!("tag {tag} is above the highest, {MAX_TAG}"));
+    (tag <= MAX_TAG).then_some(tag).ok_or_else(too_high)
+}
+
+#[inline]
+fn status(group: &Group, delivery: &Option<Delivery>, element_size: usize) -> Status {
+    let delivery = delivery.as_ref().expect("a receive delivers");
+    let source = group.rank_of(delivery.peer).unwrap_or(delivery.peer);
+    Status { source, tag: delivery.tag, len: delivery.bytes / element_size }
+}
+
+fn block(delivery: Option<Delivery>) -> Block {
+    delivery.and_then(|delivery| delivery.block).expect("the receive allocated")
+}
+
+fn into_elements<T: Element>(
+    group: &Group,
+    delivery: Option<Delivery>,
+) -> Result<Message<Vec<T>>, Fault> {
+    let status = status(group, &delivery, Shape::of::<T>().size);
+    let mut block = block(delivery);
+    let data = match T::PLAIN {
+        Some(plain) => block.into_vec(plain),
+        None => unpack_all(block.bytes()).collect::<Result<_, _>>().map_err(corrupt::<T>)?,
+    };
+    Ok(Message { data, status })
+}
+
+fn decode<V: DeserializeOwned>(bytes: &[u8]) -> Result<V, Fault> {
+    let cause = match postcard::take_from_bytes(bytes) {
+        Ok((value, [])) => return Ok(value),
+        Ok((_, rest)) => format!("{} bytes are left over", rest.len()),
+        Err(cause) => cause.to_string(),
+    };
+    let name = std::any::type_name::<V>();
+    Err(Fault::new(ErrorKind::Corrupt, format_args!("the message is not a {name}: {cause}")))
+}

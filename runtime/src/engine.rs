@@ -1,0 +1,135 @@
+//! Joins the protocol to the transports.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::Rank;
+use crate::loopback::Loopback;
+use crate::node::{Peer, Tuning};
+use crate::progress::{Driven, LEASE};
+use crate::protocol::{OpId, Outgoing, Owner, Protocol};
+use crate::transport::{Profile, Transport};
+
+/// Output can complete work that causes more output. What is left after this waits for a turn.
+const MAX_ROUNDS: usize = 4;
+
+/// The transports, and which one reaches each peer.
+pub(crate) struct Wires {
+    transports: Vec<Box<dyn Transport>>,
+    routes: Box<[u8]>,
+    /// A bit for each transport that is owed a flush.
+    touched: u64,
+}
+
+impl Wires {
+    pub fn new(rank: Rank, peers: &[Peer], mut transports: Vec<Box<dyn Transport>>) -> Self {
+        let loopback = transports.len();
+        transports.push(Box::new(Loopback::default()));
+        let route =
+            |(index, peer): (Rank, &Peer)| if index == rank { loopback } else { peer.transport };
+        let routes = peers.iter().enumerate().map(|peer| route(peer) as u8).collect();
+        Self { transports, routes, touched: 0 }
+    }
+
+    pub fn route(&self, peer: Rank) -> usize {
+        usize::from(self.routes[peer])
+    }
+
+    pub fn profile(&self, peer: Rank) -> Profile {
+        self.transports[self.route(peer)].profile()
+    }
+
+    #[inline]
+    pub fn to(&mut self, peer: Rank) -> &mut dyn Transport {
+        let route = self.route(peer);
+        self.touched |= 1 << route;
+        &mut *self.transports[route]
+    }
+
+    pub fn transports(&self) -> impl Iterator<Item = &dyn Transport> {
+        self.transports.iter().map(|transport| &**transport)
+    }
+}
+
+pub(crate) struct Engine {
+    pub protocol: Protocol,
+    pub wires: Wires,
+    /// The last pump ran out of rounds.
+    unsettled: bool,
+}
+
+impl Engine {
+    pub fn new(rank: Rank, peers: Arc<[Peer]>, wires: Wires, tuning: Tuning, now: Instant) -> Self {
+        Self { protocol: Protocol::new(rank, peers, &wires, tuning, now), wires, unsettled: false }
+    }
+
+    /// Starts a user's send. Returns its operation, unless it has completed already.
+    #[inline]
+    pub fn send(&mut self, message: &Outgoing) -> Option<OpId> {
+        if self.protocol.send_eager(&mut self.wires, message) {
+            return None;
+        }
+        let op = self.protocol.operations.start();
+        self.protocol.announce(&mut self.wires, message, Owner::Send(op));
+        Some(op)
+    }
+
+    /// Starts a user's send as part of an operation that also receives.
+    pub fn send_within(&mut self, op: OpId, message: &Outgoing) {
+        if !self.protocol.send_eager(&mut self.wires, message) {
+            self.protocol.operations.add_part(op);
+            self.protocol.announce(&mut self.wires, message, Owner::Send(op));
+        }
+    }
+
+    /// Hands the protocol's output to the transports.
+    #[inline]
+    pub fn pump(&mut self) {
+        for _ in 0..MAX_ROUNDS {
+            self.protocol.advance(&mut self.wires);
+            let mut touched = std::mem::take(&mut self.wires.touched);
+            if touched == 0 {
+                return;
+            }
+            while touched != 0 {
+                let transport = &mut self.wires.transports[touched.trailing_zeros() as usize];
+                transport.flush(self.protocol.now, &mut self.protocol);
+                touched &= touched - 1;
+            }
+        }
+        self.unsettled = true;
+    }
+}
+
+impl Driven for Engine {
+    fn turn(&mut self, now: Instant) -> bool {
+        self.protocol.now = now;
+        let mut moved = std::mem::take(&mut self.unsettled) || self.protocol.has_work();
+        self.flush();
+        for (index, transport) in self.wires.transports.iter_mut().enumerate() {
+            if transport.poll(now, &mut self.protocol) {
+                self.wires.touched |= 1 << index;
+                moved = true;
+            }
+        }
+        self.protocol.expire();
+        self.pump();
+        moved
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        if self.protocol.links.release_deferred() {
+            self.pump();
+        }
+    }
+
+    fn prepare_sleep(&mut self, now: Instant) -> Option<Instant> {
+        if self.unsettled || self.protocol.has_work() {
+            return Some(now);
+        }
+        let transports = self.wires.transports.iter_mut().filter_map(|t| t.prepare_sleep(now));
+        let deferred = self.protocol.links.has_deferred().then(|| now + LEASE);
+        transports.chain(self.protocol.deadline()).chain(deferred).min()
+    }
+}

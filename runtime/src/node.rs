@@ -1,0 +1,160 @@
+//! The engine's door for whoever starts a rank: the `rankwire` crate, or the simulator.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::engine::{Engine, Wires};
+use crate::error::Fault;
+pub use crate::fuzzing::fuzz_priority_lane;
+pub use crate::progress::Clock;
+use crate::progress::Shared;
+use crate::transport::Transport;
+pub use crate::wire::WIRE_VERSION;
+use crate::{Communicator, Error, ErrorKind, Rank, Result};
+
+/// How long a rank that exits with an error tries to deliver what it has sent.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+/// One rank of the job.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    /// Ranks with equal names share a host.
+    pub host: Arc<str>,
+    /// Which of [`Config::transports`] reaches it. Ignored for this rank itself.
+    pub transport: usize,
+}
+
+/// The engine's settings.
+#[derive(Clone, Debug)]
+pub struct Tuning {
+    /// In place of each transport's own.
+    pub eager_limit: Option<usize>,
+    /// The longest message that a receive allocates memory for, in bytes.
+    pub max_allocation: usize,
+    /// The most messages that may wait for a receive.
+    pub max_unexpected: usize,
+    /// False when the host's ranks outnumber its cores.
+    pub spin: bool,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self { eager_limit: None, max_allocation: 16 << 30, max_unexpected: 1 << 22, spin: true }
+    }
+}
+
+/// Everything that a rank needs to run.
+pub struct Config {
+    /// This rank.
+    pub rank: Rank,
+    /// All ranks, this one too.
+    pub peers: Vec<Peer>,
+    /// With their peers added.
+    pub transports: Vec<Box<dyn Transport>>,
+    /// The engine's settings.
+    pub tuning: Tuning,
+}
+
+/// How far this rank is on its way out. Every other rank must be told, as a [`Standing`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// It sends no more envelopes. May be skipped.
+    Leaving,
+    /// It needs and gives nothing more.
+    Done,
+}
+
+/// What the control channel knows of a peer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// See [`Stage::Leaving`].
+    Leaving,
+    /// See [`Stage::Done`].
+    Done,
+    /// It has died. The text continues "rank 3 (node2) ".
+    Dead(String),
+}
+
+/// Is told of each [`Stage`], outside the engine's lock and on any thread.
+pub type Report = Box<dyn Fn(Stage) + Send + Sync>;
+
+/// A running rank.
+#[derive(Clone)]
+pub struct Node(Arc<Shared>);
+
+impl Node {
+    /// Starts the engine and its progress thread, and returns the communicator of all ranks.
+    pub fn start(config: Config, report: Report) -> Result<(Self, Communicator)> {
+        let spin = config.tuning.spin;
+        Self::assemble(config, Instant::now(), |engine| {
+            let failure =
+                |cause| setup_error(format_args!("can't start the progress thread: {cause}"));
+            Shared::start(engine, spin, report).map_err(failure)
+        })
+    }
+
+    /// Starts an engine that only [`Self::turn`] drives, in the clock's time.
+    pub fn manual(config: Config, report: Report, clock: Clock) -> Result<(Self, Communicator)> {
+        Self::assemble(config, clock(), |engine| Ok(Shared::manual(engine, report, clock)))
+    }
+
+    fn assemble(
+        Config { rank, peers, transports, tuning }: Config,
+        now: Instant,
+        share: impl FnOnce(Engine) -> Result<Arc<Shared>>,
+    ) -> Result<(Self, Communicator)> {
+        let wires = Wires::new(rank, &peers, transports);
+        let names = wires.transports().map(|transport| transport.profile().name).collect();
+        let peers = peers.into_iter().enumerate();
+        let peers: Arc<[_]> =
+            peers.map(|(at, peer)| Peer { transport: wires.route(at), ..peer }).collect();
+        let shared = share(Engine::new(rank, peers.clone(), wires, tuning, now))?;
+        Ok((Self(shared.clone()), Communicator::world(shared, rank, peers, names)))
+    }
+
+    /// One turn of a manual engine. Returns when it needs the next, if nothing arrives before.
+    /// Turn again after anything else that used the engine.
+    pub fn turn(&self) -> Option<Instant> {
+        self.0.turn()
+    }
+
+    /// Passes on what the control channel says of a peer.
+    pub fn peer_is(&self, rank: Rank, standing: Standing) {
+        if let Standing::Dead(_) = standing {
+            // Its last messages may have arrived already.
+            self.0.glance(|_| ());
+        }
+        self.0.call(|engine| {
+            if rank != engine.protocol.rank {
+                engine.protocol.on_standing(rank, standing);
+            }
+        });
+    }
+
+    /// Whether the program called `shutdown`, as against just leaving.
+    pub fn awaited_peers(&self) -> bool {
+        self.0.call(|engine| engine.protocol.was_shut_down())
+    }
+
+    /// Fails every operation, because the control channel is lost.
+    pub fn fail(&self, cause: &str) {
+        self.0.call(|engine| engine.protocol.lose_job(&Fault::new(ErrorKind::Closed, cause)));
+    }
+
+    /// Delivers what was sent before the process ends: all of it after a success, and what it can
+    /// in a moment otherwise.
+    pub fn exit(&self, success: bool) {
+        let op = self.0.call(|engine| engine.protocol.exit());
+        self.0.wait(op, (!success).then(|| Instant::now() + LAST_WORDS));
+        let unreported = self.0.call(|engine| engine.protocol.operations.unreported.take());
+        if let Some(fault) = unreported.filter(|_| success) {
+            eprintln!("rankwire: {}", fault.cause);
+        }
+    }
+}
+
+/// An error of [`ErrorKind::Setup`].
+pub fn setup_error(message: impl Display) -> Error {
+    Fault::new(ErrorKind::Setup, message).during("init")
+}

@@ -1,0 +1,205 @@
+//! The engine behind its lock, and the progress thread.
+
+use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::time::Instant;
+use std::{io, process, thread};
+
+use super::handover::{Driven, Handover};
+use super::sleeper::Sleeper;
+use super::waiting::Waiting;
+use crate::engine::Engine;
+use crate::node::{Report, Stage};
+use crate::protocol::Chore;
+
+/// The time of a simulation.
+pub type Clock = Arc<dyn Fn() -> Instant + Send + Sync>;
+
+pub(super) enum Drive {
+    Threads(Sleeper),
+    /// A simulator calls [`Shared::turn`], and nothing else drives.
+    Manual(Clock),
+}
+
+pub(super) struct State {
+    pub engine: Engine,
+    pub handover: Handover,
+    pub waiting: Waiting,
+}
+
+pub(crate) struct Shared {
+    state: Mutex<State>,
+    /// Threads that are blocked on the lock. A polling caller makes way for them.
+    contenders: AtomicUsize,
+    pub(super) drive: Drive,
+    report: Report,
+}
+
+/// The lock's guard. Users' code that came due runs when it is dropped, after unlocking.
+pub(super) struct Locked<'a> {
+    shared: &'a Shared,
+    state: Option<MutexGuard<'a, State>>,
+}
+
+impl Shared {
+    pub fn start(engine: Engine, spin: bool, report: Report) -> io::Result<Arc<Self>> {
+        let drive = Drive::Threads(Sleeper::new(&engine.wires)?);
+        let shared = Self::new(engine, spin, report, drive);
+        let served = shared.clone();
+        thread::Builder::new().name("rankwire".into()).spawn(move || {
+            if catch_unwind(AssertUnwindSafe(|| served.serve())).is_err() {
+                die();
+            }
+        })?;
+        Ok(shared)
+    }
+
+    pub fn manual(engine: Engine, report: Report, clock: Clock) -> Arc<Self> {
+        Self::new(engine, false, report, Drive::Manual(clock))
+    }
+
+    fn new(engine: Engine, spin: bool, report: Report, drive: Drive) -> Arc<Self> {
+        let waiting = Waiting::new(spin, engine.protocol.now);
+        let state = Mutex::new(State { engine, handover: Handover::new(), waiting });
+        Arc::new(Self { state, contenders: AtomicUsize::new(0), drive, report })
+    }
+
+    /// Starts or changes something, sends what that makes due, and leaves the rest in good hands.
+    #[inline]
+    pub fn call<R>(&self, change: impl FnOnce(&mut Engine) -> R) -> R {
+        let mut locked = self.lock();
+        let State { engine, handover, waiting } = &mut *locked;
+        let now = self.now();
+        engine.protocol.now = now;
+        let result = change(engine);
+        engine.pump();
+        waiting.note_call();
+        if let Drive::Threads(sleeper) = &self.drive {
+            handover.after_call(now, engine, sleeper);
+        }
+        if engine.protocol.is_over() {
+            self.stop_thread(&mut locked);
+        }
+        result
+    }
+
+    /// One turn of a simulated rank. Returns when it needs the next.
+    pub fn turn(&self) -> Option<Instant> {
+        let now = self.now();
+        let engine = &mut self.lock().engine;
+        engine.turn(now);
+        engine.flush();
+        engine.prepare_sleep(now)
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Instant {
+        match &self.drive {
+            Drive::Threads(_) => Instant::now(),
+            Drive::Manual(clock) => clock(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> Locked<'_> {
+        let state = match self.state.try_lock() {
+            Ok(state) => state,
+            Err(TryLockError::Poisoned(_)) => die(),
+            Err(TryLockError::WouldBlock) => {
+                self.contenders.fetch_add(1, Ordering::Relaxed);
+                let state = self.state.lock().unwrap_or_else(|_| die());
+                self.contenders.fetch_sub(1, Ordering::Relaxed);
+                state
+            }
+        };
+        Locked { shared: self, state: Some(state) }
+    }
+
+    #[inline]
+    pub(super) fn is_contended(&self) -> bool {
+        self.contenders.load(Ordering::Relaxed) > 0
+    }
+
+    /// An expiring lease wakes the thread, which then finds that the job is over.
+    fn stop_thread(&self, state: &mut State) {
+        if let Drive::Threads(sleeper) = &self.drive {
+            let soon = std::time::Duration::ZERO;
+            state.handover.lease(Instant::now(), soon, soon, sleeper);
+        }
+    }
+
+    fn serve(&self) {
+        let Drive::Threads(sleeper) = &self.drive else { return };
+        let mut ready = Vec::new();
+        loop {
+            let may_sleep = {
+                let State { engine, handover, .. } = &mut *self.lock();
+                let may_sleep = handover.on_wake(Instant::now(), engine, sleeper);
+                if engine.protocol.is_over() {
+                    return;
+                }
+                may_sleep
+            };
+            if may_sleep {
+                sleeper.sleep(&mut ready);
+            } else if self.is_contended() {
+                thread::yield_now();
+            }
+        }
+    }
+
+    #[cold]
+    fn do_chores(&self, chores: Vec<Chore>) {
+        for chore in chores {
+            // A panic in a user's waker or destructor must not take the other operations with it.
+            let _ = catch_unwind(AssertUnwindSafe(|| match chore {
+                Chore::Wake(waker) => waker.wake(),
+                Chore::Release(keepsake) => drop(keepsake),
+                Chore::Report(stage) => {
+                    (self.report)(stage);
+                    if stage == Stage::Done {
+                        self.call(|engine| engine.protocol.on_done_reported());
+                    }
+                }
+            }));
+        }
+    }
+}
+
+/// An engine that has panicked may still point into users' memory, and its peers would wait for
+/// ever. A death is safe, and is reported to them.
+#[cold]
+fn die() -> ! {
+    eprintln!("rankwire: the engine has panicked, so this rank aborts");
+    process::abort()
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        self.state.as_ref().expect("locked until dropped")
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut State {
+        self.state.as_mut().expect("locked until dropped")
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let chores = &mut self.engine.protocol.operations.chores;
+        if !chores.is_empty() {
+            let chores = std::mem::take(chores);
+            self.state = None;
+            self.shared.do_chores(chores);
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Fetching the payloads of matched announcements, piece by piece within the incoming window.
+//!
+//! The next piece goes to the peer with the least in flight, so that a sender who is busy with
+//! others doesn't leave the link idle, and then to the message with the least left. Every eighth
+//! goes to the oldest message, so that none starves.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Owner, Protocol};
+use crate::Rank;
+use crate::engine::Wires;
+use crate::error::Fault;
+use crate::memory::{Region, Sink, Ticket};
+use crate::transport::RemoteKey;
+use crate::wire::Frame;
+
+const OLDEST_EVERY: u64 = 8;
+/// One piece arrives while the grant for the next one travels.
+const PIECES_PER_WINDOW: usize = 2;
+
+/// An announcement, as its sender numbered and exposed it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Offer {
+    pub transfer: u64,
+    pub key: Option<RemoteKey>,
+}
+
+/// A matched announcement. It ends when nothing is left to ask for and all of its sinks are back.
+pub(super) struct Inbound {
+    peer: Rank,
+    owner: Owner,
+    offer: Offer,
+    into: Region,
+    asked: usize,
+    lent: usize,
+    fault: Option<Fault>,
+}
+
+/// One peer's transfers that have bytes left to ask for.
+#[derive(Default)]
+pub(super) struct Wanting {
+    /// Bytes left and age.
+    by_size: BTreeSet<(usize, u64)>,
+    by_age: BTreeMap<u64, usize>,
+}
+
+impl Wanting {
+    /// The age of the message to serve next, and its rank among other peers' messages.
+    fn best(&self, oldest_first: bool, in_flight: usize) -> Option<(usize, usize, u64)> {
+        match oldest_first {
+            true => self.by_age.first_key_value().map(|(&age, _)| (0, 0, age)),
+            false => self.by_size.first().map(|&(left, age)| (in_flight, left, age)),
+        }
+    }
+}
+
+impl Protocol {
+    /// Starts fetching an announced payload into memory of its exact length.
+    pub(super) fn fetch(&mut self, peer: Rank, offer: Offer, into: Region, owner: Owner) {
+        if let Some(fault) = self.membership.gone(peer) {
+            return self.transfer_ended(owner, Err(fault));
+        }
+        if into.len() == 0 {
+            self.send_taken(peer, offer);
+            return self.transfer_ended(owner, Ok(()));
+        }
+        let inbound = Inbound { peer, owner, offer, into, asked: 0, lent: 0, fault: None };
+        let transfer = self.inbound.insert(inbound);
+        self.arrivals += 1;
+        let wanting = &mut self.links.get(peer).wanting;
+        wanting.by_size.insert((into.len(), self.arrivals));
+        wanting.by_age.insert(self.arrivals, transfer);
+        if wanting.by_age.len() == 1 {
+            self.path(peer).wanting.push(peer);
+        }
+    }
+
+    /// Asks for as many pieces as the window has room for.
+    pub(super) fn grant(&mut self, wires: &mut Wires, index: usize) {
+        if self.paths[index].wanting.is_empty() {
+            return;
+        }
+        self.paths[index].incoming.set_aside_stalled(self.now);
+        while let Some((peer, age)) = self.next_wanted(index) {
+            let path = &mut self.paths[index];
+            let transfer = self.links.get(peer).wanting.by_age[&age];
+            let inbound = &self.inbound[transfer];
+            let left = inbound.into.len() - inbound.asked;
+            let piece = (path.incoming.size(self.now) / PIECES_PER_WINDOW).max(1);
+            let len = left.min(piece).min(path.profile.max_piece);
+            if !path.incoming.admits(len, self.now) {
+                return;
+            }
+            if path.profile.paced && path.round_trip.is_due(self.now) {
+                if path.incoming.in_flight() > 0 {
+                    return;
+                }
+                self.send_probe(peer);
+            }
+            self.ask(wires, transfer, len);
+
+            let wanting = &mut self.links.get(peer).wanting;
+            wanting.by_size.remove(&(left, age));
+            if len < left {
+                wanting.by_size.insert((left - len, age));
+            } else if wanting.by_age.remove(&age).is_some() && wanting.by_age.is_empty() {
+                self.paths[index].wanting.retain(|&other| other != peer);
+            }
+        }
+    }
+
+    fn next_wanted(&mut self, path: usize) -> Option<(Rank, u64)> {
+        let path = &self.paths[path];
+        let oldest_first = path.pieces_granted % OLDEST_EVERY == OLDEST_EVERY - 1;
+        let moving = path.wanting.iter().filter(|&&peer| !path.incoming.is_stalled(peer));
+        let ranked = moving.filter_map(|&peer| {
+            let in_flight = path.incoming.in_flight_with(peer);
+            Some((self.links.get(peer).wanting.best(oldest_first, in_flight)?, peer))
+        });
+        ranked.min().map(|((.., age), peer)| (peer, age))
+    }
+
+    fn ask(&mut self, wires: &mut Wires, transfer: usize, len: usize) {
+        let inbound = &mut self.inbound[transfer];
+        let (peer, offset) = (inbound.peer, inbound.asked);
+        let transport = wires.to(peer);
+        if offset == 0 && inbound.offer.key.is_some() && !transport.can_read(peer) {
+            inbound.offer.key = None;
+        }
+        inbound.asked += len;
+        inbound.lent += 1;
+        let ticket = Ticket { engine: self.identity, transfer };
+        let sink = Sink::lent(inbound.into.part(offset, len), ticket);
+        match inbound.offer {
+            Offer { key: Some(key), .. } => transport.read(peer, key, offset as u64, sink),
+            Offer { transfer, .. } => {
+                transport.recv_bulk(peer, sink);
+                self.links.send(peer, Frame::Grant { transfer, bytes: len as u64 });
+            }
+        }
+        let now = self.now;
+        let path = self.path(peer);
+        path.incoming.depart(peer, len, now);
+        path.pieces_granted += 1;
+    }
+
+    pub(super) fn on_sink_returned(&mut self, sink: Sink) {
+        let (len, now) = (sink.len(), self.now);
+        let transfer = sink.redeem(self.identity);
+        let inbound = &mut self.inbound[transfer];
+        inbound.lent -= 1;
+        if let Inbound { fault: None, peer, offer, .. } = *inbound {
+            self.path(peer).incoming.arrive(peer, len, now);
+            if offer.key.is_none() {
+                self.links.note_arrived(peer, len);
+            }
+        }
+        self.end_inbound_if_free(transfer);
+    }
+
+    fn end_inbound_if_free(&mut self, transfer: usize) {
+        let inbound = &self.inbound[transfer];
+        if inbound.lent > 0 || (inbound.fault.is_none() && inbound.asked < inbound.into.len()) {
+            return;
+        }
+        let Inbound { peer, owner, offer, fault, .. } = self.inbound.remove(transfer);
+        if fault.is_none() && offer.key.is_some() {
+            self.send_taken(peer, offer);
+        }
+        self.transfer_ended(owner, fault.map_or(Ok(()), Err));
+    }
+
+    fn send_taken(&mut self, peer: Rank, offer: Offer) {
+        self.links.send(peer, Frame::Taken { transfer: offer.transfer });
+        self.confirm_before_leaving(peer);
+    }
+
+    /// Fails the transfers from a peer that is being fenced.
+    pub(super) fn drop_inbound(&mut self, peer: Rank, fault: &Fault) {
+        let theirs = self.inbound.iter().filter(|(_, inbound)| inbound.peer == peer);
+        for transfer in theirs.map(|(transfer, _)| transfer).collect::<Vec<_>>() {
+            self.inbound[transfer].fault = Some(fault.clone());
+            self.end_inbound_if_free(transfer);
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! What is kept for each peer that this rank has talked to, and the writing of its frames.
+//!
+//! Frames collect in an outbox. A link is *due* when they should leave with the next advance, and
+//! *deferred* when they may wait for company: until the next turn, or the end of the lease.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::time::{Duration, Instant};
+
+use super::inbound::Wanting;
+use super::outbound::Piece;
+use super::reader::Reader;
+use crate::Rank;
+use crate::engine::Wires;
+use crate::wire::Frame;
+
+/// A rank holds at most this much unexpected payload from all peers, or `MIN_CREDIT` from each.
+const CREDIT_BUDGET: usize = 64 << 20;
+const MIN_CREDIT: usize = 256 << 10;
+/// Also the longest queue of small messages: 8 ms of a gigabit link.
+const MAX_CREDIT: usize = 1 << 20;
+/// Charged for every eager message, so that empty ones are bounded too.
+const ENVELOPE_CREDIT: usize = 64;
+
+/// Sends closer together than this are a burst: a few times the cost of a system call.
+const BURST_GAP: Duration = Duration::from_micros(30);
+/// An empty outbox keeps at most this much memory.
+const KEPT_OUTBOX: usize = 64 << 10;
+
+/// The credits that an eager message uses.
+pub(super) fn credit_cost(len: usize) -> usize {
+    len + ENVELOPE_CREDIT
+}
+
+#[derive(Default)]
+pub(super) struct Link {
+    outbox: Vec<u8>,
+    /// How much of the outbox the transport has taken.
+    written: usize,
+    blocked: bool,
+    due: bool,
+    deferred: bool,
+    /// The turn and time of the last small send.
+    last_send: Option<(u64, Instant)>,
+
+    /// Credits of ours that the peer has not yet returned.
+    pub credits_spent: usize,
+    /// Credits of the peer's that we have not yet returned.
+    pub credits_held: usize,
+    /// Those of `credits_held` that the next receipt returns.
+    credits_freed: usize,
+    /// Large bytes that the next receipt reports.
+    arrived: usize,
+
+    pub reader: Reader,
+    pub wanting: Wanting,
+    pub granted: VecDeque<Piece>,
+    /// Goodbyes that the peer has yet to answer.
+    pub goodbyes: u32,
+}
+
+impl Link {
+    pub fn backlog(&self) -> usize {
+        self.outbox.len() - self.written
+    }
+
+    /// Offers the outbox to the transport, with `payload` after it, and keeps what is not taken.
+    fn write(&mut self, wires: &mut Wires, peer: Rank, payload: &[u8]) {
+        let waiting = &self.outbox[self.written..];
+        let taken = match (self.blocked, waiting.is_empty(), payload.is_empty()) {
+            (true, ..) | (_, true, true) => 0,
+            (.., true) => wires.to(peer).send_priority(peer, &[IoSlice::new(waiting)]),
+            _ => wires.to(peer).send_priority(peer, &[waiting, payload].map(IoSlice::new)),
+        };
+        let of_outbox = taken.min(waiting.len());
+        self.written += of_outbox;
+        self.outbox.extend_from_slice(&payload[taken - of_outbox..]);
+        self.blocked = self.backlog() > 0;
+        if !self.blocked {
+            self.outbox.clear();
+            self.outbox.shrink_to(KEPT_OUTBOX);
+            self.written = 0;
+        } else if self.written > self.backlog() {
+            self.outbox.drain(..self.written);
+            self.written = 0;
+        }
+    }
+
+    fn append_receipt(&mut self) {
+        let (credits, arrived) = (self.credits_freed as u64, self.arrived as u64);
+        Frame::Receipt { credits, arrived }.append_to(&mut self.outbox);
+        self.credits_held -= self.credits_freed;
+        (self.credits_freed, self.arrived) = (0, 0);
+    }
+}
+
+pub(crate) struct Links {
+    links: Box<[Option<Box<Link>>]>,
+    due: Vec<Rank>,
+    deferred: Vec<Rank>,
+    turn: u64,
+    /// How much eager payload each peer may have waiting here. The same on all ranks.
+    pub(super) credit: usize,
+}
+
+impl Links {
+    pub(super) fn new(size: usize) -> Self {
+        Self {
+            links: (0..size).map(|_| None).collect(),
+            due: Vec::new(),
+            deferred: Vec::new(),
+            turn: 0,
+            credit: (CREDIT_BUDGET / size).clamp(MIN_CREDIT, MAX_CREDIT),
+        }
+    }
+
+    #[inline]
+    pub(super) fn get(&mut self, peer: Rank) -> &mut Link {
+        self.links[peer].get_or_insert_with(Box::default)
+    }
+
+    pub(super) fn open(&self) -> impl Iterator<Item = (Rank, &Link)> {
+        self.links.iter().enumerate().filter_map(|(peer, link)| Some((peer, link.as_deref()?)))
+    }
+
+    pub(super) fn remove(&mut self, peer: Rank) -> Option<Box<Link>> {
+        self.links[peer].take()
+    }
+
+    /// Sends a frame with the next advance.
+    pub fn send(&mut self, peer: Rank, frame: Frame<'_>) {
+        frame.append_to(&mut self.get(peer).outbox);
+        self.make_due(peer);
+    }
+
+    /// Sends a frame and a small payload. If `batch` is not zero and this continues a burst, they
+    /// wait for more, up to that many bytes.
+    pub(super) fn send_small(
+        &mut self,
+        peer: Rank,
+        frame: Frame<'_>,
+        payload: &[u8],
+        batch: usize,
+        now: Instant,
+    ) {
+        let turn = self.turn;
+        let link = self.get(peer);
+        frame.append_to(&mut link.outbox);
+        link.outbox.extend_from_slice(payload);
+        let last = link.last_send.replace((turn, now));
+        if link.backlog() < batch
+            && last.is_some_and(|(then, at)| then == turn && now < at + BURST_GAP)
+        {
+            self.defer(peer);
+        } else {
+            self.make_due(peer);
+        }
+    }
+
+    /// Sends a frame and its payload at once, copying only what the transport can't take.
+    pub(super) fn send_large(
+        &mut self,
+        wires: &mut Wires,
+        peer: Rank,
+        frame: Frame<'_>,
+        payload: &[u8],
+    ) {
+        let link = self.get(peer);
+        if link.arrived > 0 {
+            link.append_receipt();
+        }
+        frame.append_to(&mut link.outbox);
+        link.write(wires, peer, payload);
+    }
+
+    /// Owes the peer a receipt for large bytes, which opens its window again.
+    pub(super) fn note_arrived(&mut self, peer: Rank, bytes: usize) {
+        self.get(peer).arrived += bytes;
+        self.defer(peer);
+    }
+
+    /// Gives credits back. They travel once a quarter has collected, or with another receipt.
+    pub(super) fn free_credits(&mut self, peer: Rank, credits: usize) {
+        let enough = self.credit / 4;
+        // A peer that is gone has no link, and needs no credits.
+        let Some(link) = &mut self.links[peer] else { return };
+        link.credits_freed += credits;
+        if link.credits_freed >= enough {
+            link.append_receipt();
+            self.make_due(peer);
+        }
+    }
+
+    pub(super) fn unblock(&mut self, peer: Rank) {
+        if let Some(link) = &mut self.links[peer] {
+            link.blocked = false;
+            self.make_due(peer);
+        }
+    }
+
+    fn make_due(&mut self, peer: Rank) {
+        if !std::mem::replace(&mut self.get(peer).due, true) {
+            self.due.push(peer);
+        }
+    }
+
+    fn defer(&mut self, peer: Rank) {
+        if !std::mem::replace(&mut self.get(peer).deferred, true) {
+            self.deferred.push(peer);
+        }
+    }
+
+    pub fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty()
+    }
+
+    /// Ends every burst, and makes what was deferred due. Returns whether there was any.
+    #[inline]
+    pub fn release_deferred(&mut self) -> bool {
+        self.turn += 1;
+        let any = self.has_deferred();
+        while let Some(peer) = self.deferred.pop() {
+            if let Some(link) = &mut self.links[peer] {
+                link.deferred = false;
+                self.make_due(peer);
+            }
+        }
+        any
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn write_due(&mut self, wires: &mut Wires) {
+        for peer in self.due.drain(..) {
+            let Some(link) = &mut self.links[peer] else { continue };
+            link.due = false;
+            if link.arrived > 0 && !link.blocked {
+                link.append_receipt();
+            }
+            link.write(wires, peer, &[]);
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The protocols above the transports: matching, eager and rendezvous, credits, grants, leaving.
+//!
+//! Nothing here reads a clock or a socket. Arrivals come in through [`Inbox`](crate::transport::Inbox)
+//! and only change state. All output happens in [`Protocol::advance`] or when a send is posted.
+
+mod inbound;
+mod leaving;
+mod link;
+mod membership;
+mod operations;
+mod outbound;
+mod path;
+mod reader;
+mod receive;
+mod window;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use slab::Slab;
+
+use crate::Rank;
+use crate::collective::Collectives;
+use crate::engine::Wires;
+use crate::error::Fault;
+use crate::matcher::{Pattern, Posted, Unexpected};
+use crate::node::{Peer, Tuning};
+use inbound::Inbound;
+use leaving::Leaving;
+use link::Links;
+use membership::Membership;
+pub(crate) use operations::{Chore, OpId, Operations, Outcome, Owner};
+use outbound::Outbound;
+pub(crate) use outbound::{Mode, Outgoing};
+use path::Path;
+pub(crate) use receive::{Arrival, Delivery, Target, Wanted};
+
+/// Payloads up to this size are small: only credits limit them, and bulk makes way for them.
+/// One takes 33 us on a gigabit link.
+const SMALL: usize = 4 << 10;
+
+/// One rank's protocol state.
+pub(crate) struct Protocol {
+    /// The time of the current call into the engine.
+    pub now: Instant,
+    pub rank: Rank,
+    pub operations: Operations,
+    pub collectives: Collectives,
+    pub links: Links,
+    pub membership: Membership,
+    leaving: Leaving,
+    tuning: Tuning,
+    /// Marks this engine's spans.
+    identity: u64,
+
+    posted: Posted<OpId>,
+    probes: Vec<(Pattern, OpId)>,
+    unexpected: Unexpected<Arrival>,
+    arrivals: u64,
+
+    paths: Vec<Path>,
+    /// Each peer's index into `paths`.
+    routes: Box<[u8]>,
+    inbound: Slab<Inbound>,
+    outbound: Slab<Outbound>,
+    /// Outbound transfers whose exposure is to be withdrawn.
+    withdrawals: Vec<usize>,
+}
+
+impl Protocol {
+    pub fn new(
+        rank: Rank,
+        peers: Arc<[Peer]>,
+        wires: &Wires,
+        tuning: Tuning,
+        now: Instant,
+    ) -> Self {
+        static ENGINES: AtomicU64 = AtomicU64::new(0);
+        let links = Links::new(peers.len());
+        let (paths, routes) = path::lay_out(rank, &peers, wires, &tuning, links.credit, now);
+        Self {
+            now,
+            rank,
+            operations: Operations::default(),
+            collectives: Collectives::default(),
+            links,
+            membership: Membership::new(peers),
+            leaving: Leaving::default(),
+            tuning,
+            identity: ENGINES.fetch_add(1, Ordering::Relaxed),
+            posted: Posted::default(),
+            probes: Vec::new(),
+            unexpected: Unexpected::default(),
+            arrivals: 0,
+            paths,
+            routes,
+            inbound: Slab::new(),
+            outbound: Slab::new(),
+            withdrawals: Vec::new(),
+        }
+    }
+
+    /// Does a bounded amount of what has become possible, and hands the output to the transports.
+    pub fn advance(&mut self, wires: &mut Wires) {
+        self.fence_lost_peers(wires);
+        self.run_schedules(wires);
+        if self.is_moving_bulk() {
+            self.withdraw_exposures(wires);
+            for path in 0..self.paths.len() {
+                self.grant(wires, path);
+                self.send_granted(wires, path);
+            }
+        }
+        self.continue_leaving();
+        self.links.write_due(wires);
+    }
+
+    /// Whether another [`Self::advance`] has something to do.
+    pub fn has_work(&self) -> bool {
+        self.collectives.has_work()
+            || self.membership.has_work()
+            || self.links.has_work()
+            || !self.withdrawals.is_empty()
+    }
+
+    /// Acts on the timers that have run out.
+    pub fn expire(&mut self) {
+        self.give_up_broken_links();
+        self.report_stalled_collectives();
+    }
+
+    /// When a timer next runs out.
+    pub fn deadline(&self) -> Option<Instant> {
+        let paths = self.paths.iter().filter_map(Path::deadline);
+        paths.chain(self.membership.deadline()).chain(self.collectives.deadline()).min()
+    }
+
+    pub fn is_moving_bulk(&self) -> bool {
+        !self.inbound.is_empty() || !self.outbound.is_empty()
+    }
+
+    /// The large bytes that are on their way, in both directions.
+    pub fn bulk_in_flight(&self) -> usize {
+        self.paths.iter().map(|path| path.incoming.in_flight() + path.outgoing.in_flight()).sum()
+    }
+
+    /// Reports that one transfer of an operation has ended, and no longer uses its memory.
+    fn transfer_ended(&mut self, owner: Owner, result: Result<(), Fault>) {
+        match owner {
+            Owner::Send(op) => self.send_ended(op, result),
+            Owner::Receive(op) => self.receive_ended(op, result),
+            Owner::Step(step) => self.collectives.step_ended(step, result),
+        }
+    }
+
+    fn path(&mut self, peer: Rank) -> &mut Path {
+        &mut self.paths[usize::from(self.routes[peer])]
+    }
+}

@@ -1,0 +1,158 @@
+//! The table of operations that users have started and not yet collected.
+
+use std::task::Waker;
+
+use slab::Slab;
+
+use super::Protocol;
+use super::receive::{Delivery, Receive};
+use crate::collective::StepOf;
+use crate::error::Fault;
+use crate::node::Stage;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct OpId(usize);
+
+/// Whom a transfer works for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Owner {
+    Send(OpId),
+    Receive(OpId),
+    Step(StepOf),
+}
+
+/// How an operation ended. Receives and probes bring a delivery.
+pub(crate) type Outcome = Result<Option<Delivery>, Fault>;
+
+/// Whatever keeps a dropped operation's memory alive.
+pub(crate) type Keepsake = Box<dyn Send>;
+
+/// Something that may run users' code, and so waits until the engine is unlocked.
+pub(crate) enum Chore {
+    Wake(Waker),
+    Release(Keepsake),
+    Report(Stage),
+}
+
+enum Watcher {
+    Nobody,
+    Task(Waker),
+    /// The handle was dropped.
+    Orphan {
+        name: &'static str,
+        keepsake: Keepsake,
+    },
+}
+
+pub(super) struct Operation {
+    /// A send-receive has two parts, and all others one. It has ended when none is left.
+    parts: u8,
+    fault: Option<Fault>,
+    pub receive: Option<Receive>,
+    watcher: Watcher,
+}
+
+#[derive(Default)]
+pub(crate) struct Operations {
+    table: Slab<Operation>,
+    pub chores: Vec<Chore>,
+    /// The first failure that no handle was left to report.
+    pub unreported: Option<Fault>,
+}
+
+impl Operations {
+    pub fn start(&mut self) -> OpId {
+        let operation =
+            Operation { parts: 1, fault: None, receive: None, watcher: Watcher::Nobody };
+        OpId(self.table.insert(operation))
+    }
+
+    pub fn add_part(&mut self, op: OpId) {
+        self.table[op.0].parts += 1;
+    }
+
+    pub(super) fn receive(&mut self, op: OpId) -> &mut Option<Receive> {
+        &mut self.table[op.0].receive
+    }
+
+    /// Collects the outcome, if the operation has ended.
+    #[inline]
+    pub fn collect(&mut self, op: OpId) -> Option<Outcome> {
+        if self.table[op.0].parts > 0 {
+            return None;
+        }
+        let operation = self.table.remove(op.0);
+        Some(operation.fault.map_or(Ok(operation.receive.and_then(Receive::into_delivery)), Err))
+    }
+
+    /// Has `waker` woken when the operation ends, or nobody.
+    pub fn watch(&mut self, op: OpId, waker: Option<Waker>) {
+        let watcher = waker.map_or(Watcher::Nobody, Watcher::Task);
+        if let Watcher::Task(old) = std::mem::replace(&mut self.table[op.0].watcher, watcher) {
+            self.chores.push(Chore::Release(Box::new(old)));
+        }
+    }
+}
+
+impl Protocol {
+    /// Ends one part of an operation.
+    pub fn part_ended(&mut self, op: OpId, result: Result<(), Fault>) {
+        let operation = &mut self.operations.table[op.0];
+        if let Err(fault) = result {
+            operation.fault.get_or_insert(fault);
+        }
+        operation.parts -= 1;
+        if operation.parts > 0 {
+            return;
+        }
+        let watcher = std::mem::replace(&mut operation.watcher, Watcher::Nobody);
+        if operation.fault.is_some() {
+            self.offer_again(op);
+        }
+        match watcher {
+            Watcher::Nobody => {}
+            Watcher::Task(waker) => self.operations.chores.push(Chore::Wake(waker)),
+            Watcher::Orphan { name, keepsake } => self.bury(op, name, keepsake),
+        }
+    }
+
+    /// Takes over an operation whose handle was dropped.
+    pub fn abandon(&mut self, op: OpId, name: &'static str, keepsake: Keepsake) {
+        self.operations.watch(op, None);
+        self.cancel(op);
+        match &mut self.operations.table[op.0] {
+            Operation { parts: 0, .. } => self.bury(op, name, keepsake),
+            operation => operation.watcher = Watcher::Orphan { name, keepsake },
+        }
+    }
+
+    fn bury(&mut self, op: OpId, name: &'static str, keepsake: Keepsake) {
+        self.offer_again(op);
+        let operation = self.operations.table.remove(op.0);
+        self.operations.chores.push(Chore::Release(keepsake));
+        // A receive that failed has lost nothing of this rank's.
+        if let Some(fault) = operation.fault.filter(|_| operation.receive.is_none()) {
+            self.note_unreported(name, fault);
+        }
+    }
+
+    /// Keeps a failure for `shutdown` to return.
+    pub fn note_unreported(&mut self, name: &'static str, fault: Fault) {
+        let cause = format!("an earlier {name} failed unseen: {}", fault.cause).into();
+        self.operations.unreported.get_or_insert(Fault { cause, ..fault });
+    }
+
+    pub(super) fn send_ended(&mut self, op: OpId, result: Result<(), Fault>) {
+        if let Err(fault) = &result {
+            // A send-receive must not go on waiting for the answer to a message that never left.
+            self.withdraw_receive(op, fault.clone());
+            let operation = &self.operations.table[op.0];
+            if let (Watcher::Orphan { name, .. }, Some(_)) =
+                (&operation.watcher, &operation.receive)
+            {
+                self.note_unreported(name, fault.clone());
+            }
+        }
+        self.part_ended(op, result);
+    }
+}

@@ -1,0 +1,260 @@
+//! Sending: eagerly if credits and the window allow, and otherwise by announcement and grants.
+
+use super::link::credit_cost;
+use super::{Owner, Protocol, SMALL};
+use crate::engine::Wires;
+use crate::error::Fault;
+use crate::memory::{Region, Source, Ticket};
+use crate::transport::RemoteKey;
+use crate::wire::{Envelope, Frame, Label};
+use crate::{ErrorKind, Rank};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    /// May wait to share a system call with the sends that follow it.
+    Standard,
+    /// Leaves with the next advance.
+    Prompt,
+    /// Ends only once it has been matched.
+    Synchronous,
+}
+
+/// A message to send.
+#[derive(Clone, Copy)]
+pub(crate) struct Outgoing {
+    pub peer: Rank,
+    pub context: u64,
+    pub label: Label,
+    pub payload: Region,
+    pub mode: Mode,
+}
+
+impl Outgoing {
+    fn envelope(&self) -> Envelope {
+        Envelope { context: self.context, len: self.payload.len() as u64, label: self.label }
+    }
+}
+
+/// An announced message. It ends when it has a result and all of its sources are back.
+pub(super) struct Outbound {
+    pub peer: Rank,
+    owner: Owner,
+    payload: Region,
+    granted: usize,
+    sent: usize,
+    lent: usize,
+    key: Option<RemoteKey>,
+    result: Option<Result<(), Fault>>,
+}
+
+/// Granted bytes that have not yet been handed to the transport.
+pub(super) struct Piece {
+    transfer: usize,
+    len: usize,
+}
+
+impl Protocol {
+    /// Sends the message with its envelope if it may go that way. Its memory is then free again.
+    #[inline]
+    pub fn send_eager(&mut self, wires: &mut Wires, message: &Outgoing) -> bool {
+        let (peer, len) = (message.peer, message.payload.len());
+        let path = &mut self.paths[usize::from(self.routes[peer])];
+        // A peer that is leaving must be asked, or the message could vanish with it.
+        if message.mode == Mode::Synchronous
+            || len > path.profile.eager_limit
+            || !self.membership.is_active(peer)
+        {
+            return false;
+        }
+        let credit = self.links.credit;
+        let link = self.links.get(peer);
+        let paced = len > SMALL && path.profile.paced;
+        if link.credits_spent + credit_cost(len) > credit
+            || (paced && !path.outgoing.admits(len, self.now))
+        {
+            return false;
+        }
+        link.credits_spent += credit_cost(len);
+        let (frame, payload) = (Frame::Eager(message.envelope()), message.payload.bytes());
+        if len <= SMALL {
+            let batch = if message.mode == Mode::Standard { path.profile.batch } else { 0 };
+            self.links.send_small(peer, frame, payload, batch, self.now);
+            self.note_small_message_sent(peer);
+        } else {
+            if paced {
+                path.outgoing.depart(peer, len, self.now);
+            }
+            self.links.send_large(wires, peer, frame, payload);
+        }
+        true
+    }
+
+    /// Sends the envelope alone. The owner is told when the payload's memory is free again.
+    pub fn announce(&mut self, wires: &mut Wires, message: &Outgoing, owner: Owner) {
+        let Outgoing { peer, payload, .. } = *message;
+        if let Some(fault) = self.membership.gone(peer) {
+            return self.transfer_ended(owner, Err(fault));
+        }
+        let transfer = self.outbound.vacant_key();
+        let whole = Source::lent(payload, Ticket { engine: self.identity, transfer });
+        let key = (payload.len() > 0).then(|| wires.to(peer).expose(peer, whole).ok()).flatten();
+        let lent = usize::from(key.is_some());
+        self.outbound.insert(Outbound {
+            peer,
+            owner,
+            payload,
+            granted: 0,
+            sent: 0,
+            lent,
+            key,
+            result: None,
+        });
+        let (envelope, key) = (message.envelope(), key.map(|key| key.0));
+        let frame = Frame::Announce { envelope, transfer: transfer as u64, key };
+        let standard = message.mode == Mode::Standard && payload.len() <= SMALL;
+        let batch = if standard { self.path(peer).profile.batch } else { 0 };
+        self.links.send_small(peer, frame, &[], batch, self.now);
+    }
+
+    /// The peer's open transfer of this number.
+    fn named_transfer(&mut self, peer: Rank, transfer: u64) -> Result<&mut Outbound, &'static str> {
+        let outbound = usize::try_from(transfer).ok().and_then(|key| self.outbound.get_mut(key));
+        let open = outbound.filter(|outbound| outbound.peer == peer && outbound.result.is_none());
+        open.ok_or("an answer to a message that was never announced")
+    }
+
+    pub(super) fn on_grant(
+        &mut self,
+        peer: Rank,
+        transfer: u64,
+        bytes: u64,
+    ) -> Result<(), &'static str> {
+        let outbound = self.named_transfer(peer, transfer)?;
+        if bytes == 0 || bytes > (outbound.payload.len() - outbound.granted) as u64 {
+            return Err("a grant that does not fit its message");
+        }
+        outbound.granted += bytes as usize;
+        let pieces = &mut self.links.get(peer).granted;
+        pieces.push_back(Piece { transfer: transfer as usize, len: bytes as usize });
+        if pieces.len() == 1 {
+            self.path(peer).granted.push_back(peer);
+        }
+        Ok(())
+    }
+
+    /// The peer has taken a message without the bulk lane, or has declined it.
+    pub(super) fn on_verdict(
+        &mut self,
+        peer: Rank,
+        transfer: u64,
+        taken: bool,
+    ) -> Result<(), &'static str> {
+        if self.named_transfer(peer, transfer)?.granted > 0 {
+            return Err("a second answer to a message");
+        }
+        let result = if taken { Ok(()) } else { Err(self.never_received(peer)) };
+        self.settle_outbound(transfer as usize, result);
+        Ok(())
+    }
+
+    fn never_received(&self, peer: Rank) -> Fault {
+        self.membership.blame(peer, ErrorKind::PeerLeft, "left without receiving the message")
+    }
+
+    pub(super) fn on_receipt(
+        &mut self,
+        peer: Rank,
+        credits: u64,
+        arrived: u64,
+    ) -> Result<(), &'static str> {
+        const EXCESS: &str = "a receipt for more than it was sent";
+        let (now, spent) = (self.now, &mut self.links.get(peer).credits_spent);
+        *spent = spent.checked_sub(credits as usize).ok_or(EXCESS)?;
+        let known = arrived == 0 || self.path(peer).outgoing.arrive(peer, arrived as usize, now);
+        known.then_some(()).ok_or(EXCESS)
+    }
+
+    /// Hands granted pieces to the transport, taking the peers in turn. One receiver alone sets its
+    /// own pace; several share the outgoing window.
+    pub(super) fn send_granted(&mut self, wires: &mut Wires, path: usize) {
+        if self.paths[path].granted.is_empty() {
+            return;
+        }
+        self.paths[path].outgoing.set_aside_stalled(self.now);
+        while let Some((peer, Piece { transfer, len })) = self.next_piece(path) {
+            self.paths[path].outgoing.depart(peer, len, self.now);
+            let outbound = &mut self.outbound[transfer];
+            let piece = outbound.payload.part(outbound.sent, len);
+            outbound.sent += len;
+            outbound.lent += 1;
+            let source = Source::lent(piece, Ticket { engine: self.identity, transfer });
+            wires.to(peer).send_bulk(peer, source);
+            if outbound.sent == outbound.payload.len() {
+                self.settle_outbound(transfer, Ok(()));
+            }
+        }
+    }
+
+    fn next_piece(&mut self, path: usize) -> Option<(Rank, Piece)> {
+        let path = &mut self.paths[path];
+        let peer = *path.granted.front()?;
+        let alone = path.granted.len() == 1 && path.outgoing.peers().all(|other| other == peer);
+        if !path.outgoing.admits(1, self.now) && path.profile.paced && !alone {
+            return None;
+        }
+        path.granted.pop_front();
+        let pieces = &mut self.links.get(peer).granted;
+        let piece = pieces.pop_front()?;
+        if !pieces.is_empty() {
+            path.granted.push_back(peer);
+        }
+        Some((peer, piece))
+    }
+
+    fn settle_outbound(&mut self, transfer: usize, result: Result<(), Fault>) {
+        let outbound = &mut self.outbound[transfer];
+        if outbound.key.is_some() && outbound.result.is_none() {
+            self.withdrawals.push(transfer);
+        }
+        outbound.result = Some(result);
+        self.end_outbound_if_free(transfer);
+    }
+
+    pub(super) fn withdraw_exposures(&mut self, wires: &mut Wires) {
+        while let Some(transfer) = self.withdrawals.pop() {
+            let outbound = &mut self.outbound[transfer];
+            if let Some(key) = outbound.key.take() {
+                wires.to(outbound.peer).withdraw(outbound.peer, key);
+            }
+            self.end_outbound_if_free(transfer);
+        }
+    }
+
+    pub(super) fn on_source_returned(&mut self, source: Source) {
+        let transfer = source.redeem(self.identity);
+        self.outbound[transfer].lent -= 1;
+        self.end_outbound_if_free(transfer);
+    }
+
+    fn end_outbound_if_free(&mut self, transfer: usize) {
+        if let Outbound { lent: 0, key: None, result: Some(_), .. } = self.outbound[transfer] {
+            let Outbound { owner, result, .. } = self.outbound.remove(transfer);
+            self.transfer_ended(owner, result.unwrap_or(Ok(())));
+        }
+    }
+
+    /// Ends the transfers to a peer that is being fenced, which also ends their exposures.
+    pub(super) fn drop_outbound(&mut self, peer: Rank, fault: &Fault) {
+        self.withdrawals.retain(|&transfer| self.outbound[transfer].peer != peer);
+        let theirs = self.outbound.iter().filter(|(_, outbound)| outbound.peer == peer);
+        for transfer in theirs.map(|(transfer, _)| transfer).collect::<Vec<_>>() {
+            let left = fault.kind == ErrorKind::PeerLeft;
+            let fault = if left { self.never_received(peer) } else { fault.clone() };
+            let outbound = &mut self.outbound[transfer];
+            outbound.key = None;
+            // A peer that left in good order has everything that it granted.
+            let result = outbound.result.take().filter(|_| left).unwrap_or(Err(fault));
+            self.settle_outbound(transfer, result);
+        }
+    }
+}

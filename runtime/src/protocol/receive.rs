@@ -1,0 +1,345 @@
+//! Receiving: what happens when a message and a receive meet, whichever came first.
+//!
+//! A message leaves the queue only into memory that fits it. A receive that doesn't fit fails, and
+//! one that is dropped gives its message back.
+
+use std::sync::Arc;
+
+use super::inbound::Offer;
+use super::link::credit_cost;
+use super::{OpId, Owner, Protocol};
+use crate::element::Shape;
+use crate::error::Fault;
+use crate::group::Group;
+use crate::matcher::Pattern;
+use crate::memory::{Block, Region};
+use crate::wire::{Envelope, Frame, Label};
+use crate::{ElementType, ErrorKind, Rank, Tag};
+
+/// A message that has not been given memory yet.
+pub(crate) struct Arrival {
+    pub peer: Rank,
+    pub envelope: Envelope,
+    pub(super) order: u64,
+    pub(super) payload: Payload,
+}
+
+pub(super) enum Payload {
+    /// It came eagerly, and holds its sender's credits.
+    Eager(Vec<u8>),
+    /// A dropped receive gave it back.
+    Returned(Vec<u8>),
+    Announced(Offer),
+}
+
+/// Where a receive puts its message.
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    Into(Region, Shape),
+    Allocate(Shape),
+    /// A probe, which leaves the message where it is.
+    Nowhere,
+}
+
+/// Which messages a receive accepts.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted<'a> {
+    pub group: &'a Arc<Group>,
+    pub peer: Option<Rank>,
+    pub tag: Option<Tag>,
+}
+
+impl Wanted<'_> {
+    fn pattern(&self) -> Pattern {
+        Pattern::new(self.group.context, self.peer, self.tag)
+    }
+}
+
+/// What a receive or a probe found.
+pub(crate) struct Delivery {
+    pub peer: Rank,
+    pub tag: Tag,
+    pub bytes: usize,
+    /// The payload, for [`Target::Allocate`].
+    pub block: Option<Block>,
+    context: u64,
+    element: ElementType,
+    order: u64,
+}
+
+pub(super) struct Receive {
+    target: Target,
+    state: State,
+}
+
+enum State {
+    /// Only a receive from any source keeps its group, to know whose death concerns it.
+    Posted {
+        key: usize,
+        group: Option<Arc<Group>>,
+    },
+    Probing {
+        group: Arc<Group>,
+    },
+    Filling(Delivery),
+    Full(Delivery),
+    Empty,
+}
+
+impl Receive {
+    pub fn into_delivery(self) -> Option<Delivery> {
+        match self.state {
+            State::Full(delivery) => Some(delivery),
+            _ => None,
+        }
+    }
+}
+
+impl Delivery {
+    /// Describes a user's message. Those of collectives never come here.
+    fn of(peer: Rank, envelope: &Envelope, order: u64) -> Self {
+        let Label::Tagged { tag, element } = envelope.label else {
+            unreachable!("collectives match their own messages");
+        };
+        let (bytes, context) = (envelope.len as usize, envelope.context);
+        Self { peer, tag, bytes, block: None, context, element, order }
+    }
+
+    fn pattern(&self) -> Pattern {
+        Pattern::new(self.context, Some(self.peer), Some(self.tag))
+    }
+}
+
+impl Protocol {
+    /// The earliest message that a receive would take, or why none can ever come.
+    pub fn peek(&mut self, wanted: Wanted<'_>) -> Result<Option<Delivery>, Fault> {
+        match self.unexpected.find(wanted.pattern()) {
+            Some((_, found)) => Ok(Some(Delivery::of(found.peer, &found.envelope, found.order))),
+            None => self.membership.silence(wanted.peer, Some(wanted.group)).map_or(Ok(None), Err),
+        }
+    }
+
+    /// Starts a receive or a probe. If it is refused, it has taken nothing.
+    pub fn receive(&mut self, wanted: Wanted<'_>, target: Target) -> Result<OpId, Fault> {
+        let pattern = wanted.pattern();
+        let Some((key, found)) = self.unexpected.find(pattern) else {
+            if let Some(fault) = self.membership.silence(wanted.peer, Some(wanted.group)) {
+                return Err(fault);
+            }
+            let op = self.operations.start();
+            let state = if let Target::Nowhere = target {
+                self.probes.push((pattern, op));
+                State::Probing { group: wanted.group.clone() }
+            } else {
+                let group = wanted.peer.is_none().then(|| wanted.group.clone());
+                State::Posted { key: self.posted.push(pattern, op), group }
+            };
+            *self.operations.receive(op) = Some(Receive { target, state });
+            return Ok(op);
+        };
+        let mut delivery = Delivery::of(found.peer, &found.envelope, found.order);
+        let room = self.make_room(target, &mut delivery)?;
+        let op = self.operations.start();
+        *self.operations.receive(op) = Some(Receive { target, state: State::Filling(delivery) });
+        if let Target::Nowhere = target {
+            self.receive_ended(op, Ok(()));
+        } else {
+            let arrival = self.unexpected.remove(key);
+            self.deliver(arrival, room, Owner::Receive(op));
+        }
+        Ok(op)
+    }
+
+    /// Finds memory of the message's exact length, or says why the target won't do.
+    #[inline]
+    fn make_room(&self, target: Target, message: &mut Delivery) -> Result<Region, Fault> {
+        let (Target::Into(_, shape) | Target::Allocate(shape)) = target else {
+            return Ok(Region::EMPTY);
+        };
+        let Delivery { peer, tag, bytes, element, .. } = *message;
+        let refuse = |kind, what: std::fmt::Arguments<'_>| {
+            self.membership.blame(peer, kind, format_args!("sent, with tag {tag}, {what}"))
+        };
+        let (kind, size) = (shape.kind, shape.size);
+        if !element.matches(kind) {
+            return Err(refuse(
+                ErrorKind::WrongType,
+                format_args!("{element}, but the receive is for {kind}"),
+            ));
+        }
+        if bytes % size != 0 {
+            let what =
+                format_args!("{bytes} bytes, but the receive is for {kind} of {size} bytes each");
+            return Err(refuse(ErrorKind::WrongType, what));
+        }
+        if let Target::Into(region, _) = target {
+            let (count, room) = (bytes / size, region.len() / size);
+            let what = format_args!("{count} elements of {kind}, but the buffer holds {room}");
+            return if count <= room {
+                Ok(region.part(0, bytes))
+            } else {
+                Err(refuse(ErrorKind::TooSmall, what))
+            };
+        }
+        let limit = self.tuning.max_allocation;
+        if bytes > limit {
+            let what = format_args!(
+                "{bytes} bytes, and a receive may allocate {limit}; \
+                 receive into a buffer, or raise RANKWIRE_MAX_ALLOCATION"
+            );
+            return Err(refuse(ErrorKind::Limit, what));
+        }
+        match Block::zeroed(bytes, shape.align) {
+            Some(block) => Ok(message.block.insert(block).region()),
+            None => {
+                Err(refuse(ErrorKind::Limit, format_args!("{bytes} bytes, more than memory holds")))
+            }
+        }
+    }
+
+    /// Gives a new message to whoever is waiting for it, and returns the memory to fill.
+    #[inline]
+    pub(super) fn claim(
+        &mut self,
+        peer: Rank,
+        envelope: &Envelope,
+        order: u64,
+    ) -> Option<(Region, Owner)> {
+        if let Label::Step { .. } = envelope.label {
+            return self.claim_for_step(peer, envelope);
+        }
+        let mut delivery = Delivery::of(peer, envelope, order);
+        loop {
+            let op = self.posted.take(delivery.pattern())?;
+            let receive = self.receive_of(op);
+            receive.state = State::Empty;
+            let target = receive.target;
+            match self.make_room(target, &mut delivery) {
+                Ok(room) => {
+                    self.receive_of(op).state = State::Filling(delivery);
+                    return Some((room, Owner::Receive(op)));
+                }
+                Err(fault) => self.part_ended(op, Err(fault)),
+            }
+        }
+    }
+
+    /// Takes in a whole message: its payload, or the announcement of it.
+    pub(super) fn on_arrival(&mut self, arrival: Arrival) {
+        match self.claim(arrival.peer, &arrival.envelope, arrival.order) {
+            Some((room, owner)) => self.deliver(arrival, room, owner),
+            None => self.keep(arrival),
+        }
+    }
+
+    /// Holds on to a message that nobody has claimed.
+    pub(super) fn keep(&mut self, arrival: Arrival) {
+        if let Label::Step { .. } = arrival.envelope.label {
+            return self.keep_for_step(arrival);
+        }
+        let describe = || Delivery::of(arrival.peer, &arrival.envelope, arrival.order);
+        let pattern = describe().pattern();
+        while let Some(index) = self.probes.iter().position(|probe| probe.0.accepts(pattern)) {
+            let (_, op) = self.probes.swap_remove(index);
+            self.receive_of(op).state = State::Filling(describe());
+            self.receive_ended(op, Ok(()));
+        }
+        if self.is_open() {
+            self.unexpected.insert(pattern, arrival.order, arrival);
+        } else {
+            self.discard_unreceived(arrival);
+        }
+    }
+
+    /// Moves a message into memory of its exact length, and tells the owner when it is there.
+    pub fn deliver(&mut self, arrival: Arrival, mut into: Region, owner: Owner) {
+        match &arrival.payload {
+            Payload::Announced(offer) => self.fetch(arrival.peer, *offer, into, owner),
+            Payload::Eager(bytes) | Payload::Returned(bytes) => {
+                into.bytes_mut().copy_from_slice(bytes);
+                self.discard(arrival);
+                self.transfer_ended(owner, Ok(()));
+            }
+        }
+    }
+
+    /// Lets go of a message, so that its sender is not left waiting for credits or a grant.
+    pub fn discard(&mut self, Arrival { peer, payload, .. }: Arrival) {
+        match payload {
+            Payload::Eager(bytes) => self.links.free_credits(peer, credit_cost(bytes.len())),
+            Payload::Announced(Offer { transfer, .. }) => {
+                self.tell(peer, Frame::Decline { transfer })
+            }
+            Payload::Returned(_) => {}
+        }
+    }
+
+    pub(super) fn receive_ended(&mut self, op: OpId, result: Result<(), Fault>) {
+        let state = &mut self.receive_of(op).state;
+        if let (State::Filling(delivery), Ok(())) =
+            (std::mem::replace(state, State::Empty), &result)
+        {
+            *state = State::Full(delivery);
+        }
+        self.part_ended(op, result);
+    }
+
+    /// Cancels the operation's receive or probe, unless it has matched.
+    pub fn cancel(&mut self, op: OpId) -> bool {
+        self.is_unmatched(op)
+            && self.withdraw_receive(op, Fault::new(ErrorKind::Cancelled, "it was cancelled"))
+    }
+
+    fn is_unmatched(&mut self, op: OpId) -> bool {
+        let state = self.operations.receive(op).as_ref().map(|receive| &receive.state);
+        matches!(state, Some(State::Posted { .. } | State::Probing { .. }))
+    }
+
+    /// Fails the operation's receive or probe, unless it has matched.
+    pub(super) fn withdraw_receive(&mut self, op: OpId, fault: Fault) -> bool {
+        match self.operations.receive(op).as_ref().map(|receive| &receive.state) {
+            Some(&State::Posted { key, .. }) => _ = self.posted.remove(key),
+            Some(State::Probing { .. }) => self.probes.retain(|probe| probe.1 != op),
+            _ => return false,
+        }
+        self.receive_ended(op, Err(fault));
+        true
+    }
+
+    /// Fails the unmatched receives and probes that `verdict` finds a fault for, given their source.
+    pub(super) fn withdraw_receives(
+        &mut self,
+        verdict: impl Fn(&Self, Option<Rank>, Option<&Group>) -> Option<Fault>,
+    ) {
+        let posted = self.posted.iter().map(|(pattern, &op)| (pattern, op));
+        for (pattern, op) in posted.chain(self.probes.iter().copied()).collect::<Vec<_>>() {
+            let group = match &self.receive_of(op).state {
+                State::Posted { group, .. } => group.clone(),
+                State::Probing { group } => Some(group.clone()),
+                _ => continue,
+            };
+            if let Some(fault) = verdict(self, pattern.peer(), group.as_deref()) {
+                self.withdraw_receive(op, fault);
+            }
+        }
+    }
+
+    /// Puts back the message of a receive whose result nobody will see.
+    pub(super) fn offer_again(&mut self, op: OpId) {
+        let Some(Receive { target, state }) = self.operations.receive(op) else { return };
+        let State::Full(message) = std::mem::replace(state, State::Empty) else { return };
+        let Delivery { peer, tag, bytes, block, context, element, order } = message;
+        let payload = match (*target, block) {
+            (Target::Into(region, _), _) => region.bytes()[..bytes].to_vec(),
+            (_, Some(mut block)) => block.bytes().to_vec(),
+            _ => return,
+        };
+        let envelope =
+            Envelope { context, len: bytes as u64, label: Label::Tagged { tag, element } };
+        self.on_arrival(Arrival { peer, envelope, order, payload: Payload::Returned(payload) });
+    }
+
+    fn receive_of(&mut self, op: OpId) -> &mut Receive {
+        self.operations.receive(op).as_mut().expect("the operation is a receive")
+    }
+}

@@ -1,0 +1,218 @@
+//! How many large bytes may be in flight in one direction of a path.
+//!
+//! Switches and NICs queue in arrival order, so a small message waits behind every large byte that
+//! is in flight. The window is therefore the measured rate times the round trip plus the delay that
+//! we allow: short while small messages are about, and longer otherwise, since each refill costs a
+//! wake-up.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, Instant};
+
+use crate::{Map, Rank};
+
+/// The queue that bulk may build while no small message has been seen.
+pub(super) const QUIET_DELAY: Duration = Duration::from_micros(1500);
+/// The queue that it may build beside small messages.
+const HUSHED_DELAY: Duration = Duration::from_micros(150);
+/// How long one small message keeps the window short.
+pub(super) const HUSH: Duration = Duration::from_millis(4);
+/// The least that keeps a gigabit link full.
+const FLOOR: usize = 32 << 10;
+/// Assumed until measured, in bytes a second: a gigabit.
+const FIRST_RATE: f64 = 120e6;
+/// A sample covers several windows, so that bytes which arrive in a bunch can't inflate it much.
+const WINDOWS_PER_SAMPLE: usize = 4;
+const LONGEST_SAMPLE: Duration = Duration::from_millis(50);
+/// The rate is the best of this many samples: a rank that lost its core says nothing of the link.
+const SAMPLES: usize = 6;
+/// A peer's bytes stop counting when none has arrived for this many times the expected delay.
+const PATIENCE: u32 = 3;
+
+/// The bytes in flight to or from one peer.
+struct Flow {
+    bytes: usize,
+    moved_at: Instant,
+    stalled: bool,
+}
+
+/// What was delivered while something was in flight.
+struct Sample {
+    bytes: usize,
+    busy: Duration,
+    since: Instant,
+    /// The window held something back, so the sample measures the path and not the program.
+    limited: bool,
+}
+
+pub(super) struct Window {
+    floor: usize,
+    max: usize,
+    rates: [f64; SAMPLES],
+    round_trip: Duration,
+    quiet_size: usize,
+    hushed_size: usize,
+    hushed_until: Instant,
+    flows: Map<Rank, Flow>,
+    /// The bytes of the flows that have not stalled.
+    in_flight: usize,
+    sample: Sample,
+}
+
+impl Window {
+    /// A window that follows the path, whose link `sharers` ranks of this host use.
+    pub fn paced(max: usize, sharers: usize, now: Instant) -> Self {
+        let floor = (FLOOR / sharers).max(FLOOR / 4).min(max);
+        Self::new(floor, max, FIRST_RATE / sharers as f64, now)
+    }
+
+    pub fn fixed(size: usize, now: Instant) -> Self {
+        Self::new(size, size, FIRST_RATE, now)
+    }
+
+    fn new(floor: usize, max: usize, rate: f64, now: Instant) -> Self {
+        let mut window = Self {
+            floor,
+            max,
+            rates: [rate; SAMPLES],
+            round_trip: Duration::ZERO,
+            quiet_size: 0,
+            hushed_size: 0,
+            hushed_until: now,
+            flows: Map::default(),
+            in_flight: 0,
+            sample: Sample { bytes: 0, busy: Duration::ZERO, since: now, limited: false },
+        };
+        window.resize();
+        window
+    }
+
+    pub fn size(&self, now: Instant) -> usize {
+        if now < self.hushed_until { self.hushed_size } else { self.quiet_size }
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    pub fn in_flight_with(&self, peer: Rank) -> usize {
+        self.flows.get(&peer).map_or(0, |flow| flow.bytes)
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = Rank> {
+        self.flows.keys().copied()
+    }
+
+    pub fn is_stalled(&self, peer: Rank) -> bool {
+        self.flows.get(&peer).is_some_and(|flow| flow.stalled)
+    }
+
+    /// Whether `bytes` more fit. A refusal is remembered, since only then may the window grow.
+    pub fn admits(&mut self, bytes: usize, now: Instant) -> bool {
+        let fits = self.in_flight + bytes <= self.size(now);
+        self.sample.limited |= !fits;
+        fits
+    }
+
+    pub fn hush(&mut self, now: Instant) {
+        self.hushed_until = now + HUSH;
+    }
+
+    pub fn set_round_trip(&mut self, round_trip: Duration) {
+        self.round_trip = round_trip;
+        self.resize();
+    }
+
+    pub fn depart(&mut self, peer: Rank, bytes: usize, now: Instant) {
+        if self.in_flight == 0 {
+            self.sample.since = now;
+        }
+        let flow =
+            self.flows.entry(peer).or_insert(Flow { bytes: 0, moved_at: now, stalled: false });
+        flow.bytes += bytes;
+        if !flow.stalled {
+            self.in_flight += bytes;
+        }
+    }
+
+    /// Returns false if the peer has fewer bytes than that in flight.
+    pub fn arrive(&mut self, peer: Rank, bytes: usize, now: Instant) -> bool {
+        let Some(flow) = self.flows.get_mut(&peer).filter(|flow| flow.bytes >= bytes) else {
+            return false;
+        };
+        flow.bytes -= bytes;
+        flow.moved_at = now;
+        let (left, was_stalled) = (flow.bytes, std::mem::take(&mut flow.stalled));
+        if left == 0 {
+            self.flows.remove(&peer);
+        }
+        if was_stalled {
+            if self.in_flight == 0 {
+                self.sample.since = now;
+            }
+            self.in_flight += left;
+        } else {
+            self.in_flight -= bytes;
+            self.measure(bytes, now);
+        }
+        true
+    }
+
+    pub fn forget(&mut self, peer: Rank) {
+        if let Some(Flow { bytes, stalled: false, .. }) = self.flows.remove(&peer) {
+            self.in_flight -= bytes;
+        }
+    }
+
+    /// Stops counting the peers that have gone silent, so that they hold nobody else up.
+    pub fn set_aside_stalled(&mut self, now: Instant) {
+        let patience = self.patience();
+        for flow in self.flows.values_mut() {
+            if !flow.stalled && now >= flow.moved_at + patience {
+                flow.stalled = true;
+                self.in_flight -= flow.bytes;
+            }
+        }
+    }
+
+    pub fn next_stall(&self) -> Option<Instant> {
+        let moving = self.flows.values().filter(|flow| !flow.stalled);
+        moving.map(|flow| flow.moved_at + self.patience()).min()
+    }
+
+    fn patience(&self) -> Duration {
+        (self.round_trip + QUIET_DELAY) * PATIENCE
+    }
+
+    fn measure(&mut self, bytes: usize, now: Instant) {
+        let enough = WINDOWS_PER_SAMPLE * self.quiet_size;
+        let sample = &mut self.sample;
+        sample.bytes += bytes;
+        sample.busy += now.saturating_duration_since(sample.since);
+        sample.since = now;
+        if sample.bytes < enough && sample.busy < LONGEST_SAMPLE {
+            return;
+        }
+        let (rate, limited) = (sample.bytes as f64 / sample.busy.as_secs_f64(), sample.limited);
+        *sample = Sample { bytes: 0, busy: Duration::ZERO, since: now, limited: false };
+        if limited {
+            let ceiling = 2.0 * self.rate();
+            self.rates.rotate_right(1);
+            self.rates[0] = rate.min(ceiling).min(self.max as f64 / HUSHED_DELAY.as_secs_f64());
+            self.resize();
+        }
+    }
+
+    fn rate(&self) -> f64 {
+        self.rates.into_iter().fold(0.0, f64::max)
+    }
+
+    fn resize(&mut self) {
+        let size = |delay: Duration| {
+            let bytes = self.rate() * (self.round_trip + delay).as_secs_f64();
+            (bytes as usize).clamp(self.floor, self.max)
+        };
+        (self.quiet_size, self.hushed_size) = (size(QUIET_DELAY), size(HUSHED_DELAY));
+    }
+}

@@ -1,0 +1,47 @@
+use super::*;
+
+/// Keeps the window full over a link of `rate` bytes a second, and returns the time at the end.
+fn stream(window: &mut Window, mut now: Instant, rate: f64) -> Instant {
+    for _ in 0..400 {
+        let size = window.size(now);
+        window.depart(1, size, now);
+        assert!(!window.admits(1, now));
+        now += Duration::from_secs_f64(size as f64 / rate);
+        assert!(window.arrive(1, size, now));
+    }
+    now
+}
+
+#[test]
+fn the_window_follows_the_rate_up_and_down() {
+    let mut now = Instant::now();
+    let mut window = Window::paced(64 << 20, 1, now);
+    for rate in [12e9, 120e6, 3e9] {
+        now = stream(&mut window, now, rate);
+        let delay = window.size(now) as f64 / rate;
+        assert!((delay / QUIET_DELAY.as_secs_f64() - 1.0).abs() < 0.01, "{delay} s at {rate}");
+    }
+}
+
+#[test]
+fn a_small_message_shortens_the_window_for_a_while() {
+    let now = Instant::now();
+    let mut window = Window::paced(64 << 20, 1, now);
+    let quiet = window.size(now);
+    window.hush(now);
+    assert_eq!(window.size(now), FLOOR);
+    assert_eq!(window.size(now + HUSH), quiet);
+}
+
+#[test]
+fn a_silent_peer_stops_counting_until_it_moves_again() {
+    let now = Instant::now();
+    let mut window = Window::fixed(1000, now);
+    window.depart(1, 1000, now);
+    let later = window.next_stall().unwrap();
+    window.set_aside_stalled(later);
+    assert!(window.admits(1000, later));
+    assert!(window.arrive(1, 400, later));
+    assert_eq!(window.in_flight(), 600);
+    assert!(!window.arrive(1, 601, later));
+}

@@ -1,0 +1,103 @@
+//! The frames of the priority lane.
+//!
+//! A frame is its length in two little-endian bytes, then a [`Frame`] in postcard's encoding. An
+//! eager frame is followed by its payload. The bulk lane has no framing: it carries the granted
+//! bytes in the order of the grants. Counters have 64 bits and never wrap.
+
+use serde::{Deserialize, Serialize};
+
+use crate::collective::Signature;
+use crate::{ElementType, ErrorKind, Tag};
+
+/// Changes whenever a frame's layout or meaning does. Ranks compare it when they meet.
+pub const WIRE_VERSION: u32 = 1;
+
+pub(crate) const PREFIX: usize = 2;
+/// No frame is longer, without its prefix and payload.
+pub(crate) const MAX_FRAME: usize = 1024;
+/// The longest text in a frame.
+const MAX_TEXT: usize = MAX_FRAME - 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Frame<'a> {
+    /// A message whose payload follows. It uses credits.
+    Eager(Envelope),
+    /// A message whose payload waits for a match. With a key, the receiver may read it itself.
+    Announce { envelope: Envelope, transfer: u64, key: Option<[u8; 16]> },
+    /// Send this many more bytes of the transfer on the bulk lane.
+    Grant { transfer: u64, bytes: u64 },
+    /// The transfer was matched and needs no bulk lane: it was empty, or has been read.
+    Taken { transfer: u64 },
+    /// The transfer will never be matched.
+    Decline { transfer: u64 },
+    /// Since the last receipt, these credits became free and these large bytes arrived.
+    Receipt { credits: u64, arrived: u64 },
+    /// Small messages are leaving the sender's host: keep its bulk in flight short.
+    Hush,
+    /// Asks for an echo, and tells the round trip that earlier ones measured.
+    Probe { round_trip_us: u32 },
+    /// Answers a probe. `idle` says that no bulk of the answering rank could have delayed it.
+    Echo { idle: bool },
+    /// No more envelopes follow. Asks for a farewell.
+    Goodbye,
+    /// Everything before a goodbye has been read.
+    Farewell,
+    /// The sender has been waiting in this collective for a while.
+    Stalled { collective: CollectiveId, signature: Signature },
+    /// The sender has finished this collective, and will send nothing more for it.
+    Ended { collective: CollectiveId, signature: Option<Signature> },
+    /// This collective has failed.
+    Abort { collective: CollectiveId, kind: ErrorKind, peer: Option<u32>, cause: &'a str },
+}
+
+/// What a message is matched by, and its length in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Envelope {
+    pub context: u64,
+    pub len: u64,
+    pub label: Label,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Label {
+    /// A user's message.
+    Tagged { tag: Tag, element: ElementType },
+    /// The `index`th message between these two ranks in a collective.
+    Step { sequence: u64, index: u32, signature: Signature },
+}
+
+/// One call of a collective: the `sequence`th on its communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct CollectiveId {
+    pub context: u64,
+    pub sequence: u64,
+}
+
+impl<'a> Frame<'a> {
+    pub fn append_to(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend_from_slice(&[0; PREFIX]);
+        *out = postcard::to_extend(self, std::mem::take(out)).expect("a vector takes any frame");
+        let len = (out.len() - start - PREFIX) as u16;
+        out[start..start + PREFIX].copy_from_slice(&len.to_le_bytes());
+    }
+
+    /// Reads a frame without its prefix.
+    pub fn parse(body: &'a [u8]) -> Option<Self> {
+        match postcard::take_from_bytes(body) {
+            Ok((frame, [])) => Some(frame),
+            _ => None,
+        }
+    }
+}
+
+/// The length of the frame that starts these bytes, with its prefix, once that has arrived.
+pub(crate) fn frame_len(bytes: &[u8]) -> Option<usize> {
+    bytes.first_chunk().map(|prefix| PREFIX + usize::from(u16::from_le_bytes(*prefix)))
+}
+
+/// As much of a text as a frame can hold.
+pub(crate) fn clip(text: &str) -> &str {
+    let end = (0..=text.len().min(MAX_TEXT)).rfind(|&end| text.is_char_boundary(end));
+    &text[..end.unwrap_or(0)]
+}

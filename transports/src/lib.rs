@@ -3,5 +3,6 @@
 #[cfg(target_os = "linux")]
 pub mod shm;
 pub mod sim;
+pub mod tcp;
 #[cfg(target_os = "linux")]
 pub mod udp;

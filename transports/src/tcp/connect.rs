@@ -1,0 +1,249 @@
+//! Opening connections: dialling, accepting, and choosing one when both ends dial at once.
+//!
+//! No data flows until both greetings have passed, so a connection that loses holds none.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rankwire_runtime::Rank;
+use rankwire_runtime::os::Interest;
+use rankwire_runtime::transport::Inbox;
+use rustix::io::Errno;
+use slab::Slab;
+use socket2::Socket;
+
+use super::greeting::{Greeting, Partial, Word};
+use super::{Health, Lane, Tcp, Token, socket};
+
+/// Connections that may wait to prove themselves, besides two for each rank. The oldest makes way.
+const STRANGERS: usize = 32;
+/// A flood of strangers can push a real peer out, so it tries again.
+const ATTEMPTS: u32 = 4;
+
+#[derive(Default)]
+pub(super) enum Connection {
+    #[default]
+    Closed,
+    /// `answer` begins once the hello has been sent.
+    Dialling {
+        socket: Socket,
+        answer: Option<Partial>,
+        attempt: u32,
+    },
+    /// The peer's own connection is on its way.
+    Crossed,
+    Open {
+        socket: Socket,
+        interest: Interest,
+    },
+}
+
+impl Connection {
+    pub fn is_open(&self) -> bool {
+        matches!(self, Self::Open { .. })
+    }
+}
+
+/// The listener, and those who have come through it without a word so far.
+pub(super) struct Door {
+    listener: Socket,
+    address: SocketAddr,
+    strangers: Slab<Stranger>,
+    admitted: u64,
+    /// Given up when descriptors run out, so that a caller can still be turned away.
+    spare: Option<Socket>,
+}
+
+struct Stranger {
+    socket: Socket,
+    hello: Partial,
+    order: u64,
+}
+
+impl Door {
+    pub fn open(ip: IpAddr) -> io::Result<Self> {
+        let any_port = SocketAddr::new(ip, 0);
+        let listener = socket::new(any_port)?;
+        listener.bind(&any_port.into())?;
+        listener.listen(i32::MAX)?;
+        let address = listener.local_addr()?.as_socket().unwrap_or(any_port);
+        let spare = Some(listener.try_clone()?);
+        Ok(Self { listener, address, strangers: Slab::new(), admitted: 0, spare })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+impl AsFd for Door {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
+impl Tcp {
+    /// Starts opening the lane, if nobody has.
+    pub(super) fn ensure_dialled(&mut self, peer: Rank, lane: Lane) -> io::Result<()> {
+        let link = self.link(peer);
+        match (&link.connections[lane as usize], &link.health) {
+            (Connection::Closed, Health::Good) => self.dial(peer, lane, 1),
+            _ => Ok(()),
+        }
+    }
+
+    fn dial(&mut self, peer: Rank, lane: Lane, attempt: u32) -> io::Result<()> {
+        let address =
+            self.addresses[peer].ok_or_else(|| io::Error::other("its address is unknown"))?;
+        let socket = socket::dial(address).map_err(|cause| self.dial_failure(peer, &cause))?;
+        self.poller.add(&socket, Token::Peer(peer, lane).pack(), Interest::WRITE)?;
+        self.replace(peer, lane, Connection::Dialling { socket, answer: None, attempt });
+        Ok(())
+    }
+
+    fn dial_failure(&self, peer: Rank, cause: &io::Error) -> io::Error {
+        let address = self.addresses[peer].map(|address| address.to_string()).unwrap_or_default();
+        let advice = match Errno::from_io_error(cause) {
+            Some(Errno::MFILE) => "; raise `ulimit -n`",
+            _ => "",
+        };
+        io::Error::new(cause.kind(), format!("connecting to {address} failed: {cause}{advice}"))
+    }
+
+    pub(super) fn continue_dialling(
+        &mut self,
+        peer: Rank,
+        lane: Lane,
+        inbox: &mut dyn Inbox,
+    ) -> io::Result<()> {
+        let Some(link) = &mut self.links[peer] else { return Ok(()) };
+        let Connection::Dialling { socket, answer, attempt } = &mut link.connections[lane as usize]
+        else {
+            return Ok(());
+        };
+        let Some(answer) = answer else {
+            match (Greeting { peer, lane, word: Word::Hello }).send(&self.setup, socket) {
+                Ok(true) => *answer = Some(Partial::EMPTY),
+                Ok(false) => return Ok(()),
+                Err(cause) => return Err(self.dial_failure(peer, &cause)),
+            }
+            return self.poller.modify(socket, Token::Peer(peer, lane).pack(), Interest::READ);
+        };
+        let attempt = *attempt;
+        match answer.read(&self.setup, socket) {
+            Ok(None) => Ok(()),
+            Ok(Some(greeting)) if greeting == (Greeting { peer, lane, word: Word::Welcome }) => {
+                let socket = self.replace(peer, lane, Connection::Closed).expect("it was dialling");
+                self.adopt(peer, lane, socket, inbox)
+            }
+            Ok(Some(greeting)) if greeting == (Greeting { peer, lane, word: Word::Crossed }) => {
+                self.replace(peer, lane, Connection::Crossed);
+                Ok(())
+            }
+            _ if attempt < ATTEMPTS => self.dial(peer, lane, attempt + 1),
+            _ => {
+                let cause = "it hung up; it may belong to another job, or be out of descriptors";
+                Err(self.dial_failure(peer, &io::Error::other(cause)))
+            }
+        }
+    }
+
+    pub(super) fn accept(&mut self, inbox: &mut dyn Inbox) {
+        let socket = match self.door.listener.accept() {
+            Ok((socket, _)) => socket,
+            Err(cause) => {
+                let exhausted =
+                    matches!(Errno::from_io_error(&cause), Some(Errno::MFILE | Errno::NFILE));
+                if exhausted && !self.dismiss_oldest_stranger() {
+                    self.door.spare = None;
+                    drop(self.door.listener.accept());
+                    self.door.spare = self.door.listener.try_clone().ok();
+                }
+                return;
+            }
+        };
+        if self.door.strangers.len() >= STRANGERS + 2 * self.setup.size {
+            self.dismiss_oldest_stranger();
+        }
+        let key = self.door.strangers.vacant_key();
+        let token = Token::Stranger(key).pack();
+        if socket
+            .set_nonblocking(true)
+            .and_then(|()| self.poller.add(&socket, token, Interest::READ))
+            .is_ok()
+        {
+            self.door.admitted += 1;
+            self.door.strangers.insert(Stranger {
+                socket,
+                hello: Partial::EMPTY,
+                order: self.door.admitted,
+            });
+            self.hear_stranger(key, inbox);
+        }
+    }
+
+    fn dismiss_oldest_stranger(&mut self) -> bool {
+        let oldest = self.door.strangers.iter().min_by_key(|(_, stranger)| stranger.order);
+        oldest.map(|(key, _)| key).map(|key| self.remove_stranger(key)).is_some()
+    }
+
+    fn remove_stranger(&mut self, key: usize) -> Socket {
+        let Stranger { socket, .. } = self.door.strangers.remove(key);
+        let _ = self.poller.remove(&socket);
+        socket
+    }
+
+    pub(super) fn hear_stranger(&mut self, key: usize, inbox: &mut dyn Inbox) {
+        let Some(Stranger { socket, hello, .. }) = self.door.strangers.get_mut(key) else { return };
+        let Some(heard) = hello.read(&self.setup, socket).transpose() else { return };
+        let socket = self.remove_stranger(key);
+        let Ok(Greeting { peer, lane, word: Word::Hello }) = heard else {
+            return tracing::debug!("dropped a connection that did not prove the job's key");
+        };
+        let lower = self.setup.rank < peer;
+        let link = self.link(peer);
+        let word = match (&link.health, &link.connections[lane as usize]) {
+            (Health::Good, Connection::Dialling { .. }) if lower => Word::Crossed,
+            (Health::Good, Connection::Open { .. }) => Word::Crossed,
+            (Health::Good, _) => Word::Welcome,
+            _ => return,
+        };
+        let answered = Greeting { peer, lane, word }.send(&self.setup, &socket);
+        if word == Word::Welcome && matches!(answered, Ok(true)) {
+            let result = self.adopt(peer, lane, socket, inbox);
+            self.check(peer, result);
+        }
+    }
+
+    fn adopt(
+        &mut self,
+        peer: Rank,
+        lane: Lane,
+        socket: Socket,
+        inbox: &mut dyn Inbox,
+    ) -> io::Result<()> {
+        socket::configure(&socket, lane)?;
+        self.poller.add(&socket, Token::Peer(peer, lane).pack(), Interest::READ)?;
+        self.replace(peer, lane, Connection::Open { socket, interest: Interest::READ });
+        self.serve_output(peer, lane, inbox)
+    }
+
+    /// Returns the old connection's socket, which is no longer watched.
+    fn replace(&mut self, peer: Rank, lane: Lane, new: Connection) -> Option<Socket> {
+        match std::mem::replace(&mut self.link(peer).connections[lane as usize], new) {
+            Connection::Dialling { socket, .. } | Connection::Open { socket, .. } => {
+                let _ = self.poller.remove(&socket);
+                Some(socket)
+            }
+            Connection::Closed | Connection::Crossed => None,
+        }
+    }
+
+    pub(super) fn hang_up(&mut self, peer: Rank) {
+        self.last_speaker.take_if(|speaker| *speaker == peer);
+        for lane in [Lane::Priority, Lane::Bulk] {
+            self.replace(peer, lane, Connection::Closed);
+        }
+    }
+}

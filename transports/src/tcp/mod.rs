@@ -1,0 +1,253 @@
+//! Two TCP connections to each peer that is talked to, one for each lane.
+//!
+//! Each connection carries both directions, so that replies carry the acknowledgements. It opens on
+//! first use, from either end. Peers prove the job's key when they connect; after that the bytes
+//! are neither encrypted nor authenticated.
+
+mod connect;
+mod greeting;
+mod socket;
+mod traffic;
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
+
+use rankwire_runtime::Rank;
+use rankwire_runtime::os::{Interest, Poller, Ready};
+use rankwire_runtime::transport::{Inbox, Profile, Setup, Sink, Source, Transport};
+
+use connect::{Connection, Door};
+
+/// A polling caller reads the socket that spoke last directly, which saves a system call on each
+/// message, and asks about the others only this often.
+const DIRECT_READS: u32 = 4;
+/// What is left of a longer eager payload goes straight to its place.
+const READ_BUFFER: usize = 20 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Lane {
+    Priority,
+    Bulk,
+}
+
+/// What a descriptor in the poller is.
+#[derive(Clone, Copy)]
+enum Token {
+    Listener,
+    Stranger(usize),
+    Peer(Rank, Lane),
+}
+
+impl Token {
+    fn pack(self) -> u64 {
+        match self {
+            Self::Peer(peer, lane) => (peer as u64) << 2 | lane as u64,
+            Self::Stranger(key) => (key as u64) << 2 | 2,
+            Self::Listener => 3,
+        }
+    }
+
+    fn unpack(token: u64) -> Self {
+        let index = (token >> 2) as usize;
+        match token & 3 {
+            0 => Self::Peer(index, Lane::Priority),
+            1 => Self::Peer(index, Lane::Bulk),
+            2 => Self::Stranger(index),
+            _ => Self::Listener,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Link {
+    connections: [Connection; 2],
+    /// The engine was given a short count, and waits to hear that there is room.
+    owes_writable: bool,
+    sources: VecDeque<Source>,
+    /// How much of the first source has been written.
+    written: usize,
+    sinks: VecDeque<Sink>,
+    /// How much of the first sink has been filled.
+    filled: usize,
+    health: Health,
+}
+
+#[derive(Default)]
+enum Health {
+    #[default]
+    Good,
+    /// The engine has yet to be told.
+    Broken(io::Error),
+    Reported,
+    Fenced,
+}
+
+/// The TCP transport.
+pub struct Tcp {
+    setup: Setup,
+    poller: Poller,
+    door: Door,
+    addresses: Box<[Option<SocketAddr>]>,
+    links: Box<[Option<Box<Link>>]>,
+    /// Peers with something to do at the next flush.
+    pending: Vec<Rank>,
+    last_speaker: Option<Rank>,
+    direct_reads_left: u32,
+    /// The sources and sinks held for all peers.
+    spans: usize,
+    buffer: Box<[u8]>,
+    ready: Vec<Ready>,
+}
+
+impl Tcp {
+    /// Listens on a free port of the setup's address.
+    pub fn open(setup: &Setup) -> io::Result<Self> {
+        let poller = Poller::new()?;
+        let door = Door::open(setup.ip)?;
+        poller.add(&door, Token::Listener.pack(), Interest::READ)?;
+        Ok(Self {
+            setup: setup.clone(),
+            poller,
+            door,
+            addresses: vec![None; setup.size].into(),
+            links: (0..setup.size).map(|_| None).collect(),
+            pending: Vec::new(),
+            last_speaker: None,
+            direct_reads_left: 0,
+            spans: 0,
+            buffer: vec![0; READ_BUFFER].into(),
+            ready: Vec::new(),
+        })
+    }
+
+    fn link(&mut self, peer: Rank) -> &mut Link {
+        self.links[peer].get_or_insert_with(Box::default)
+    }
+
+    /// Notes a failure for the next flush to report.
+    fn check(&mut self, peer: Rank, result: io::Result<()>) {
+        if let (Err(cause), health @ Health::Good) = (result, &mut self.link(peer).health) {
+            *health = Health::Broken(cause);
+            self.pending.push(peer);
+        }
+    }
+
+    fn on_ready(&mut self, ready: Ready, inbox: &mut dyn Inbox) {
+        match Token::unpack(ready.token) {
+            Token::Listener => self.accept(inbox),
+            Token::Stranger(key) => self.hear_stranger(key, inbox),
+            Token::Peer(peer, lane) => {
+                let result = match self.link(peer).connections[lane as usize].is_open() {
+                    true => self.serve(peer, lane, ready, inbox),
+                    false => self.continue_dialling(peer, lane, inbox),
+                };
+                self.check(peer, result);
+            }
+        }
+    }
+
+    fn attend(&mut self, peer: Rank, inbox: &mut dyn Inbox) {
+        match self.link(peer).health {
+            Health::Good => {
+                let result = self.write_bulk(peer, inbox);
+                self.check(peer, result);
+            }
+            Health::Broken(_) => {
+                while let Ok(true) = self.read_priority(peer, inbox) {}
+                self.hang_up(peer);
+                let health = std::mem::replace(&mut self.link(peer).health, Health::Reported);
+                if let Health::Broken(cause) = health {
+                    inbox.failed(peer, cause);
+                }
+            }
+            Health::Reported => {}
+            Health::Fenced => {
+                let link = self.link(peer);
+                let spans = link.sources.len() + link.sinks.len();
+                link.sources.drain(..).for_each(|source| inbox.sent(peer, source));
+                link.sinks.drain(..).for_each(|sink| inbox.received(peer, sink));
+                self.spans -= spans;
+            }
+        }
+    }
+}
+
+impl Transport for Tcp {
+    fn profile(&self) -> Profile {
+        Profile::new("tcp")
+    }
+
+    fn address(&self) -> Vec<u8> {
+        self.door.address().to_string().into_bytes()
+    }
+
+    fn add_peer(&mut self, peer: Rank, address: &[u8]) -> io::Result<()> {
+        let address = String::from_utf8_lossy(address).parse().map_err(io::Error::other)?;
+        self.addresses[peer] = Some(address);
+        Ok(())
+    }
+
+    fn send_priority(&mut self, peer: Rank, parts: &[IoSlice<'_>]) -> usize {
+        self.write_priority(peer, parts).unwrap_or_else(|cause| {
+            self.check(peer, Err(cause));
+            0
+        })
+    }
+
+    fn send_bulk(&mut self, peer: Rank, source: Source) {
+        self.spans += 1;
+        self.link(peer).sources.push_back(source);
+        self.pending.push(peer);
+    }
+
+    fn recv_bulk(&mut self, peer: Rank, sink: Sink) {
+        self.spans += 1;
+        self.link(peer).sinks.push_back(sink);
+        self.pending.push(peer);
+    }
+
+    fn flush(&mut self, _: Instant, inbox: &mut dyn Inbox) {
+        while let Some(peer) = self.pending.pop() {
+            self.attend(peer, inbox);
+        }
+    }
+
+    fn poll(&mut self, now: Instant, inbox: &mut dyn Inbox) -> bool {
+        let mut moved = !self.pending.is_empty();
+        if let Some(peer) =
+            self.last_speaker.filter(|_| self.direct_reads_left > 0 && self.spans == 0)
+        {
+            self.direct_reads_left -= 1;
+            let read = self.read_priority(peer, inbox);
+            moved |= !matches!(read, Ok(false));
+            self.check(peer, read.map(drop));
+        } else {
+            self.direct_reads_left = DIRECT_READS;
+            let mut ready = std::mem::take(&mut self.ready);
+            self.poller.check(&mut ready).expect("the poller's descriptor is open");
+            moved |= !ready.is_empty();
+            ready.drain(..).for_each(|ready| self.on_ready(ready, inbox));
+            self.ready = ready;
+        }
+        self.flush(now, inbox);
+        moved
+    }
+
+    fn fence(&mut self, peer: Rank) {
+        self.hang_up(peer);
+        self.link(peer).health = Health::Fenced;
+        self.pending.push(peer);
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.poller.as_fd())
+    }
+
+    fn prepare_sleep(&mut self, now: Instant) -> Option<Instant> {
+        self.direct_reads_left = 0;
+        (!self.pending.is_empty()).then_some(now)
+    }
+}

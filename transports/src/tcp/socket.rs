@@ -1,0 +1,85 @@
+//! Non-blocking sockets: their options, and reads and writes that count zero for "not now".
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{RecvFlags, SendFlags};
+use socket2::{Domain, Socket, Type};
+
+use super::Lane;
+
+/// DSCP AF42, for switches that have priorities. Linux's own queues read it as "low delay".
+const PRIORITY_CLASS: u32 = 36 << 2;
+/// The kernel's own limit is over two minutes.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A peer that has gone is an error, not a signal. Sockets on macOS are made that way.
+const QUIET: SendFlags = {
+    #[cfg(target_os = "linux")]
+    let flags = SendFlags::NOSIGNAL;
+    #[cfg(not(target_os = "linux"))]
+    let flags = SendFlags::empty();
+    flags
+};
+
+pub(super) fn new(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket)
+}
+
+/// Starts connecting. The socket becomes writable when that has succeeded or failed.
+pub(super) fn dial(address: SocketAddr) -> io::Result<Socket> {
+    let socket = new(address)?;
+    set_timeout(&socket, Some(CONNECT_TIMEOUT))?;
+    match socket.connect(&address.into()) {
+        Err(cause) if Errno::from_io_error(&cause) != Some(Errno::INPROGRESS) => Err(cause),
+        _ => Ok(socket),
+    }
+}
+
+/// Prepares a connection whose peer has proved itself.
+pub(super) fn configure(socket: &Socket, lane: Lane) -> io::Result<()> {
+    socket.set_tcp_nodelay(true)?;
+    // It would also fire on a live peer that is stopped. The control channel judges who is alive.
+    set_timeout(socket, None)?;
+    match (lane, socket.local_addr()?.is_ipv4()) {
+        (Lane::Bulk, _) => Ok(()),
+        (Lane::Priority, true) => socket.set_tos_v4(PRIORITY_CLASS),
+        (Lane::Priority, false) => socket.set_tclass_v6(PRIORITY_CLASS),
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn set_timeout(socket: &Socket, timeout: Option<Duration>) -> io::Result<()> {
+    socket.set_tcp_user_timeout(timeout)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn set_timeout(_: &Socket, _: Option<Duration>) -> io::Result<()> {
+    Ok(())
+}
+
+/// `into` must not be empty. The end of the stream is an error.
+#[inline]
+pub(super) fn read(socket: &Socket, into: &mut [u8]) -> io::Result<usize> {
+    match retry_on_intr(|| rustix::net::recv(socket, &mut *into, RecvFlags::empty())) {
+        Ok((0, _)) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed its connection")),
+        Ok((count, _)) => Ok(count),
+        Err(Errno::AGAIN) => Ok(0),
+        Err(cause) => Err(cause.into()),
+    }
+}
+
+#[inline]
+pub(super) fn write(socket: &Socket, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+    match retry_on_intr(|| match parts {
+        [only] => rustix::net::send(socket, only, QUIET),
+        _ => rustix::net::sendmsg(socket, parts, &mut Default::default(), QUIET),
+    }) {
+        Err(Errno::AGAIN) => Ok(0),
+        written => Ok(written?),
+    }
+}

@@ -1,0 +1,171 @@
+//! Reading and writing open connections, a bounded amount at a time.
+
+use std::io::{self, IoSlice};
+
+use rankwire_runtime::Rank;
+use rankwire_runtime::os::{Interest, Ready};
+use rankwire_runtime::transport::Inbox;
+
+use super::{Connection, Lane, Link, Tcp, Token, socket};
+
+/// The most that one connection moves before the others get a look: some 100 us of copying.
+const TURN_BYTES: usize = 512 << 10;
+
+impl Tcp {
+    pub(super) fn serve(
+        &mut self,
+        peer: Rank,
+        lane: Lane,
+        ready: Ready,
+        inbox: &mut dyn Inbox,
+    ) -> io::Result<()> {
+        match lane {
+            _ if !ready.read && !ready.broken => {}
+            Lane::Priority => _ = self.read_priority(peer, inbox)?,
+            Lane::Bulk if !self.link(peer).sinks.is_empty() => self.read_bulk(peer, inbox)?,
+            Lane::Bulk if ready.broken => return Err(io::ErrorKind::ConnectionReset.into()),
+            // Whatever it is must wait for a sink, without waking us meanwhile.
+            Lane::Bulk => self.watch(peer, lane, |interest| interest.read = false)?,
+        }
+        if ready.write { self.serve_output(peer, lane, inbox) } else { Ok(()) }
+    }
+
+    /// Continues once a connection has room.
+    pub(super) fn serve_output(
+        &mut self,
+        peer: Rank,
+        lane: Lane,
+        inbox: &mut dyn Inbox,
+    ) -> io::Result<()> {
+        if lane == Lane::Bulk {
+            return self.write_bulk(peer, inbox);
+        }
+        if std::mem::take(&mut self.link(peer).owes_writable) {
+            inbox.writable(peer);
+        }
+        self.watch(peer, lane, |interest| interest.write = false)
+    }
+
+    #[inline]
+    pub(super) fn write_priority(
+        &mut self,
+        peer: Rank,
+        parts: &[IoSlice<'_>],
+    ) -> io::Result<usize> {
+        let written = match &self.link(peer).connections[Lane::Priority as usize] {
+            Connection::Open { socket, .. } => socket::write(socket, parts)?,
+            _ => 0,
+        };
+        if written < parts.iter().map(|part| part.len()).sum() {
+            self.link(peer).owes_writable = true;
+            self.ensure_dialled(peer, Lane::Priority)?;
+            self.watch(peer, Lane::Priority, |interest| interest.write = true)?;
+        }
+        Ok(written)
+    }
+
+    /// Returns whether anything had arrived.
+    #[inline]
+    pub(super) fn read_priority(&mut self, peer: Rank, inbox: &mut dyn Inbox) -> io::Result<bool> {
+        let Some(Link { connections: [Connection::Open { socket, .. }, _], .. }) =
+            self.links[peer].as_deref()
+        else {
+            return Ok(false);
+        };
+        let mut total = 0;
+        while total < TURN_BYTES {
+            let (count, room) = match inbox.priority_target(peer) {
+                Some(target) if target.len() >= self.buffer.len() / 4 => {
+                    let (count, room) = (socket::read(socket, target)?, target.len());
+                    inbox.priority_filled(peer, count);
+                    // The receive is complete, and its caller should not wait for one more read.
+                    (count, room + 1)
+                }
+                _ => {
+                    let count = socket::read(socket, &mut self.buffer)?;
+                    if count > 0 {
+                        inbox.priority(peer, &self.buffer[..count]);
+                    }
+                    (count, self.buffer.len())
+                }
+            };
+            total += count;
+            if count < room {
+                break;
+            }
+        }
+        if total > 0 {
+            self.last_speaker = Some(peer);
+        }
+        Ok(total > 0)
+    }
+
+    fn read_bulk(&mut self, peer: Rank, inbox: &mut dyn Inbox) -> io::Result<()> {
+        let Some(Link { connections: [_, Connection::Open { socket, .. }], sinks, filled, .. }) =
+            self.links[peer].as_deref_mut()
+        else {
+            return Ok(());
+        };
+        let mut budget = TURN_BYTES;
+        while let Some(sink) = sinks.front_mut().filter(|_| budget > 0) {
+            let end = sink.len().min(*filled + budget);
+            let count = socket::read(socket, &mut sink[*filled..end])?;
+            *filled += count;
+            budget -= count;
+            if *filled < sink.len() {
+                break;
+            }
+            *filled = 0;
+            self.spans -= 1;
+            inbox.received(peer, sinks.pop_front().expect("the sink that was filled"));
+        }
+        Ok(())
+    }
+
+    /// Also opens the lane, and watches it, as its sources and sinks require.
+    pub(super) fn write_bulk(&mut self, peer: Rank, inbox: &mut dyn Inbox) -> io::Result<()> {
+        let Some(Link {
+            connections: [_, Connection::Open { socket, .. }],
+            sources,
+            written,
+            sinks,
+            ..
+        }) = self.links[peer].as_deref_mut()
+        else {
+            return self.ensure_dialled(peer, Lane::Bulk);
+        };
+        let mut budget = TURN_BYTES;
+        while let Some(source) = sources.front().filter(|_| budget > 0) {
+            let end = source.len().min(*written + budget);
+            let count = socket::write(socket, &[IoSlice::new(&source[*written..end])])?;
+            *written += count;
+            budget -= count;
+            if *written < source.len() {
+                break;
+            }
+            *written = 0;
+            self.spans -= 1;
+            inbox.sent(peer, sources.pop_front().expect("the source that was written"));
+        }
+        let (read, write) = (!sinks.is_empty(), !sources.is_empty());
+        self.watch(peer, Lane::Bulk, |interest| {
+            *interest = Interest { read: interest.read || read, write }
+        })
+    }
+
+    fn watch(
+        &mut self,
+        peer: Rank,
+        lane: Lane,
+        change: impl FnOnce(&mut Interest),
+    ) -> io::Result<()> {
+        let connection = self.links[peer].as_mut().map(|link| &mut link.connections[lane as usize]);
+        let Some(Connection::Open { socket, interest }) = connection else { return Ok(()) };
+        let before = *interest;
+        change(interest);
+        if *interest == before {
+            return Ok(());
+        }
+        self.poller.modify(socket, Token::Peer(peer, lane).pack(), *interest)
+    }
+}

@@ -1,11 +1,11 @@
 //! The rings and bells over `loom`'s atomics, which try every order a weak CPU may show.
 //!
-//! Payload is held in relaxed atomics, so a missing fence shows as a stale value. A lost wake-up
-//! shows as a deadlock.
+//! A missing fence shows as a stale value or a race, and a lost wake-up as a deadlock.
 
 use std::io::IoSlice;
 use std::sync::atomic::Ordering::{self, Relaxed};
 
+use loom::cell::Cell;
 use loom::sync::atomic::{self, AtomicU64};
 use loom::sync::{Arc, Condvar, Mutex};
 use loom::thread;
@@ -14,11 +14,13 @@ use super::bell::{Doorbell, Flag};
 use super::memory::{Memory, WORD};
 use super::ring::{Reader, Shape, Writer};
 
-struct Words(Vec<AtomicU64>);
+/// Each word has a cell beside it that payload accesses touch, so that `loom` sees them race.
+struct Words(Vec<AtomicU64>, Vec<Cell<()>>);
 
 impl Words {
     fn new(count: usize) -> Self {
-        Self((0..count).map(|_| AtomicU64::new(0)).collect())
+        let (words, cells) = (0..count).map(|_| (AtomicU64::new(0), Cell::new(()))).unzip();
+        Self(words, cells)
     }
 }
 
@@ -47,12 +49,14 @@ impl Memory for Words {
 
     fn write(&self, offset: usize, bytes: &[u8]) {
         for (index, word) in bytes.chunks(WORD).enumerate() {
+            self.1[offset / WORD + index].set(());
             self.store(offset + index * WORD, bytemuck::pod_read_unaligned(word), Relaxed);
         }
     }
 
     fn read(&self, offset: usize, bytes: &mut [u8]) {
         for (index, word) in bytes.chunks_mut(WORD).enumerate() {
+            self.1[offset / WORD + index].get();
             word.copy_from_slice(&self.load(offset + index * WORD, Relaxed).to_ne_bytes());
         }
     }

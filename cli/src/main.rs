@@ -1,3 +1,25 @@
 //! The `rankwire` command.
 
-fn main() {}
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Starts and measures Rankwire jobs
+#[derive(Debug, Parser)]
+#[command(name = "rankwire", version)]
+enum Command {
+    /// Start a program's ranks, on this host or on several
+    Run(run::Args),
+    /// Start one host's ranks for `run` on another
+    #[command(hide = true)]
+    Agent,
+}
+
+fn main() -> ExitCode {
+    match Command::parse() {
+        Command::Run(args) => run::run(args),
+        Command::Agent => rankwire::launch::serve_agent(),
+    }
+}

@@ -1,0 +1,205 @@
+//! Jobs on several hosts of `benches/testbed`, which needs root.
+
+use std::io::{Seek, Write};
+use std::process::{self, Command};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use rankwire::op::Sum;
+use rustix::process::{Signal, geteuid, kill_process};
+
+use crate::support::*;
+
+const TESTBED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../benches/testbed");
+
+/// Three hosts, 10.77.0.1 to 10.77.0.3, with launchers on the first.
+struct Cluster(String);
+
+impl Cluster {
+    fn up() -> Option<Self> {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let cluster =
+            Self(format!("run{}x{}", process::id(), COUNT.fetch_add(1, Ordering::Relaxed)));
+        let up = geteuid().is_root().then(|| finish(&mut cluster.testbed("up 3 none")));
+        if up.as_ref().is_some_and(|up| up.status.success()) {
+            return Some(cluster);
+        }
+        assert!(env::var("CI").as_deref() != Ok("true"), "cannot make the test cluster: {up:?}");
+        // Not `eprintln`, which the runner hides.
+        std::io::stderr()
+            .write_all(b"skipped: the test cluster needs root and iproute2\n")
+            .unwrap();
+        None
+    }
+
+    fn testbed(&self, line: &str) -> Command {
+        let mut command = command(&words(&[TESTBED]));
+        command.args(line.split(' ')).env("TESTBED", &self.0);
+        command
+    }
+
+    /// The remote shell passes on no variables, as ssh doesn't. `hosts` are last octets.
+    fn run(&self, size: usize, hosts: &[u8], program: &[String]) -> Command {
+        let bed = format!("TESTBED={}", self.0);
+        let path = format!("PATH={}", env::var("PATH").unwrap());
+        let rsh = shlex::try_join(["env", "-i", "-C", "/", &bed, &path, TESTBED, "rsh"]).unwrap();
+        self.run_through(&rsh, size, hosts, program)
+    }
+
+    fn run_through(&self, rsh: &str, size: usize, hosts: &[u8], program: &[String]) -> Command {
+        let hosts: Vec<_> = hosts.iter().map(|host| format!("10.77.0.{host}")).collect();
+        let mut command = self.testbed("exec 10.77.0.1");
+        command.args([RANKWIRE, "run", "-n", &size.to_string(), "--hosts", &hosts.join(",")]);
+        command.args(["--rsh", rsh]).args(program);
+        command
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let _ = self.testbed("down").output();
+    }
+}
+
+/// Each rank prints its host, and the transport to each other rank.
+fn describe() -> rankwire::Result<()> {
+    let world = rankwire::init().wait()?;
+    assert_eq!(world.allreduce(vec![1; 100_000], Sum).wait()?, vec![world.size(); 100_000]);
+    let peers = (0..world.size()).filter(|&peer| peer != world.rank());
+    let transports: Vec<_> = peers.map(|peer| world.transport(peer)).collect();
+    println!("{} {} {}", world.rank(), world.host(world.rank()), transports.join(" "));
+    world.shutdown().wait()
+}
+
+#[test]
+fn ranks_here_and_on_other_hosts_reach_each_other() {
+    let program = program(describe);
+    let Some(cluster) = Cluster::up() else { return };
+    assert_eq!(
+        finish(&mut cluster.run(4, &[2, 1, 3], &program)).lines(),
+        [
+            "0 host2 shm tcp tcp",
+            "1 host2 shm tcp tcp",
+            "2 host1 tcp tcp tcp",
+            "3 host3 tcp tcp tcp"
+        ]
+    );
+    let mut named = cluster.run(2, &[2, 3], &program);
+    let finished = finish(named.env("RANKWIRE_TRANSPORT", "udp-plain"));
+    assert_eq!(finished.lines(), ["0 host2 udp-plain", "1 host3 udp-plain"]);
+    let finished = finish(named.env("RANKWIRE_TRANSPORT", "shm"));
+    finished.assert_verdict(&["the shm transport cannot reach rank", "use auto"]);
+}
+
+#[test]
+fn a_bridge_with_one_address_on_every_host_is_passed_over() {
+    let program = program(describe);
+    let Some(cluster) = Cluster::up() else { return };
+    // One of them is on `lo`, which is listed before the real interface.
+    let bridge = "ip link add docker0 up type bridge && ip addr add 172.17.0.1/16 dev docker0 \
+                  && ip addr add 172.18.0.1/32 dev lo";
+    for host in 1..=2 {
+        assert!(
+            finish(cluster.testbed(&format!("rsh 10.77.0.{host}")).arg(bridge)).status.success()
+        );
+    }
+    assert_eq!(
+        finish(&mut cluster.run(2, &[1, 2], &program)).lines(),
+        ["0 host1 tcp", "1 host2 tcp"]
+    );
+}
+
+#[test]
+fn ranks_that_share_one_host_listen_on_loopback_only() {
+    let program = program(|| {
+        let world = rankwire::init().wait()?;
+        world.barrier().wait()?;
+        let table = fs::read_to_string("/proc/net/tcp").unwrap();
+        for row in table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>()) {
+            if row[3] == "0A" {
+                println!("{}", &row[1][..8]);
+            }
+        }
+        world.shutdown().wait()
+    });
+    let Some(cluster) = Cluster::up() else { return };
+    for host in [1, 2] {
+        let finished = finish(cluster.run(2, &[host], &program).env("RANKWIRE_TRANSPORT", "tcp"));
+        let listeners = finished.lines();
+        assert!(
+            !listeners.is_empty() && listeners.iter().all(|&ip| ip == "0100007F"),
+            "{listeners:?}"
+        );
+    }
+}
+
+#[test]
+fn a_remote_rank_gets_its_arguments_directory_and_input_and_no_command_line_has_the_key() {
+    let Some(cluster) = Cluster::up() else { return };
+    let report = r#"pwd; printf '[%s]\n' "$@"; wc -c; echo "$RANKWIRE_KEY" | grep -lsFf - /proc/[0-9]*/cmdline; echo end >&2"#;
+    let program = words(&["sh", "-c", report, "sh", "a  b", "", "$(id)`id`;'\"\\", "*\n#"]);
+    let mut input = tempfile::tempfile().unwrap();
+    input.write_all(&vec![0; 3_000_000]).unwrap();
+    input.rewind().unwrap();
+    let finished = finish(cluster.run(1, &[2], &program).stdin(input).current_dir("/usr"));
+    assert_eq!(finished.stdout, "/usr\n[a  b]\n[]\n[$(id)`id`;'\"\\]\n[*\n#]\n3000000\n");
+    assert_eq!((finished.status.code(), &*finished.stderr), (Some(0), "end\n"));
+}
+
+#[test]
+fn a_remote_ranks_death_is_the_verdict() {
+    let program = program(wait_for_ever);
+    let Some(cluster) = Cluster::up() else { return };
+    let mut job = start(&mut cluster.run(3, &[1, 2, 3], &program));
+    kill_process(job.pids(3)[2], Signal::KILL).unwrap();
+    let finished = job.finish();
+    finished.assert_verdict(&["rank 2 (host3) was killed by SIGKILL"]);
+    assert_eq!(finished.status.code(), Some(137));
+}
+
+#[test]
+fn an_interrupted_or_killed_launcher_leaves_no_rank_on_any_host() {
+    let Some(cluster) = Cluster::up() else { return };
+    // As with ssh, the agent is no child of the launcher's.
+    let detached = shlex::try_join(["setsid", "--fork", "--wait", TESTBED, "rsh"]).unwrap();
+    let sleeper = script("echo pid $RANKWIRE_RANK $$; exec sleep 100");
+    for signal in [Signal::TERM, Signal::KILL] {
+        let mut job = start(&mut cluster.run_through(&detached, 3, &[1, 2, 3], &sleeper));
+        let pids = job.pids(3);
+        job.signal(signal);
+        assert!(!job.finish().status.success());
+        eventually("the ranks end", || pids.iter().copied().all(is_gone));
+    }
+}
+
+#[test]
+fn a_pulled_cable_ends_the_job_on_both_sides() {
+    let program = program(|| ready().map(|_world| thread::sleep(Duration::from_secs(100))));
+    let Some(cluster) = Cluster::up() else { return };
+    let mut job = start(cluster.run(2, &[1, 2], &program).env("RANKWIRE_LIVENESS_TIMEOUT", "2s"));
+    let pids = job.pids(2);
+    assert!(finish(&mut cluster.testbed("cut 10.77.0.2")).status.success());
+    let finished = job.finish();
+    assert!(
+        !finished.status.success() && finished.stderr.contains("no heartbeat for 2s"),
+        "{finished:?}"
+    );
+    eventually("the ranks end", || pids.iter().copied().all(is_gone));
+}
+
+#[test]
+fn a_host_that_cannot_be_used_is_named_and_no_rank_starts() {
+    let Some(cluster) = Cluster::up() else { return };
+    let program = words(&["echo", "started"]);
+    for (rsh, cause) in [
+        ("false", "the remote shell exited with status 1"),
+        ("./absent", "No such file"),
+        ("sh -c 'exec sleep 100'", "no word from 10.77.0.2 within 2s"),
+    ] {
+        let mut job = cluster.run_through(rsh, 2, &[1, 2], &program);
+        let finished = finish(job.env("RANKWIRE_START_TIMEOUT", "2s"));
+        finished.assert_verdict(&["10.77.0.2", cause]);
+        assert_eq!(finished.stdout, "");
+    }
+}

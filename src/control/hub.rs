@@ -1,0 +1,140 @@
+//! The launcher's end of the control channel: joins the sockets to the roster.
+//!
+//! Announcements are encoded once, and reach every rank in the same order.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rankwire_runtime::transport::JobKey;
+use tokio::net::TcpSocket;
+use tokio::sync::mpsc;
+
+use super::link::{self, Event, Link, LinkId};
+use super::roster::Roster;
+use super::wire::{Down, Role, Up, frame};
+use crate::Rank;
+
+/// An announcement costs a write and a wake-up for each rank, some 20 us. Leaving this long for each
+/// between announcements keeps the hub's share of a core under half, where N ranks that finish one by
+/// one would otherwise cost N² wake-ups.
+const PAUSE_PER_RANK: Duration = Duration::from_micros(50);
+
+/// What the hub leaves to the launcher.
+#[derive(Debug)]
+pub(crate) enum AgentEvent {
+    Arrived(usize, Link),
+    Frame(usize, Up),
+    Lost(usize, io::Error),
+}
+
+pub(crate) struct Hub {
+    pub roster: Roster,
+    port: u16,
+    one_host: bool,
+    events: mpsc::Receiver<Event>,
+    ranks: HashMap<LinkId, (Rank, Link)>,
+    agents: HashMap<LinkId, usize>,
+    /// Encoded announcements that wait for `quiet_until`.
+    held: Vec<u8>,
+    quiet_until: Instant,
+}
+
+impl Hub {
+    /// Listens on `ip`. `hosts` names the host of each rank.
+    pub fn open(ip: IpAddr, key: JobKey, hosts: Vec<String>) -> io::Result<Self> {
+        let socket = if ip.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.bind(SocketAddr::new(ip, 0))?;
+        // Every rank may call before the first is accepted, and a dropped SYN costs a second.
+        let listener = socket.listen(crate::launch::MAX_RANKS as u32)?;
+        let port = listener.local_addr()?.port();
+        let (sender, events) = mpsc::channel(256);
+        tokio::spawn(link::admit(listener, key, hosts.len(), sender));
+        Ok(Self {
+            one_host: hosts.iter().all(|host| *host == hosts[0]),
+            roster: Roster::new(hosts),
+            port,
+            events,
+            ranks: HashMap::new(),
+            agents: HashMap::new(),
+            held: Vec::new(),
+            quiet_until: Instant::now(),
+        })
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Sends what is due, then handles one event or timer. Cancel safe.
+    pub async fn turn(&mut self) -> Option<AgentEvent> {
+        self.announce();
+        let flush = (!self.held.is_empty()).then_some(self.quiet_until);
+        tokio::select! {
+            // Frames that have arrived count before any timer that they would have stopped.
+            biased;
+            Some(event) = self.events.recv() => self.handle(event),
+            () = sleep_until(self.roster.deadline().into_iter().chain(flush).min()) => {
+                self.roster.expire(Instant::now());
+                None
+            }
+        }
+    }
+
+    fn announce(&mut self) {
+        self.held.extend(self.roster.take_announcements().iter().flat_map(frame));
+        let now = Instant::now();
+        if !self.held.is_empty() && (now >= self.quiet_until || self.roster.all_gone()) {
+            let frames: Arc<[u8]> = std::mem::take(&mut self.held).into();
+            self.ranks.values().for_each(|(_, link)| link.send_frames(frames.clone()));
+            self.quiet_until = now + PAUSE_PER_RANK * self.ranks.len() as u32;
+        }
+    }
+
+    fn handle(&mut self, event: Event) -> Option<AgentEvent> {
+        let now = Instant::now();
+        match event {
+            Event::Opened(link, Role::Rank { rank, size, host }) => {
+                match self.roster.enter(rank, size, host, now) {
+                    Ok(()) => {
+                        link.send(&Down::Welcome { one_host: self.one_host });
+                        self.ranks.insert(link.id, (rank, link));
+                    }
+                    Err(reason) => link.send(&Down::Refused(reason)),
+                }
+                None
+            }
+            Event::Opened(link, Role::Agent { index }) => {
+                self.agents.insert(link.id, index);
+                Some(AgentEvent::Arrived(index, link))
+            }
+            Event::Frame(id, message) => match self.ranks.get(&id) {
+                Some((rank, link)) => {
+                    if matches!(message, Up::Exiting { .. }) {
+                        link.send(&Down::Farewell);
+                    }
+                    self.roster.heard(*rank, message, now);
+                    None
+                }
+                None => self.agents.get(&id).map(|&index| AgentEvent::Frame(index, message)),
+            },
+            Event::Closed(id, cause) => match self.ranks.remove(&id) {
+                Some((rank, _)) => {
+                    self.roster.disconnected(rank, &cause, now);
+                    None
+                }
+                None => self.agents.remove(&id).map(|index| AgentEvent::Lost(index, cause)),
+            },
+        }
+    }
+}
+
+/// Sleeps until the given time, or for ever.
+pub(crate) async fn sleep_until(when: Option<Instant>) {
+    match when {
+        Some(when) => tokio::time::sleep_until(when.into()).await,
+        None => std::future::pending().await,
+    }
+}

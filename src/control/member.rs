@@ -1,0 +1,174 @@
+//! A rank's end of the control channel: a blocking socket, read by one sleeping thread.
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use rankwire_runtime::node::{Node, Standing};
+use rankwire_runtime::transport::JobKey;
+
+use super::link::{hung_up, silence};
+use super::wire::{Decoder, Down, Hello, MAX_FRAME, Role, Up, frame};
+use super::{BEATS, handshake};
+use crate::Rank;
+
+/// Speaks to the hub from any thread.
+#[derive(Debug)]
+pub(crate) struct Voice {
+    stream: Arc<TcpStream>,
+    /// Keeps frames whole.
+    turn: Mutex<()>,
+    dismissed: Mutex<bool>,
+    dismissal: Condvar,
+}
+
+impl Voice {
+    pub fn say(&self, message: &Up) {
+        let frame = frame(message);
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        // A broken connection is reported by its reader.
+        let _ = (&*self.stream).write_all(&frame);
+    }
+
+    /// Reports the exit, and waits until the hub has heard or is lost. A socket that closes with
+    /// unread bytes discards what it has yet to send.
+    pub fn take_leave(&self, code: Option<i32>, waited: bool) {
+        self.say(&Up::Exiting { code, waited });
+        let dismissed = self.dismissed.lock().unwrap_or_else(PoisonError::into_inner);
+        drop(self.dismissal.wait_while(dismissed, |dismissed| !*dismissed));
+    }
+
+    fn dismiss(&self) {
+        *self.dismissed.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        self.dismissal.notify_all();
+    }
+}
+
+/// A rank that the hub has admitted.
+#[derive(Debug)]
+pub(crate) struct Member {
+    pub voice: Arc<Voice>,
+    /// This host's address on the way to the hub.
+    pub ip: IpAddr,
+    /// Whether the launcher placed every rank on one host.
+    pub one_host: bool,
+    rank: Rank,
+    size: usize,
+    decoder: Decoder,
+    liveness: Duration,
+}
+
+/// What a rank needs in order to call the hub.
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    pub rank: Rank,
+    pub size: usize,
+    pub hub: SocketAddr,
+    pub key: JobKey,
+}
+
+impl Member {
+    pub fn enter(
+        ticket: &Ticket,
+        host: String,
+        patience: Duration,
+        liveness: Duration,
+    ) -> io::Result<Self> {
+        let &Ticket { rank, size, hub, .. } = ticket;
+        let connect = || {
+            let mut stream = handshake::dial(hub, &ticket.key, patience)?;
+            stream.set_read_timeout(Some(liveness / BEATS))?;
+            stream.set_write_timeout(Some(liveness))?;
+            stream.write_all(&frame(&Hello { role: Role::Rank { rank, size, host }, liveness }))?;
+            io::Result::Ok((stream.local_addr()?.ip(), Arc::new(stream)))
+        };
+        let (ip, stream) = connect().map_err(|error| {
+            io::Error::other(format!("rank {rank} cannot join its launcher at {hub}: {error}"))
+        })?;
+        let (turn, dismissed, dismissal) = Default::default();
+        let voice = Arc::new(Voice { stream, turn, dismissed, dismissal });
+        let decoder = Decoder::new((size + 1) * MAX_FRAME);
+        let mut member = Self { voice, ip, one_host: false, rank, size, decoder, liveness };
+        match member.next() {
+            Ok(Down::Welcome { one_host }) => member.one_host = one_host,
+            other => return Err(start_error(other)),
+        }
+        Ok(member)
+    }
+
+    /// Gives this rank's card, and returns every rank's.
+    pub fn allgather(&mut self, card: Vec<u8>, patience: Duration) -> io::Result<Vec<Vec<u8>>> {
+        self.voice.say(&Up::Card { card, patience });
+        match self.next() {
+            Ok(Down::Cards(cards)) if cards.len() == self.size => Ok(cards),
+            other => Err(start_error(other)),
+        }
+    }
+
+    /// Tells the engine of its peers for as long as the hub is there, and returns why it is not.
+    pub fn serve(&mut self, node: &Node) -> io::Error {
+        loop {
+            let (peer, standing) = match self.next() {
+                Ok(Down::Leaving(peer)) => (peer, Standing::Leaving),
+                Ok(Down::Done(peer)) => (peer, Standing::Done),
+                Ok(Down::Dead(peer, cause)) => (peer, Standing::Dead(cause)),
+                Ok(Down::Farewell) => {
+                    self.voice.dismiss();
+                    continue;
+                }
+                Ok(_) => return out_of_turn(),
+                Err(error) => return error,
+            };
+            if peer >= self.size {
+                return out_of_turn();
+            }
+            if peer != self.rank {
+                node.peer_is(peer, standing);
+            }
+        }
+    }
+
+    /// The next frame that is not a heartbeat.
+    fn next(&mut self) -> io::Result<Down> {
+        let mut space = [0; 4096];
+        let mut silent = 0;
+        while silent < BEATS {
+            match self.decoder.pop()? {
+                Some(Down::Beat) => self.voice.say(&Up::Beat),
+                Some(message) => return Ok(message),
+                None => match (&*self.voice.stream).read(&mut space) {
+                    Ok(0) => return Err(hung_up()),
+                    Ok(count) => {
+                        self.decoder.push(&space[..count]);
+                        silent = 0;
+                    }
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => silent += 1,
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    Err(error) => return Err(error),
+                },
+            }
+        }
+        Err(silence(self.liveness))
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        // Nobody is left to read a farewell.
+        self.voice.dismiss();
+    }
+}
+
+fn out_of_turn() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "it sent a frame that makes no sense here")
+}
+
+fn start_error(answer: io::Result<Down>) -> io::Error {
+    let cause = match answer {
+        Ok(Down::Refused(reason)) => return io::Error::other(reason),
+        Ok(_) => out_of_turn(),
+        Err(error) => error,
+    };
+    io::Error::other(format!("the launcher was lost while the job started: {cause}"))
+}

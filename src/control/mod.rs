@@ -1,0 +1,15 @@
+//! The control channel: how ranks find each other, and hear when one leaves or dies.
+//!
+//! Every rank keeps one authenticated TCP connection to a hub in the launching process. The channel
+//! depends on no transport and on no rank, so it also speaks for peers that never connected.
+
+pub(crate) mod handshake;
+pub(crate) mod hub;
+pub(crate) mod link;
+pub(crate) mod member;
+pub(crate) mod roster;
+pub(crate) mod wire;
+
+/// Heartbeats in one liveness timeout. Both ends count silent intervals and not the time on a clock,
+/// so a job that was suspended as a whole resumes unharmed.
+pub(crate) const BEATS: u32 = 8;

@@ -1,0 +1,338 @@
+//! What the hub knows of each rank, and what follows from it. No I/O and no clock.
+//!
+//! A rank is dead if it ends without `Done`, exits with a failure at any time, or falls silent. Each
+//! death is announced once. One failure usually causes others, so they are ordered by their first
+//! sign, which may come well before the exit.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::wire::{Down, End, Up, clip};
+use crate::Rank;
+
+/// A closed connection and an exit status come by different roads. Either waits this long for the
+/// other, which makes a better cause. On one host they are under a millisecond apart.
+const SETTLE: Duration = Duration::from_millis(200);
+
+/// The status of a Rust program whose main thread panicked.
+const PANIC_STATUS: i32 = 101;
+
+/// Why a job failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Failure {
+    pub rank: Option<Rank>,
+    pub cause: String,
+    pub exit_code: u8,
+    since: Instant,
+}
+
+#[derive(Debug, Default)]
+struct Seat {
+    host: String,
+    entered: bool,
+    connected: bool,
+    card: Option<Vec<u8>>,
+    left: Option<Instant>,
+    done: bool,
+    /// It waited in `shutdown`, so its leaving was no sign of failure.
+    waited: bool,
+    panic: Option<(String, Instant)>,
+    end: Option<End>,
+    /// When the first of its connection and its process ended.
+    vanished: Option<Instant>,
+    dead: bool,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Gathering { cards: usize, deadline: Option<(Instant, Duration)> },
+    Running,
+    Refused(String),
+}
+
+#[derive(Debug)]
+pub(crate) struct Roster {
+    seats: Vec<Seat>,
+    phase: Phase,
+    /// Ranks that wait for the second half of their ending, oldest first.
+    settling: Vec<(Instant, Rank)>,
+    /// A rank that ended well without joining: a failure only if another one tries to join.
+    absent: Option<Rank>,
+    /// How many ranks are done or dead.
+    gone: usize,
+    ended: usize,
+    failure: Option<Failure>,
+    /// From now on the launcher is ending the ranks, so their deaths cause nothing.
+    stopping: bool,
+    announcements: Vec<Down>,
+}
+
+impl Roster {
+    /// `hosts` names each rank's host, until the rank gives the name itself.
+    pub fn new(hosts: impl IntoIterator<Item = String>) -> Self {
+        Self {
+            seats: hosts.into_iter().map(|host| Seat { host, ..Seat::default() }).collect(),
+            phase: Phase::Gathering { cards: 0, deadline: None },
+            settling: Vec::new(),
+            absent: None,
+            gone: 0,
+            ended: 0,
+            failure: None,
+            stopping: false,
+            announcements: Vec::new(),
+        }
+    }
+
+    /// A process claims a rank. The error is the reason to refuse it.
+    pub fn enter(
+        &mut self,
+        rank: Rank,
+        size: usize,
+        host: String,
+        now: Instant,
+    ) -> Result<(), String> {
+        if size != self.seats.len() || rank >= size {
+            return Err(format!(
+                "this process claims to be rank {rank} of {size}, but the job has {} ranks; \
+                 leave RANKWIRE_RANK and RANKWIRE_SIZE as the launcher set them",
+                self.seats.len()
+            ));
+        }
+        if self.seats[rank].entered {
+            return Err(format!(
+                "another process has already joined the job as rank {rank}; \
+                 start each program with a launcher of its own"
+            ));
+        }
+        if let Some(absent) = self.absent.take() {
+            self.declare_dead(absent, End::Code(0), now);
+        }
+        if let Phase::Refused(reason) = &self.phase {
+            return Err(reason.clone());
+        }
+        let seat = &mut self.seats[rank];
+        (seat.entered, seat.connected, seat.host) = (true, true, host);
+        Ok(())
+    }
+
+    /// A frame from a rank that has entered.
+    pub fn heard(&mut self, rank: Rank, message: Up, now: Instant) {
+        let seat = &mut self.seats[rank];
+        match message {
+            Up::Card { card, patience } => self.take_card(rank, card, patience, now),
+            Up::Leaving if seat.left.is_none() && !seat.dead => {
+                seat.left = Some(now);
+                self.announcements.push(Down::Leaving(rank));
+            }
+            Up::Done if !seat.done && !seat.dead => {
+                seat.left.get_or_insert(now);
+                seat.done = true;
+                self.gone += 1;
+                self.announcements.push(Down::Done(rank));
+            }
+            Up::Panicked(message) => seat.panic = Some((message, now)),
+            Up::Failed(cause) => {
+                self.declare_dead(rank, End::Lost(format!("could not start: {cause}")), now);
+            }
+            Up::Exiting { code, waited } => {
+                seat.waited = waited;
+                if let Some(code @ 1..) = code {
+                    self.declare_dead(rank, End::Code(code), now);
+                }
+            }
+            Up::Beat | Up::Leaving | Up::Done | Up::Ended { .. } => {}
+        }
+    }
+
+    fn take_card(&mut self, rank: Rank, card: Vec<u8>, patience: Duration, now: Instant) {
+        let Phase::Gathering { cards, deadline } = &mut self.phase else { return };
+        *cards += usize::from(self.seats[rank].card.replace(card).is_none());
+        let own = now.checked_add(patience).map(|end| (end, patience));
+        *deadline = own.into_iter().chain(*deadline).min();
+        if *cards == self.seats.len() {
+            let cards = self.seats.iter_mut().filter_map(|seat| seat.card.take()).collect();
+            self.announcements.push(Down::Cards(cards));
+            self.phase = Phase::Running;
+        }
+    }
+
+    /// A rank's connection is over.
+    pub fn disconnected(&mut self, rank: Rank, cause: &io::Error, now: Instant) {
+        self.seats[rank].connected = false;
+        match cause.kind() {
+            io::ErrorKind::TimedOut | io::ErrorKind::InvalidData => {
+                self.declare_dead(rank, End::Lost(format!("stopped answering: {cause}")), now);
+            }
+            _ => self.vanish(rank, now),
+        }
+    }
+
+    /// A rank's process is over.
+    pub fn ended(&mut self, rank: Rank, end: End, now: Instant) {
+        if self.seats[rank].end.is_none() {
+            self.seats[rank].end = Some(end);
+            self.ended += 1;
+            self.vanish(rank, now);
+        }
+    }
+
+    fn vanish(&mut self, rank: Rank, now: Instant) {
+        let seat = &mut self.seats[rank];
+        seat.vanished.get_or_insert(now);
+        if seat.end.is_some() && !seat.connected {
+            self.settling.retain(|&(_, waiting)| waiting != rank);
+            self.settle(rank, now);
+        } else {
+            self.settling.push((now + SETTLE, rank));
+        }
+    }
+
+    fn settle(&mut self, rank: Rank, now: Instant) {
+        let seat = &self.seats[rank];
+        match seat.end.clone() {
+            None | Some(End::Code(0)) if seat.done => {}
+            Some(End::Code(0)) if !self.seats.iter().any(|seat| seat.entered) => {
+                self.absent.get_or_insert(rank);
+            }
+            Some(end) => self.declare_dead(rank, end, now),
+            None => self.declare_dead(rank, End::Lost("closed its control connection".into()), now),
+        }
+    }
+
+    fn declare_dead(&mut self, rank: Rank, end: End, now: Instant) {
+        let seat = &mut self.seats[rank];
+        if std::mem::replace(&mut seat.dead, true) {
+            return;
+        }
+        self.gone += usize::from(!seat.done);
+        let fatal = matches!(end, End::Code(PANIC_STATUS) | End::Signal(libc::SIGABRT));
+        let panic = seat.panic.take().filter(|_| fatal);
+        let cause = clip(match (&panic, &end) {
+            (Some((message, _)), _) => message.clone(),
+            (None, End::Code(0)) if seat.entered => format!("{end} without leaving the job"),
+            (None, End::Code(0)) => format!("{end} without joining the job"),
+            (None, _) => end.to_string(),
+        });
+        // A rank that returns an error drops its communicator first, and may be the last to exit.
+        let left = seat.left.filter(|_| !seat.waited && matches!(end, End::Code(_)));
+        let signs = [panic.map(|(_, when)| when), left, seat.vanished];
+        let since = signs.into_iter().flatten().min().unwrap_or(now);
+
+        let sentence = format!("rank {rank} ({}) {cause}", seat.host);
+        match self.phase {
+            Phase::Gathering { .. } => self.refuse(format!("the job cannot start: {sentence}")),
+            Phase::Running => self.announcements.push(Down::Dead(rank, cause)),
+            Phase::Refused(_) => {}
+        }
+        let exit_code = end.exit_code().max(1);
+        self.record(Failure { rank: Some(rank), cause: sentence, exit_code, since });
+    }
+
+    fn refuse(&mut self, reason: String) {
+        let reason = clip(reason);
+        self.announcements.push(Down::Refused(reason.clone()));
+        self.phase = Phase::Refused(reason);
+    }
+
+    fn record(&mut self, failure: Failure) {
+        if !self.stopping && self.failure.as_ref().is_none_or(|first| failure.since < first.since) {
+            self.failure = Some(failure);
+        }
+    }
+
+    /// Records a failure that is no rank's.
+    pub fn fail(&mut self, cause: String, exit_code: u8, now: Instant) {
+        self.record(Failure { rank: None, cause, exit_code, since: now });
+    }
+
+    /// Says that later deaths are the launcher's doing.
+    pub fn stop(&mut self) {
+        self.stopping = true;
+    }
+
+    /// When to call [`expire`](Self::expire).
+    pub fn deadline(&self) -> Option<Instant> {
+        let start = match self.phase {
+            Phase::Gathering { deadline, .. } => deadline.map(|(when, _)| when),
+            _ => None,
+        };
+        start.into_iter().chain(self.settling.first().map(|&(when, _)| when)).min()
+    }
+
+    pub fn expire(&mut self, now: Instant) {
+        let due = self.settling.partition_point(|&(when, _)| when <= now);
+        for (_, rank) in self.settling.drain(..due).collect::<Vec<_>>() {
+            self.settle(rank, now);
+        }
+        if let Phase::Gathering { deadline: Some((when, patience)), .. } = self.phase
+            && when <= now
+        {
+            let cause = format!(
+                "{} did not join the job within {}; raise RANKWIRE_START_TIMEOUT if that is too short",
+                self.list(|seat| seat.card.is_none()),
+                humantime::format_duration(patience),
+            );
+            self.refuse(cause.clone());
+            self.fail(cause, 1, now);
+        }
+    }
+
+    /// What every connected rank must be told, in order.
+    pub fn take_announcements(&mut self) -> Vec<Down> {
+        std::mem::take(&mut self.announcements)
+    }
+
+    /// The earliest failure so far.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failure.as_ref()
+    }
+
+    /// Whether every rank is done or dead.
+    pub fn all_gone(&self) -> bool {
+        self.gone == self.seats.len()
+    }
+
+    /// Whether every process has ended and been judged.
+    pub fn is_over(&self) -> bool {
+        self.ended == self.seats.len() && self.settling.is_empty()
+    }
+
+    /// Whether every process that remains was declared dead.
+    pub fn only_dead_remain(&self) -> bool {
+        self.seats.iter().all(|seat| seat.dead || seat.end.is_some())
+    }
+
+    pub fn has_entered(&self, rank: Rank) -> bool {
+        self.seats[rank].entered
+    }
+
+    pub fn end(&self, rank: Rank) -> Option<&End> {
+        self.seats[rank].end.as_ref()
+    }
+
+    /// Names the ranks whose processes still run, and apart from them those that only wait to exit.
+    pub fn still_running(&self) -> String {
+        let busy = |seat: &Seat| seat.end.is_none() && !seat.done;
+        let waiting = |seat: &Seat| seat.end.is_none() && seat.done;
+        if self.seats.iter().any(busy) && self.seats.iter().any(waiting) {
+            format!("{} still running, and {} shutting down", self.list(busy), self.list(waiting))
+        } else {
+            format!("{} still running", self.list(|seat| seat.end.is_none()))
+        }
+    }
+
+    fn list(&self, chosen: impl Fn(&Seat) -> bool) -> String {
+        const SHOWN: usize = 16;
+        let ranks: Vec<_> =
+            (0..self.seats.len()).filter(|&rank| chosen(&self.seats[rank])).collect();
+        let shown: Vec<_> = ranks.iter().take(SHOWN).map(Rank::to_string).collect();
+        match ranks[..] {
+            [rank] => format!("rank {rank} ({})", self.seats[rank].host),
+            _ if ranks.len() <= SHOWN => format!("ranks {}", shown.join(", ")),
+            _ => format!("ranks {} and {} more", shown.join(", "), ranks.len() - SHOWN),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,149 @@
+use super::*;
+use crate::control::link::{hung_up, silence};
+
+/// A roster, and a clock that moves a millisecond at each reading.
+struct Scene {
+    roster: Roster,
+    clock: Instant,
+}
+
+impl Scene {
+    fn gathering(size: usize) -> Self {
+        Self { roster: Roster::new(vec!["node".to_owned(); size]), clock: Instant::now() }
+    }
+
+    fn running(size: usize) -> Self {
+        let mut scene = Self::gathering(size);
+        (0..size).rev().for_each(|rank| scene.join(rank).unwrap());
+        let cards = (0..size).map(|rank| vec![rank as u8]).collect();
+        assert_eq!(scene.roster.take_announcements(), [Down::Cards(cards)]);
+        scene
+    }
+
+    fn now(&mut self) -> Instant {
+        self.clock += Duration::from_millis(1);
+        self.clock
+    }
+
+    fn join(&mut self, rank: Rank) -> Result<(), String> {
+        let (now, size) = (self.now(), self.roster.seats.len());
+        self.roster.enter(rank, size, "node".into(), now)?;
+        self.hear(rank, Up::Card { card: vec![rank as u8], patience: Duration::from_secs(5) });
+        Ok(())
+    }
+
+    fn hear(&mut self, rank: Rank, message: Up) {
+        let now = self.now();
+        self.roster.heard(rank, message, now);
+    }
+
+    fn end(&mut self, rank: Rank, end: End) {
+        let now = self.now();
+        if self.roster.has_entered(rank) {
+            self.roster.disconnected(rank, &hung_up(), now);
+        }
+        self.roster.ended(rank, end, now);
+    }
+
+    fn cause(&self) -> &str {
+        &self.roster.failure().unwrap().cause
+    }
+}
+
+#[test]
+fn programs_that_never_join_may_all_end_well() {
+    let mut scene = Scene::gathering(2);
+    (0..2).for_each(|rank| scene.end(rank, End::Code(0)));
+    assert!(scene.roster.is_over());
+    assert_eq!(scene.roster.failure(), None);
+}
+
+#[test]
+fn a_rank_that_ended_before_anyone_joined_is_named_to_those_who_come() {
+    let mut scene = Scene::gathering(3);
+    scene.end(1, End::Code(0));
+    for rank in [0, 2] {
+        let refusal = scene.join(rank).unwrap_err();
+        assert!(refusal.ends_with("rank 1 (node) exited with status 0 without joining the job"));
+    }
+    assert_eq!(scene.roster.failure().unwrap().exit_code, 1);
+}
+
+#[test]
+fn a_rank_is_given_to_one_process() {
+    let mut scene = Scene::running(2);
+    assert!(scene.join(1).unwrap_err().contains("already joined"));
+    assert!(scene.join(2).unwrap_err().contains("the job has 2 ranks"));
+    assert_eq!(scene.roster.failure(), None);
+}
+
+#[test]
+fn the_start_timeout_names_the_missing() {
+    let mut scene = Scene::gathering(4);
+    [0, 2].into_iter().for_each(|rank| scene.join(rank).unwrap());
+    scene.roster.expire(scene.roster.deadline().unwrap());
+    assert!(scene.cause().starts_with("ranks 1, 3 did not join the job within 5s"));
+    assert_eq!(scene.roster.take_announcements(), [Down::Refused(scene.cause().into())]);
+}
+
+#[test]
+fn a_status_that_overtakes_done_is_no_death() {
+    let mut scene = Scene::running(2);
+    scene.roster.ended(1, End::Code(0), scene.clock);
+    scene.hear(1, Up::Done);
+    scene.roster.disconnected(1, &hung_up(), scene.clock);
+    assert_eq!(scene.roster.take_announcements(), [Down::Done(1)]);
+    assert_eq!((scene.roster.failure(), scene.roster.deadline()), (None, None));
+}
+
+#[test]
+fn half_an_ending_is_a_death_after_a_moment() {
+    let mut scene = Scene::running(2);
+    scene.roster.disconnected(0, &hung_up(), scene.clock);
+    scene.roster.ended(1, End::Signal(libc::SIGKILL), scene.clock);
+    assert_eq!(scene.roster.take_announcements(), []);
+    scene.roster.expire(scene.clock + SETTLE);
+    let deaths = [
+        Down::Dead(0, "closed its control connection".into()),
+        Down::Dead(1, "was killed by SIGKILL".into()),
+    ];
+    assert_eq!(scene.roster.take_announcements(), deaths);
+}
+
+#[test]
+fn silence_is_one_death() {
+    let mut scene = Scene::running(2);
+    scene.roster.disconnected(1, &silence(Duration::from_secs(3)), scene.clock);
+    scene.roster.ended(1, End::Signal(libc::SIGKILL), scene.clock);
+    assert!(scene.cause().starts_with("rank 1 (node) stopped answering: no heartbeat for 3s"));
+    assert_eq!(scene.roster.take_announcements().len(), 1);
+}
+
+#[test]
+fn the_rank_that_left_with_an_error_is_blamed_though_it_exits_last() {
+    let mut scene = Scene::running(2);
+    scene.hear(1, Up::Done);
+    scene.hear(0, Up::Panicked("panicked: rank 1 has left".into()));
+    scene.end(0, End::Code(PANIC_STATUS));
+    scene.hear(1, Up::Exiting { code: Some(1), waited: false });
+    assert_eq!(scene.cause(), "rank 1 (node) exited with status 1");
+}
+
+#[test]
+fn a_rank_that_waited_in_shutdown_is_not_blamed_for_a_later_death() {
+    let mut scene = Scene::running(2);
+    scene.hear(0, Up::Done);
+    scene.end(1, End::Signal(libc::SIGSEGV));
+    scene.hear(0, Up::Exiting { code: Some(1), waited: true });
+    assert_eq!(scene.cause(), "rank 1 (node) was killed by SIGSEGV");
+    assert_eq!(scene.roster.failure().unwrap().exit_code, 139);
+}
+
+#[test]
+fn a_panic_that_was_survived_is_not_the_cause() {
+    let mut scene = Scene::running(2);
+    scene.hear(0, Up::Panicked("panicked: caught".into()));
+    assert_eq!(scene.roster.failure(), None);
+    scene.end(0, End::Code(3));
+    assert_eq!(scene.cause(), "rank 0 (node) exited with status 3");
+}

@@ -1,0 +1,236 @@
+//! What travels on the control channel after the handshake.
+//!
+//! A frame is a little-endian `u32` length and that many bytes of postcard. Each reader states the
+//! longest frame that it accepts.
+
+use std::fmt;
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Rank;
+
+/// Changes with the layout of anything here, of a rank's card, or of an agent's orders.
+pub(crate) const VERSION: u32 = 1;
+
+/// The longest frame other than [`Down::Cards`]. A card that lists 1024 CPUs takes about 2.2 KiB.
+pub(crate) const MAX_FRAME: usize = 8 << 10;
+
+/// The most characters in a cause. At four bytes each, they fill half a frame.
+const MAX_TEXT: usize = 1000;
+
+/// The first frame to the hub.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Hello {
+    pub role: Role,
+    /// How long either end of this connection may stay silent.
+    pub liveness: Duration,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Role {
+    Rank { rank: Rank, size: usize, host: String },
+    Agent { index: usize },
+}
+
+/// Later frames to the hub.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Up {
+    /// Answers [`Down::Beat`].
+    Beat,
+    /// What the other ranks must know of this one, and how long it will wait for theirs.
+    Card {
+        card: Vec<u8>,
+        patience: Duration,
+    },
+    Leaving,
+    Done,
+    /// A thread panicked, which the rank may yet survive.
+    Panicked(String),
+    /// The rank's `init` failed.
+    Failed(String),
+    /// The process is exiting. `waited` says that it had called `shutdown`.
+    Exiting {
+        code: Option<i32>,
+        waited: bool,
+    },
+    /// From an agent: one of its processes is over.
+    Ended {
+        rank: Rank,
+        end: End,
+    },
+}
+
+/// Frames from the hub.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Down {
+    Beat,
+    Welcome {
+        one_host: bool,
+    },
+    /// The job can't start, or not with this process.
+    Refused(String),
+    /// Every rank's card, in rank order.
+    Cards(Vec<Vec<u8>>),
+    Leaving(Rank),
+    Done(Rank),
+    Dead(Rank, String),
+    /// Answers [`Up::Exiting`]: all that the rank sent has arrived.
+    Farewell,
+    /// To an agent: start the ranks, and send them to this address.
+    Start(SocketAddr),
+    /// To an agent: send the ranks this signal.
+    Signal(i32),
+}
+
+/// How a process ended. It prints as the end of a sentence about a rank.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum End {
+    Code(i32),
+    Signal(i32),
+    /// It never started, or can no longer be watched.
+    Lost(String),
+}
+
+impl End {
+    /// The status that a shell would report.
+    pub fn exit_code(&self) -> u8 {
+        let code = match *self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal.saturating_add(128),
+            Self::Lost(_) => 1,
+        };
+        code.try_into().unwrap_or(1)
+    }
+}
+
+impl From<io::Result<ExitStatus>> for End {
+    fn from(status: io::Result<ExitStatus>) -> Self {
+        match status {
+            Ok(status) => match status.signal() {
+                Some(signal) => Self::Signal(signal),
+                None => Self::Code(status.code().unwrap_or(1)),
+            },
+            Err(error) => Self::Lost(format!("could not be waited for: {error}")),
+        }
+    }
+}
+
+impl fmt::Display for End {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with status {code}"),
+            Self::Signal(signal) => write!(f, "was killed by {}", signal_name(*signal)),
+            Self::Lost(cause) => f.write_str(cause),
+        }
+    }
+}
+
+pub(crate) fn signal_name(signal: i32) -> String {
+    signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), str::to_owned)
+}
+
+/// Shortens a cause so that it fits a frame.
+pub(crate) fn clip(mut text: String) -> String {
+    if let Some((end, _)) = text.char_indices().nth(MAX_TEXT) {
+        text.replace_range(end.., "...");
+    }
+    text
+}
+
+/// Encodes one frame.
+pub(crate) fn frame(message: &impl Serialize) -> Vec<u8> {
+    let mut bytes = postcard::to_extend(message, vec![0; 4]).expect("plain data always encodes");
+    let length = u32::try_from(bytes.len() - 4).expect("no frame comes near 4 GiB");
+    bytes[..4].copy_from_slice(&length.to_le_bytes());
+    bytes
+}
+
+/// Cuts a byte stream into frames.
+#[derive(Debug)]
+pub(crate) struct Decoder {
+    bytes: Vec<u8>,
+    taken: usize,
+    limit: usize,
+}
+
+impl Decoder {
+    pub fn new(limit: usize) -> Self {
+        Self { bytes: Vec::new(), taken: 0, limit }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.bytes.drain(..std::mem::take(&mut self.taken));
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// The next frame, if all of it has arrived.
+    pub fn pop<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let Some((header, rest)) = self.bytes[self.taken..].split_first_chunk() else {
+            return Ok(None);
+        };
+        let length = u32::from_le_bytes(*header) as usize;
+        if length > self.limit {
+            return Err(malformed(format_args!(
+                "{length} bytes, over the limit of {}",
+                self.limit
+            )));
+        }
+        let Some(body) = rest.get(..length) else { return Ok(None) };
+        let message = postcard::from_bytes(body).map_err(malformed)?;
+        self.taken += header.len() + length;
+        if self.taken == self.bytes.len() {
+            // The cards come once, and their room is not worth keeping.
+            *self = Self::new(self.limit);
+        }
+        Ok(Some(message))
+    }
+}
+
+fn malformed(cause: impl fmt::Display) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("malformed control frame: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_survive_being_cut_anywhere() {
+        let sent = [Down::Beat, Down::Dead(3, "é".repeat(40)), Down::Cards(vec![vec![7; 300]; 2])];
+        let stream: Vec<u8> = sent.iter().flat_map(frame).collect();
+        for step in 1..=stream.len() {
+            let (mut decoder, mut got) = (Decoder::new(MAX_FRAME), Vec::<Down>::new());
+            for piece in stream.chunks(step) {
+                decoder.push(piece);
+                got.extend(std::iter::from_fn(|| decoder.pop().unwrap()));
+            }
+            assert_eq!(got, sent);
+        }
+    }
+
+    #[test]
+    fn an_overlong_frame_is_refused_at_its_header() {
+        let mut decoder = Decoder::new(MAX_FRAME);
+        decoder.push(&u32::MAX.to_le_bytes());
+        assert!(decoder.pop::<Up>().unwrap_err().to_string().contains("over the limit"));
+    }
+
+    #[test]
+    fn a_length_inside_a_frame_cannot_claim_more_than_the_frame_holds() {
+        let mut decoder = Decoder::new(MAX_FRAME);
+        decoder.push(&frame(&(3_u8, u64::MAX >> 1)));
+        assert!(decoder.pop::<Down>().is_err());
+    }
+
+    #[test]
+    fn the_longest_cause_fits_a_frame() {
+        let cause = clip("🦀".repeat(100_000));
+        assert!(frame(&Down::Dead(usize::MAX, cause)).len() < MAX_FRAME);
+    }
+}

@@ -1,0 +1,119 @@
+//! The life of a rank's control thread: it joins the job, then relays news until the process ends.
+
+use std::io::{self, Write};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{panic, process, thread};
+
+use rankwire_runtime::node::{Config, Node, Stage, setup_error};
+use rankwire_runtime::transport::Setup;
+
+use super::card::{self, Card};
+use super::handle::{Init, Promise};
+use super::transports::Opened;
+use crate::control::member::{Member, Ticket, Voice};
+use crate::control::wire::{Up, clip};
+use crate::launch::GRACE;
+use crate::{Communicator, Settings, system};
+
+/// The thread opens the transports and runs wakers. Only the pages that it touches cost memory.
+const STACK: usize = 512 << 10;
+
+pub(super) fn start(settings: Settings, ticket: Ticket) -> io::Result<Init> {
+    let (init, promise) = Init::pending();
+    let thread = thread::Builder::new().name("rankwire-control".into()).stack_size(STACK);
+    thread.spawn(move || run(&settings, &ticket, promise))?;
+    Ok(init)
+}
+
+fn run(settings: &Settings, ticket: &Ticket, mut promise: Promise) {
+    let (patience, liveness) = (settings.start_timeout, settings.liveness_timeout);
+    let mut member = match Member::enter(ticket, system::hostname(), patience, liveness) {
+        Ok(member) => member,
+        Err(error) => return promise.keep(Err(setup_error(error))),
+    };
+    let node = match join(settings, ticket, &mut member) {
+        Ok((node, world)) => {
+            promise.keep(Ok(world));
+            node
+        }
+        Err(error) => {
+            member.voice.say(&Up::Failed(clip(error.to_string())));
+            return promise.keep(Err(setup_error(error)));
+        }
+    };
+
+    let cause = format!("the launcher was lost: {}", member.serve(&node));
+    drop(member);
+    node.fail(&cause);
+    // Nobody else is left to end this rank. The message goes from a thread of its own, since the
+    // program may hold stderr, or the pipe behind it may be full.
+    thread::sleep(GRACE / 2);
+    let rank = ticket.rank;
+    let _ = thread::Builder::new()
+        .spawn(move || writeln!(io::stderr(), "rankwire: rank {rank} ends because {cause}"));
+    thread::sleep(GRACE / 20);
+    system::process::exit_now(1);
+}
+
+fn join(
+    settings: &Settings,
+    ticket: &Ticket,
+    member: &mut Member,
+) -> io::Result<(Node, Communicator)> {
+    let &Ticket { rank, size, .. } = ticket;
+    let ip = if member.one_host { Ipv4Addr::LOCALHOST.into() } else { member.ip };
+    let opened = Opened::open(settings, &Setup::new(rank, size, ticket.key.clone(), ip))?;
+
+    let own = Card::new(settings, ip, opened.addresses());
+    let cards = member.allgather(own.encode(), settings.start_timeout)?;
+    let cards = cards.into_iter().enumerate().map(|(rank, bytes)| Card::decode(rank, &bytes));
+    let cards = cards.collect::<io::Result<Vec<_>>>()?;
+    card::check_agreement(&cards, settings)?;
+
+    let addresses = cards.iter().map(|card| &card.addresses);
+    let (transports, peers) = opened.connect(rank, card::hosts(&cards), addresses)?;
+    let tuning = settings.tuning(card::may_spin(&cards, rank));
+    let voice = member.voice.clone();
+    let dying = Arc::new(AtomicBool::new(false));
+    let muted = dying.clone();
+    let report = move |stage| match stage {
+        // A failing rank flushes too, but its peers must hear that it died and not that it left.
+        _ if muted.load(Ordering::SeqCst) => {}
+        Stage::Leaving => voice.say(&Up::Leaving),
+        Stage::Done => voice.say(&Up::Done),
+    };
+    let (node, world) = Node::start(Config { rank, peers, transports, tuning }, Box::new(report))
+        .map_err(io::Error::other)?;
+    watch_endings(node.clone(), member.voice.clone(), dying)?;
+    Ok((node, world))
+}
+
+/// Reports panics, and flushes on exit. A forked child inherits both hooks, and must not speak for
+/// the rank.
+fn watch_endings(node: Node, voice: Arc<Voice>, dying: Arc<AtomicBool>) -> io::Result<()> {
+    let pid = process::id();
+    let (earlier_hook, witness) = (panic::take_hook(), voice.clone());
+    panic::set_hook(Box::new(move |panic| {
+        if process::id() == pid {
+            let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
+            let payload = panic.payload();
+            let text = payload.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+            witness.say(&Up::Panicked(clip(format!("panicked{place}: {text}"))));
+        }
+        earlier_hook(panic);
+    }));
+
+    let registered = system::process::at_exit(move |code| {
+        if process::id() == pid {
+            let waited = node.awaited_peers();
+            let success = code.is_none_or(|code| code == 0);
+            dying.store(!success, Ordering::SeqCst);
+            node.exit(success);
+            voice.take_leave(code, waited);
+        }
+    });
+    registered.then_some(()).ok_or_else(|| io::Error::other("cannot register an exit hook"))
+}

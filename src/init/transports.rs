@@ -1,0 +1,119 @@
+//! Which transport serves which peer.
+//!
+//! A rank opens at most two: one for peers on its own host, and one that reaches anywhere. A
+//! transport asked for by name is used for every peer or refused, never swapped.
+
+use std::io;
+use std::sync::Arc;
+
+use rankwire_runtime::node::Peer;
+use rankwire_runtime::transport::{Setup, Transport};
+use rankwire_transports::tcp::Tcp;
+
+use crate::{Rank, Settings, system};
+
+pub(crate) const AUTO: &str = "auto";
+
+/// The transports that can be asked for by name.
+pub const NAMED: &[&str] =
+    if cfg!(target_os = "linux") { &["tcp", "udp", "udp-plain", "shm"] } else { &["tcp"] };
+
+/// What `auto` uses within a host, where it opens at both ends.
+const AUTO_NEAR: &str = "shm";
+/// What `auto` uses everywhere else.
+const AUTO_FAR: &str = "tcp";
+
+type Boxed = Box<dyn Transport>;
+
+fn open_named(name: &str, setup: &Setup) -> io::Result<Boxed> {
+    match name {
+        "tcp" => Ok(Box::new(Tcp::open(setup)?)),
+        #[cfg(target_os = "linux")]
+        "udp" => Ok(Box::new(rankwire_transports::udp::Udp::open(setup)?)),
+        #[cfg(target_os = "linux")]
+        "udp-plain" => Ok(Box::new(rankwire_transports::udp::Udp::open_plain(setup)?)),
+        #[cfg(target_os = "linux")]
+        "shm" => Ok(Box::new(rankwire_transports::shm::Shm::open(setup)?)),
+        _ => Err(io::ErrorKind::Unsupported.into()),
+    }
+}
+
+pub(crate) fn check(name: &str) -> io::Result<()> {
+    if name == AUTO || NAMED.contains(&name) {
+        return Ok(());
+    }
+    let choices = NAMED.join(", ");
+    Err(io::Error::other(format!("there is no transport {name:?}; choose from {AUTO}, {choices}")))
+}
+
+/// Where a rank's transports can be reached: near, then far.
+pub(super) type Addresses = [Option<Vec<u8>>; 2];
+
+const NEAR: usize = 0;
+const FAR: usize = 1;
+
+/// A rank's transports, before they know their peers.
+pub(super) struct Opened([Option<Boxed>; 2]);
+
+impl Opened {
+    pub fn open(settings: &Settings, setup: &Setup) -> io::Result<Self> {
+        // A descriptor for each lane of each peer, except over UDP, and a few for the rank itself.
+        let per_peer = if settings.transport.starts_with("udp") { 0 } else { 2 };
+        let who = format!("a rank in a job of {}", setup.size);
+        system::reserve_descriptors(per_peer * setup.size + 32, &who)?;
+
+        let open = |name| {
+            open_named(name, setup).map_err(|error| {
+                io::Error::other(format!("cannot open the {name} transport: {error}"))
+            })
+        };
+        Ok(Self(match settings.transport.as_str() {
+            AUTO => {
+                let near = open(AUTO_NEAR).inspect_err(|error| tracing::warn!("{error}"));
+                [near.ok(), Some(open(AUTO_FAR)?)]
+            }
+            AUTO_NEAR => [Some(open(AUTO_NEAR)?), None],
+            name => [None, Some(open(name)?)],
+        }))
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        self.0.each_ref().map(|transport| transport.as_ref().map(|open| open.address()))
+    }
+
+    /// Gives each peer to one transport, and closes a transport that got none.
+    pub fn connect<'a>(
+        mut self,
+        own: Rank,
+        hosts: Vec<Arc<str>>,
+        addresses: impl Iterator<Item = &'a Addresses>,
+    ) -> io::Result<(Vec<Boxed>, Vec<Peer>)> {
+        let mut used = Vec::new();
+        let mut peers = Vec::with_capacity(hosts.len());
+        for (rank, (host, addresses)) in hosts.iter().zip(addresses).enumerate() {
+            if rank == own {
+                peers.push(Peer { host: host.clone(), transport: 0 });
+                continue;
+            }
+            let near = *host == hosts[own] && self.0[NEAR].is_some() && addresses[NEAR].is_some();
+            let reach = if near { NEAR } else { FAR };
+            let (Some(transport), Some(address)) = (&mut self.0[reach], &addresses[reach]) else {
+                return Err(io::Error::other(format!(
+                    "the {AUTO_NEAR} transport cannot reach rank {rank} ({host}) from {}; \
+                     use {AUTO} for a job on several hosts",
+                    hosts[own]
+                )));
+            };
+            transport.add_peer(rank, address).map_err(|error| {
+                let name = transport.profile().name;
+                io::Error::other(format!("cannot reach rank {rank} ({host}) over {name}: {error}"))
+            })?;
+            let index = used.iter().position(|&known| known == reach).unwrap_or_else(|| {
+                used.push(reach);
+                used.len() - 1
+            });
+            peers.push(Peer { host: host.clone(), transport: index });
+        }
+        Ok((used.into_iter().filter_map(|reach| self.0[reach].take()).collect(), peers))
+    }
+}

@@ -1,0 +1,214 @@
+//! The process that starts and watches one host's ranks for a launcher on another.
+//!
+//! Its input begins with its orders: the control version (`u32`, little-endian) and one frame. What
+//! follows is rank 0's. Its ranks never outlive it, and it never outlives its control connection.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{env, thread};
+
+use rankwire_runtime::transport::JobKey;
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWriteExt;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+
+use super::children::{self, Children};
+use super::hosts::own_addresses;
+use super::interrupts::Interrupts;
+use super::output::Output;
+use super::work::Work;
+use super::{GRACE, on_own_runtime};
+use crate::control::handshake;
+use crate::control::link::Reader;
+use crate::control::wire::{Decoder, Down, Hello, Role, Up, VERSION, frame};
+use crate::{Rank, Settings, system};
+
+/// Linux allows a command's arguments and environment 6 MiB together.
+const MAX_ORDERS: usize = 16 << 20;
+
+/// How long one of the hub's addresses has to itself before the next is tried too. Hundreds of round
+/// trips on a cluster, so that all agents settle on the same network.
+const HEAD_START: Duration = Duration::from_millis(150);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Orders {
+    pub index: usize,
+    pub ranks: Range<Rank>,
+    /// Where the hub may be reachable.
+    pub hubs: Vec<SocketAddr>,
+    pub directory: OsString,
+    pub work: Work,
+}
+
+impl Orders {
+    pub fn encode(&self) -> Vec<u8> {
+        [&VERSION.to_le_bytes()[..], &frame(self)].concat()
+    }
+
+    /// Reads no byte beyond the orders.
+    fn read(mut input: impl Read) -> io::Result<Self> {
+        let (mut version, mut length) = ([0; 4], [0; 4]);
+        input.read_exact(&mut version)?;
+        if u32::from_le_bytes(version) != VERSION {
+            return Err(io::Error::other("install the same release of Rankwire on every host"));
+        }
+        input.read_exact(&mut length)?;
+        let mut bytes = length.to_vec();
+        input
+            .take(u32::from_le_bytes(length).min(MAX_ORDERS as u32).into())
+            .read_to_end(&mut bytes)?;
+        let mut decoder = Decoder::new(MAX_ORDERS);
+        decoder.push(&bytes);
+        decoder.pop()?.ok_or(io::ErrorKind::UnexpectedEof.into())
+    }
+}
+
+/// Runs one host's ranks for a launcher on another, which sends the job on standard input. This is
+/// all that the command given to [`Job::agent`](super::Job::agent) should do.
+pub fn serve_agent() -> ExitCode {
+    match on_own_runtime(serve) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "rankwire agent on {}: {error}", system::hostname());
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve() -> io::Result<()> {
+    let orders = (io::stdin().as_fd().try_clone_to_owned())
+        .and_then(|input| Orders::read(File::from(input)))
+        .map_err(|error| io::Error::other(format!("cannot read the launcher's orders: {error}")))?;
+    let settings = Settings::new().overridden(orders.work.env.iter().cloned())?;
+    env::set_current_dir(&orders.directory).map_err(|error| {
+        io::Error::other(format!(
+            "cannot enter the launcher's directory {:?}: {error}",
+            orders.directory
+        ))
+    })?;
+    let needed = children::DESCRIPTORS * orders.ranks.len() + 32;
+    system::reserve_descriptors(needed, &format!("the agent of {} ranks", orders.ranks.len()))?;
+
+    let stream = find_hub(orders.hubs.clone(), &orders.work.key(), settings.start_timeout)?;
+    let mut interrupts = Interrupts::catch()?;
+    let mut agent = Agent { orders, children: Children::default(), output: Output::forwarded()? };
+    let outcome = agent.obey(stream, settings.liveness_timeout, &mut interrupts).await;
+    agent.children.signal_all(Signal::KILL);
+    let written = agent.output.finish();
+    match outcome {
+        Ok(()) => tokio::select! {
+            written = written => written.map(drop),
+            _ = interrupts.next() => Err(io::Error::other("interrupted")),
+        },
+        Err(error) => {
+            let _ = tokio::time::timeout(GRACE, written).await;
+            Err(io::Error::other(format!("the ranks here were ended: {error}")))
+        }
+    }
+}
+
+/// Connects to the first of the hub's addresses that proves the key.
+fn find_hub(mut hubs: Vec<SocketAddr>, key: &JobKey, patience: Duration) -> io::Result<TcpStream> {
+    // An address that this host has too, such as a container bridge's, most likely leads back here.
+    let own = own_addresses()?;
+    hubs.sort_by_key(|hub| own.contains(&hub.ip()));
+
+    let (report, attempts) = mpsc::channel();
+    let mut failures = Vec::new();
+    let mut judge = |(hub, attempt): (SocketAddr, io::Result<TcpStream>)| {
+        attempt.inspect_err(|error| failures.push(format!("{hub} ({error})"))).ok()
+    };
+    for hub in hubs {
+        let (report, key) = (report.clone(), key.clone());
+        let dial = move || drop(report.send((hub, handshake::dial(hub, &key, patience))));
+        thread::Builder::new().spawn(dial)?;
+        if let Some(stream) = attempts.recv_timeout(HEAD_START).ok().and_then(&mut judge) {
+            return Ok(stream);
+        }
+    }
+    drop(report);
+    attempts.into_iter().find_map(judge).ok_or_else(|| {
+        io::Error::other(format!(
+            "cannot reach the launcher at {}; hosts must accept TCP connections from each other",
+            failures.join(" or ")
+        ))
+    })
+}
+
+struct Agent {
+    orders: Orders,
+    children: Children,
+    output: Output,
+}
+
+impl Agent {
+    /// Returns once the hub knows how every rank ended, or with the reason to end them now.
+    async fn obey(
+        &mut self,
+        stream: TcpStream,
+        liveness: Duration,
+        interrupts: &mut Interrupts,
+    ) -> io::Result<()> {
+        stream.set_nonblocking(true)?;
+        let (reader, mut writer) = tokio::net::TcpStream::from_std(stream)?.into_split();
+        let mut reader = Reader::new(reader, liveness);
+        let hello = Hello { role: Role::Agent { index: self.orders.index }, liveness };
+        writer.write_all(&frame(&hello)).await?;
+
+        let mut started = false;
+        while !started || !self.children.is_empty() {
+            let replies = tokio::select! {
+                order = reader.next() => {
+                    let order = order.map_err(|error| io::Error::other(format!("the launcher was lost: {error}")))?;
+                    started |= matches!(order, Down::Start(_));
+                    self.carry_out(order)
+                }
+                (rank, end) = self.children.next() => vec![Up::Ended { rank, end }],
+                error = self.output.fault() => {
+                    return Err(io::Error::other(format!("cannot write their output: {error}")));
+                }
+                signal = interrupts.next() => {
+                    if !started {
+                        return Ok(());
+                    }
+                    // The launcher may be gone, so the ranks get no time that it would have to limit.
+                    let signal = crate::control::wire::signal_name(signal.as_raw());
+                    return Err(io::Error::other(format!("the agent received {signal}")));
+                }
+            };
+            writer.write_all(&replies.iter().flat_map(frame).collect::<Vec<_>>()).await?;
+        }
+        hang_up(reader, writer).await
+    }
+
+    fn carry_out(&mut self, order: Down) -> Vec<Up> {
+        match order {
+            Down::Beat => vec![Up::Beat],
+            Down::Start(hub) => {
+                let Orders { ranks, work, .. } = &self.orders;
+                let failed = work.start(ranks.clone(), hub, &mut self.children, &mut self.output);
+                failed.into_iter().map(|(rank, end)| Up::Ended { rank, end }).collect()
+            }
+            Down::Signal(signal) => {
+                self.children.signal_all(Signal::from_named_raw(signal).unwrap_or(Signal::KILL));
+                Vec::new()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// Lets the hub close first, since closing with unread bytes discards what is still to be sent.
+async fn hang_up(mut reader: Reader<OwnedReadHalf>, mut writer: OwnedWriteHalf) -> io::Result<()> {
+    writer.shutdown().await?;
+    while reader.next::<Down>().await.is_ok() {}
+    Ok(())
+}

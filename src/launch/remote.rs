@@ -1,0 +1,174 @@
+//! The launcher's side of other hosts: one remote shell and one agent for each.
+//!
+//! The shell carries the orders, with the key, and the ranks' input and output. The agent's control
+//! connection carries the rest. No rank starts until every agent has called, because only their
+//! calls show which of this host's addresses the others can reach.
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::Range;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::time::Instant;
+use std::{env, ffi::OsString, thread};
+
+use rustix::process::Signal;
+use tokio::process::Command;
+
+use super::Job;
+use super::agent::Orders;
+use super::children::Children;
+use super::hosts::{Block, own_addresses};
+use super::output::Output;
+use super::work::Work;
+use crate::Rank;
+use crate::control::hub::AgentEvent;
+use crate::control::link::Link;
+use crate::control::roster::Roster;
+use crate::control::wire::{Down, End, Up};
+use crate::system::process;
+
+struct Host {
+    name: String,
+    ranks: Range<Rank>,
+    link: Option<Link>,
+    arrived: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Remote {
+    hosts: Vec<Host>,
+    /// The remote shells. Each is known by its host's first rank.
+    pub shells: Children,
+}
+
+impl Remote {
+    /// Starts an agent for each block that is not this host's. One that fails is told to the roster.
+    pub fn open(
+        job: &Job,
+        work: &Work,
+        blocks: &[Block],
+        port: u16,
+        roster: &mut Roster,
+        output: &mut Output,
+    ) -> io::Result<Self> {
+        let mut remote = Self::default();
+        let mut hubs = Vec::new();
+        for Block { host, ranks } in blocks {
+            let Some(name) = host else { continue };
+            if hubs.is_empty() {
+                hubs.extend(own_addresses()?.into_iter().map(|ip| SocketAddr::new(ip, port)));
+            }
+            let index = remote.hosts.len();
+            remote.hosts.push(Host {
+                name: name.clone(),
+                ranks: ranks.clone(),
+                link: None,
+                arrived: false,
+            });
+            let started = env::current_dir().and_then(|directory| {
+                let (work, hubs, ranks) = (work.clone(), hubs.clone(), ranks.clone());
+                let orders = Orders { index, ranks, hubs, directory: directory.into(), work };
+                remote.start_shell(job, name, &orders, output)
+            });
+            if let Err(error) = started {
+                let rsh = job.rsh.join(" ".as_ref());
+                roster.fail(
+                    format!("cannot run {rsh:?} to reach {name}: {error}"),
+                    1,
+                    Instant::now(),
+                );
+                break;
+            }
+        }
+        Ok(remote)
+    }
+
+    fn start_shell(
+        &mut self,
+        job: &Job,
+        host: &str,
+        orders: &Orders,
+        output: &mut Output,
+    ) -> io::Result<()> {
+        let (program, options) = job.rsh.split_first().ok_or(io::ErrorKind::NotFound)?;
+        let line = shlex::bytes::try_join(job.agent.iter().map(|word| word.as_bytes()));
+        let line = OsString::from_vec(line.map_err(io::Error::other)?);
+        let (input, mut feed) = io::pipe()?;
+        let mut command = Command::new(program);
+        command.args(options).arg(host).arg(line).stdin(input);
+        process::tether(&mut command, &[], Signal::TERM);
+        self.shells.spawn(orders.ranks.start, command, output)?;
+
+        let (encoded, has_rank_zero) = (orders.encode(), orders.ranks.start == 0);
+        // Whoever stops reading this is reported by its exit.
+        thread::Builder::new().name("rankwire-input".into()).spawn(move || {
+            feed.write_all(&encoded)?;
+            if has_rank_zero {
+                // As `dyn`, so that it is not spliced: that would lock the pipe while it waits.
+                io::copy(&mut io::stdin() as &mut dyn Read, &mut feed)?;
+            }
+            io::Result::Ok(())
+        })?;
+        Ok(())
+    }
+
+    /// The hosts whose agents have not called yet.
+    pub fn awaited(&self) -> Vec<&str> {
+        self.hosts.iter().filter(|host| !host.arrived).map(|host| host.name.as_str()).collect()
+    }
+
+    /// Tells the agents to start their ranks, and returns the hub's address for ranks on this host.
+    pub fn start_ranks(&self, port: u16) -> SocketAddr {
+        let links = || self.hosts.iter().filter_map(|host| host.link.as_ref());
+        // An agent on this host, under some other name, reaches any of its addresses.
+        let from_afar = |link: &Link| (link.from != link.reached).then_some(link.reached);
+        let here: IpAddr = links().find_map(from_afar).unwrap_or(Ipv4Addr::LOCALHOST.into());
+        for link in links() {
+            link.send(&Down::Start(SocketAddr::new(from_afar(link).unwrap_or(here), port)));
+        }
+        SocketAddr::new(here, port)
+    }
+
+    pub fn handle(&mut self, event: AgentEvent, roster: &mut Roster) {
+        let now = Instant::now();
+        let (AgentEvent::Arrived(index, _)
+        | AgentEvent::Frame(index, _)
+        | AgentEvent::Lost(index, _)) = event;
+        let Some(host) = self.hosts.get_mut(index) else { return };
+        match event {
+            AgentEvent::Arrived(_, link) if !host.arrived => {
+                (host.link, host.arrived) = (Some(link), true);
+            }
+            AgentEvent::Frame(_, Up::Ended { rank, end }) if host.ranks.contains(&rank) => {
+                roster.ended(rank, end, now);
+            }
+            AgentEvent::Lost(_, cause) => {
+                host.link = None;
+                if host.ranks.clone().any(|rank| roster.end(rank).is_none()) {
+                    let end = End::Lost(format!("was lost with the agent on its host: {cause}"));
+                    host.ranks.clone().for_each(|rank| roster.ended(rank, end.clone(), now));
+                    self.shells.signal(Signal::TERM, |first| first == host.ranks.start);
+                }
+            }
+            AgentEvent::Arrived(..) | AgentEvent::Frame(..) => {}
+        }
+    }
+
+    pub fn shell_ended(&self, first_rank: Rank, end: &End, roster: &mut Roster) {
+        let Some(host) = self.hosts.iter().find(|host| host.ranks.start == first_rank) else {
+            return;
+        };
+        let cause = match (host.arrived, end) {
+            (true, End::Code(0)) => return,
+            (true, _) => format!("the remote shell for {} {end}", host.name),
+            (false, _) => format!("cannot start ranks on {}: the remote shell {end}", host.name),
+        };
+        roster.fail(cause, 1, Instant::now());
+    }
+
+    pub fn signal_ranks(&self, signal: Signal) {
+        for link in self.hosts.iter().filter_map(|host| host.link.as_ref()) {
+            link.send(&Down::Signal(signal.as_raw()));
+        }
+    }
+}

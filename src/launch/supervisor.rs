@@ -1,0 +1,275 @@
+//! The launcher's loop: starts the ranks, serves the hub, and sees to it that the job ends.
+//!
+//! It wakes only for events. Every step towards the end has a time limit, so neither a rank nor a
+//! host can hold the launcher.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::children::{self, Children};
+use super::hosts::{self, Block};
+use super::interrupts::Interrupts;
+use super::output::Output;
+use super::remote::Remote;
+use super::work::Work;
+use super::{GRACE, Job, MAX_RANKS};
+use crate::control::hub::{Hub, sleep_until};
+use crate::control::link::STRANGERS;
+use crate::control::roster::Failure;
+use crate::control::wire::{End, signal_name};
+use crate::{Rank, Settings, system};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Mode {
+    /// The job stands in for this process: it gets its input, output and signals.
+    Command,
+    /// Output is kept. With `keep_going`, one rank's failure does not end the others.
+    Test { deadline: Duration, keep_going: bool },
+}
+
+#[derive(Debug)]
+pub(crate) struct Report {
+    pub failure: Option<Failure>,
+    /// The signal that the launcher received.
+    pub interrupt: Option<i32>,
+    /// Who was still running when the deadline passed.
+    pub overdue: Option<String>,
+    pub ranks: Vec<RankReport>,
+}
+
+#[derive(Debug)]
+pub(crate) struct RankReport {
+    pub end: End,
+    pub joined: bool,
+    /// What it wrote to its output and to its errors, if that was kept.
+    pub output: [Vec<u8>; 2],
+}
+
+/// Each stage but the last gives way to the next at the supervisor's `next_step`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Stage {
+    AwaitingAgents,
+    Running,
+    /// The job has failed, and its ranks may still end by themselves.
+    Failing,
+    Killing,
+    Abandoned,
+}
+
+struct Supervisor {
+    mode: Mode,
+    settings: Settings,
+    work: Work,
+    local_ranks: Range<Rank>,
+    hub: Hub,
+    local: Children,
+    remote: Remote,
+    output: Output,
+    interrupts: Interrupts,
+    stage: Stage,
+    next_step: Option<Instant>,
+    interrupt: Option<Signal>,
+    overdue: Option<String>,
+}
+
+pub(super) async fn supervise(job: &Job, mode: Mode) -> io::Result<Report> {
+    let mut supervisor = Supervisor::open(job, mode)?;
+    supervisor.run().await;
+    Ok(supervisor.report(job.size).await)
+}
+
+impl Supervisor {
+    fn open(job: &Job, mode: Mode) -> io::Result<Self> {
+        let size = job.size;
+        if !(1..=MAX_RANKS).contains(&size) {
+            return Err(io::Error::other(format!(
+                "a job has from 1 to {MAX_RANKS} ranks, not {size}"
+            )));
+        }
+        let work = Work::new(job, mode == Mode::Command)?;
+        // A bad setting is refused here once, and not by every rank.
+        let settings = Settings::new().overridden(work.env.iter().cloned())?;
+        let blocks = hosts::place(size, &job.hosts)?;
+        let local = blocks.iter().find(|block| block.host.is_none());
+        let local_ranks = local.map_or(0..0, |block| block.ranks.clone());
+        let processes = local_ranks.len() + 2 * blocks.len();
+        let needed = size + children::DESCRIPTORS * processes + STRANGERS + 32;
+        system::reserve_descriptors(needed, &format!("the launcher of {size} ranks"))?;
+
+        let host_of_each = |Block { host, ranks }: &Block| {
+            vec![host.clone().unwrap_or_else(system::hostname); ranks.len()]
+        };
+        let ip =
+            if local_ranks.len() == size { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED };
+        let mut hub =
+            Hub::open(ip.into(), work.key(), blocks.iter().flat_map(host_of_each).collect())
+                .map_err(|error| io::Error::other(format!("cannot listen on {ip}: {error}")))?;
+        let (mut output, interrupts) = match mode {
+            Mode::Command => (Output::forwarded()?, Interrupts::catch()?),
+            Mode::Test { .. } => (Output::kept(), Interrupts::default()),
+        };
+        let remote = Remote::open(job, &work, &blocks, hub.port(), &mut hub.roster, &mut output)?;
+        Ok(Self {
+            next_step: Some(Instant::now() + settings.start_timeout),
+            stage: Stage::AwaitingAgents,
+            local: Children::default(),
+            interrupt: None,
+            overdue: None,
+            mode,
+            settings,
+            work,
+            local_ranks,
+            hub,
+            remote,
+            output,
+            interrupts,
+        })
+    }
+
+    async fn run(&mut self) {
+        loop {
+            self.advance();
+            let over = self.hub.roster.is_over() && self.remote.shells.is_empty();
+            if over || self.stage == Stage::Abandoned {
+                return;
+            }
+            tokio::select! {
+                // A terminal's signal reaches the ranks too, and is the cause of their deaths.
+                biased;
+                signal = self.interrupts.next() => self.interrupted(signal),
+                (rank, end) = self.local.next() => self.hub.roster.ended(rank, end, Instant::now()),
+                () = sleep_until(self.next_step) => self.time_is_up(),
+                error = self.output.fault() => {
+                    self.end_job(format!("cannot write the job's output: {error}"), 1, Signal::TERM);
+                }
+                event = self.hub.turn() => {
+                    if let Some(event) = event {
+                        self.remote.handle(event, &mut self.hub.roster);
+                    }
+                }
+                (first_rank, end) = self.remote.shells.next() => {
+                    self.remote.shell_ended(first_rank, &end, &mut self.hub.roster);
+                }
+            }
+        }
+    }
+
+    fn enter(&mut self, stage: Stage, limit: Option<Duration>) {
+        self.stage = stage;
+        self.next_step = limit.and_then(|limit| Instant::now().checked_add(limit));
+    }
+
+    /// Takes the steps that wait for no timer.
+    fn advance(&mut self) {
+        let (deadline, keep_going) = match self.mode {
+            Mode::Command => (None, false),
+            Mode::Test { deadline, keep_going } => (Some(deadline), keep_going),
+        };
+        if self.stage == Stage::AwaitingAgents {
+            if self.hub.roster.failure().is_some() {
+                return self.abandon();
+            }
+            if self.remote.awaited().is_empty() {
+                self.enter(Stage::Running, deadline);
+                self.start_ranks();
+            }
+        }
+        let roster = &self.hub.roster;
+        if self.stage == Stage::Running
+            && roster.failure().is_some()
+            && (!keep_going || roster.only_dead_remain())
+        {
+            self.enter(Stage::Failing, Some(GRACE));
+        }
+    }
+
+    fn start_ranks(&mut self) {
+        let hub = self.remote.start_ranks(self.hub.port());
+        let ranks = self.local_ranks.clone();
+        for (rank, end) in self.work.start(ranks, hub, &mut self.local, &mut self.output) {
+            self.hub.roster.ended(rank, end, Instant::now());
+        }
+    }
+
+    fn time_is_up(&mut self) {
+        match self.stage {
+            Stage::AwaitingAgents => {
+                let cause = format!(
+                    "no word from {} within {}; check the remote shell and the network, \
+                     or raise RANKWIRE_START_TIMEOUT",
+                    self.remote.awaited().join(", "),
+                    humantime::format_duration(self.settings.start_timeout),
+                );
+                self.hub.roster.fail(cause, 1, Instant::now());
+            }
+            Stage::Running => {
+                self.overdue = Some(self.hub.roster.still_running());
+                self.kill();
+            }
+            Stage::Failing => self.kill(),
+            Stage::Killing | Stage::Abandoned => self.abandon(),
+        }
+    }
+
+    fn interrupted(&mut self, signal: Signal) {
+        if self.interrupt.replace(signal).is_some() && self.stage == Stage::Failing {
+            return self.kill();
+        }
+        let cause = format!("the job was interrupted by {}", signal_name(signal.as_raw()));
+        self.end_job(cause, End::Signal(signal.as_raw()).exit_code(), signal);
+    }
+
+    /// Ends the job for a reason that the ranks can't see, and so tells them with a signal.
+    fn end_job(&mut self, cause: String, exit_code: u8, signal: Signal) {
+        self.hub.roster.fail(cause, exit_code, Instant::now());
+        self.signal_ranks(signal);
+    }
+
+    fn signal_ranks(&mut self, signal: Signal) {
+        self.hub.roster.stop();
+        self.remote.signal_ranks(signal);
+        self.local.signal_all(signal);
+    }
+
+    fn kill(&mut self) {
+        self.signal_ranks(Signal::KILL);
+        self.enter(Stage::Killing, Some(GRACE));
+    }
+
+    /// Stops waiting. An agent that can't be reached ends its ranks when it misses the heartbeat.
+    fn abandon(&mut self) {
+        self.remote.shells.signal_all(Signal::TERM);
+        self.enter(Stage::Abandoned, None);
+    }
+
+    async fn report(mut self, size: usize) -> Report {
+        let cut_short = self.interrupt.is_some() || self.stage == Stage::Abandoned;
+        let roster = &mut self.hub.roster;
+        let mut kept = tokio::select! {
+            written = self.output.finish() => written.unwrap_or_else(|error| {
+                roster.fail(format!("cannot write the job's output: {error}"), 1, Instant::now());
+                Default::default()
+            }),
+            signal = self.interrupts.next() => {
+                self.interrupt = Some(signal);
+                Default::default()
+            }
+            () = sleep_until(cut_short.then(|| Instant::now() + GRACE)) => Default::default(),
+        };
+        let report = |rank| RankReport {
+            end: roster.end(rank).cloned().unwrap_or(End::Lost("could not be ended".into())),
+            joined: roster.has_entered(rank),
+            output: [0, 1].map(|stream| kept.remove(&(rank, stream)).unwrap_or_default()),
+        };
+        Report {
+            ranks: (0..size).map(report).collect(),
+            failure: roster.failure().cloned(),
+            interrupt: self.interrupt.map(Signal::as_raw),
+            overdue: self.overdue,
+        }
+    }
+}

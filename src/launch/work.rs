@@ -1,0 +1,93 @@
+//! What every rank of a job runs, and starting one host's share of it.
+
+use std::ffi::OsString;
+use std::io;
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::process::Stdio;
+
+use rankwire_runtime::transport::JobKey;
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+use tokio::process::Command;
+
+use super::Job;
+use super::children::Children;
+use super::output::Output;
+use crate::control::wire::{End, clip};
+use crate::system::{cores, process};
+use crate::{Rank, variables};
+
+/// It holds the key, so it has no `Debug`.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Work {
+    program: OsString,
+    arg0: Option<OsString>,
+    args: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    size: usize,
+    secret: [u8; 32],
+    /// Whether rank 0 reads the input of the process that starts it.
+    input: bool,
+}
+
+impl Work {
+    pub fn new(job: &Job, input: bool) -> io::Result<Self> {
+        let mut secret = [0; 32];
+        getrandom::fill(&mut secret)
+            .map_err(|error| io::Error::other(format!("cannot make the job's key: {error}")))?;
+        let inherited = std::env::vars_os().filter(|(name, _)| {
+            let text = name.to_string_lossy();
+            text.starts_with(variables::PREFIX)
+                && !variables::PLACE.contains(&&*text)
+                && job.env.iter().all(|(own, _)| own != name)
+        });
+        let env = inherited.chain(job.env.iter().cloned()).collect();
+        let Job { program, arg0, args, size, .. } = job.clone();
+        Ok(Self { program, arg0, args, env, size, secret, input })
+    }
+
+    pub fn key(&self) -> JobKey {
+        JobKey::new(self.secret)
+    }
+
+    /// Starts `ranks` on this host. Returns those that could not be started, each with its reason.
+    pub fn start(
+        &self,
+        ranks: Range<Rank>,
+        hub: SocketAddr,
+        children: &mut Children,
+        output: &mut Output,
+    ) -> Vec<(Rank, End)> {
+        let quota = cores::quota();
+        for (rank, cpus) in ranks.clone().zip(cores::shares(ranks.len())) {
+            let mut command = self.command(rank, hub);
+            command.envs(quota.map(|quota| (variables::CPU_QUOTA, quota.to_string())));
+            process::tether(&mut command, &cpus, Signal::KILL);
+            if let Err(error) = children.spawn(rank, command, output) {
+                let end = End::Lost(clip(format!("could not run {:?}: {error}", self.program)));
+                return (rank..ranks.end).map(|rank| (rank, end.clone())).collect();
+            }
+        }
+        Vec::new()
+    }
+
+    fn command(&self, rank: Rank, hub: SocketAddr) -> Command {
+        let mut command = Command::new(&self.program);
+        if let Some(arg0) = &self.arg0 {
+            command.arg0(arg0);
+        }
+        for variable in variables::PLACE {
+            command.env_remove(variable);
+        }
+        command
+            .args(&self.args)
+            .envs(self.env.iter().cloned())
+            .env(variables::RANK, rank.to_string())
+            .env(variables::SIZE, self.size.to_string())
+            .env(variables::HUB, hub.to_string())
+            .env(variables::KEY, hex::encode(self.secret))
+            .stdin(if rank == 0 && self.input { Stdio::inherit() } else { Stdio::null() });
+        command
+    }
+}

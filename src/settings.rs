@@ -1,0 +1,240 @@
+//! Every setting, declared once: its builder method, its variable, and whether ranks must agree.
+
+use std::ffi::OsString;
+use std::io;
+use std::time::Duration;
+
+use rankwire_runtime::node::Tuning;
+
+use crate::init::{self, Init, transports};
+use crate::variables;
+
+/// Shorter timeouts fire on healthy ranks whenever the scheduler is busy.
+const MIN_TIMEOUT: Duration = Duration::from_millis(100);
+/// As good as for ever, and safe to add to any clock.
+pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+
+macro_rules! settings {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident($argument:ty): $type:ty = $default:expr, $variable:literal, $parse:ident, $agree:literal;
+    )*) => {
+        /// How a rank starts and runs. The defaults suit most programs.
+        ///
+        /// Each setting is also an environment variable, which overrides the builder, so that a
+        /// program can be tuned without being rebuilt. A bad value is refused by
+        /// [`init`](Self::init), and so is an unknown variable that starts with `RANKWIRE_`.
+        ///
+        /// ```
+        /// use std::time::Duration;
+        ///
+        /// let settings = rankwire::Settings::new().liveness_timeout(Duration::from_secs(5));
+        /// let world = settings.init().wait()?;
+        /// world.shutdown().wait()?;
+        /// # Ok::<(), rankwire::Error>(())
+        /// ```
+        #[derive(Clone, Debug)]
+        #[must_use]
+        pub struct Settings {
+            $(pub(crate) $name: $type,)*
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($name: $default,)* }
+            }
+        }
+
+        impl Settings {
+            const VARIABLES: &[&str] = &[$($variable),*];
+
+            $(
+                $(#[$doc])*
+                #[doc = concat!("\n\nThe variable is `", $variable, "`.")]
+                pub fn $name(mut self, value: $argument) -> Self {
+                    self.$name = value.into();
+                    self
+                }
+            )*
+
+            fn set(&mut self, variable: &str, text: &str) -> Result<(), String> {
+                match variable {
+                    $($variable => self.$name = $parse(text)?.into(),)*
+                    _ => return Err(format!("no such setting; choose from {}", Self::VARIABLES.join(", "))),
+                }
+                Ok(())
+            }
+
+            /// The settings that all ranks must share, and their values here.
+            pub(crate) fn terms(&self) -> Vec<(&'static str, String)> {
+                let all = [$($agree.then(|| ($variable, self.$name.show()))),*];
+                all.into_iter().flatten().collect()
+            }
+        }
+    };
+}
+
+settings! {
+    /// What carries messages between ranks. The default, `auto`, picks the best for each peer. Any
+    /// other name is used for every peer, or refused. All ranks must agree.
+    transport(&str): String = transports::AUTO.into(), "RANKWIRE_TRANSPORT", name, true;
+
+    /// The largest message, in bytes, that is sent before its receive is posted. By default each
+    /// transport has its own limit.
+    eager_limit(usize): Option<usize> = Tuning::default().eager_limit, "RANKWIRE_EAGER_LIMIT", size, false;
+
+    /// The most bytes that a receive of unknown length may allocate.
+    max_allocation(usize): usize = Tuning::default().max_allocation, "RANKWIRE_MAX_ALLOCATION", size, false;
+
+    /// The most messages that may wait here for their receives.
+    max_unexpected(usize): usize = Tuning::default().max_unexpected, "RANKWIRE_MAX_UNEXPECTED", count, false;
+
+    /// Whether a waiting call polls for a moment before it sleeps. By default it does, unless a
+    /// machine's ranks outnumber its cores.
+    spin(bool): Option<bool> = None, "RANKWIRE_SPIN", switch, false;
+
+    /// How long `init` waits for the other ranks. The default is 60 seconds.
+    start_timeout(Duration): Duration = Duration::from_secs(60), "RANKWIRE_START_TIMEOUT", duration, false;
+
+    /// How long a rank may be stopped or cut off before it counts as dead. Computing, however
+    /// long, is not silence. The default is 30 seconds.
+    liveness_timeout(Duration): Duration = Duration::from_secs(30), "RANKWIRE_LIVENESS_TIMEOUT", duration, false;
+}
+
+impl Settings {
+    /// The default settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Like [`init`](crate::init()), with these settings.
+    pub fn init(self) -> Init {
+        init::start(self)
+    }
+
+    /// Applies the `RANKWIRE_*` variables among `environment`, and checks the result.
+    pub(crate) fn overridden(
+        mut self,
+        environment: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> io::Result<Self> {
+        for (variable, text) in environment {
+            let (variable, text) = (variable.to_string_lossy(), text.to_string_lossy());
+            if variable.starts_with(variables::PREFIX) && !variables::PLACE.contains(&&*variable) {
+                self.set(&variable, &text)
+                    .map_err(|cause| io::Error::other(format!("{variable}: {cause}")))?;
+            }
+        }
+        transports::check(&self.transport)?;
+        for (name, timeout) in [("start", self.start_timeout), ("liveness", self.liveness_timeout)]
+        {
+            if !(MIN_TIMEOUT..=MAX_TIMEOUT).contains(&timeout) {
+                return Err(io::Error::other(format!(
+                    "the {name} timeout is {}; choose from 100ms to 365days",
+                    timeout.show()
+                )));
+            }
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn tuning(&self, enough_cores: bool) -> Tuning {
+        let spin = self.spin.unwrap_or(enough_cores);
+        let Self { eager_limit, max_allocation, max_unexpected, .. } = *self;
+        Tuning { eager_limit, max_allocation, max_unexpected, spin }
+    }
+}
+
+fn name(text: &str) -> Result<&str, String> {
+    Ok(text)
+}
+
+fn size(text: &str) -> Result<usize, String> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.0.try_into().ok());
+    bytes.ok_or_else(|| format!("{text:?} is not a size such as 4096, 64KiB or 2GiB"))
+}
+
+fn count(text: &str) -> Result<usize, String> {
+    text.parse().map_err(|_| format!("{text:?} is not a whole number such as 100000"))
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    text.parse().map_err(|_| format!("{text:?} is neither true nor false"))
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text)
+        .map_err(|_| format!("{text:?} is not a time such as 500ms, 30s or 2min"))
+}
+
+/// A value as an error message gives it.
+trait Show {
+    fn show(&self) -> String;
+}
+
+impl Show for String {
+    fn show(&self) -> String {
+        self.clone()
+    }
+}
+
+impl Show for usize {
+    fn show(&self) -> String {
+        self.to_string()
+    }
+}
+
+impl<T: ToString> Show for Option<T> {
+    fn show(&self) -> String {
+        self.as_ref().map_or("unset".into(), T::to_string)
+    }
+}
+
+impl Show for Duration {
+    fn show(&self) -> String {
+        humantime::format_duration(*self).to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(variable: &str, text: &str) -> io::Result<Settings> {
+        Settings::new().eager_limit(7).overridden([(variable.into(), text.into())])
+    }
+
+    #[test]
+    fn variables_override_the_builder_and_take_units() {
+        assert_eq!(with("RANKWIRE_EAGER_LIMIT", "64KiB").unwrap().eager_limit, Some(65536));
+        assert_eq!(with("RANKWIRE_EAGER_LIMIT", "0").unwrap().eager_limit, Some(0));
+        assert_eq!(with("RANKWIRE_RANK", "3").unwrap().eager_limit, Some(7));
+        assert_eq!(with("RANKWIRE_START_TIMEOUT", "2min").unwrap().start_timeout.as_secs(), 120);
+    }
+
+    #[test]
+    fn a_bad_name_or_value_is_refused_with_the_choices() {
+        for (variable, text, hint) in [
+            ("RANKWIRE_TRANSPROT", "tcp", "RANKWIRE_TRANSPORT, RANKWIRE_EAGER_LIMIT"),
+            ("RANKWIRE_TRANSPORT", "pigeon", "auto, tcp"),
+            ("RANKWIRE_TRANSPORT", "", "auto, tcp"),
+            ("RANKWIRE_EAGER_LIMIT", "-1", "64KiB"),
+            ("RANKWIRE_MAX_ALLOCATION", "", "64KiB"),
+            ("RANKWIRE_MAX_UNEXPECTED", "1.5", "whole number"),
+            ("RANKWIRE_SPIN", "maybe", "true nor false"),
+            ("RANKWIRE_START_TIMEOUT", "30", "30s"),
+            ("RANKWIRE_LIVENESS_TIMEOUT", "0s", "from 100ms"),
+            ("RANKWIRE_LIVENESS_TIMEOUT", "9999years", "to 365days"),
+        ] {
+            let error = with(variable, text).unwrap_err().to_string();
+            assert!(error.contains(hint), "{variable}={text}: {error}");
+        }
+    }
+
+    #[test]
+    fn every_setting_is_documented() {
+        let page = include_str!("../docs/settings.md");
+        for variable in Settings::VARIABLES.iter().chain(variables::PLACE) {
+            assert!(page.contains(&format!("`{variable}`")), "{variable}");
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! The environment variables that tell a process its place, as against its settings.
+
+pub(crate) const PREFIX: &str = "RANKWIRE_";
+
+/// Asks `init` to launch this many copies of the program.
+pub(crate) const RANKS: &str = "RANKWIRE_RANKS";
+pub(crate) const RANK: &str = "RANKWIRE_RANK";
+pub(crate) const SIZE: &str = "RANKWIRE_SIZE";
+/// The address of the control channel's hub.
+pub(crate) const HUB: &str = "RANKWIRE_HUB";
+/// The job's key, in hex. Unlike its command line, a process's environment is private to its user.
+pub(crate) const KEY: &str = "RANKWIRE_KEY";
+/// The cores' worth of time that a CPU quota leaves to all ranks of the host, if there is one.
+pub(crate) const CPU_QUOTA: &str = "RANKWIRE_CPU_QUOTA";
+/// Which of a test's calls to the harness this process is a rank of.
+pub(crate) const TEST_CALL: &str = "RANKWIRE_TEST_CALL";
+
+/// All of the above. A launcher passes none of them on from its own environment.
+pub(crate) const PLACE: &[&str] = &[RANKS, RANK, SIZE, HUB, KEY, CPU_QUOTA, TEST_CALL];

@@ -8,15 +8,14 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use rankwire_runtime::Rank;
-use rankwire_runtime::node::Standing;
 
 use super::{Incident, Network};
 
 pub(super) enum Due {
     Turn(Rank),
     Wake(Waker),
-    /// The control channel tells every other rank about this one.
-    News(Rank, Standing),
+    /// The control channel has something for every rank.
+    News,
     Incident(Incident),
 }
 

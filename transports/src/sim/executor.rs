@@ -1,6 +1,7 @@
 //! Runs a simulation: gives each rank a turn whenever a packet, a timer or a waker calls for one,
 //! and plays the control channel.
 
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
@@ -50,11 +51,23 @@ struct Process<'a, T> {
     stopped: Option<Vec<(Rank, Standing)>>,
 }
 
+impl<T> Process<'_, T> {
+    fn hear(&mut self, about: Rank, standing: Standing) {
+        match self {
+            Self { stopped: Some(missed), .. } => missed.push((about, standing)),
+            Self { node: Some(node), .. } => node.peer_is(about, standing),
+            Self { node: None, .. } => {}
+        }
+    }
+}
+
 struct Executor<'a, T> {
     simulation: &'a Simulation,
     clock: Clock,
     processes: Vec<Process<'a, T>>,
     notices: mpsc::Receiver<Notice>,
+    /// What the control channel carries, by time of arrival.
+    news: VecDeque<(Duration, Rank, Standing)>,
     /// Programs that have not returned, and are neither killed nor stopped.
     running: usize,
     last_return: Duration,
@@ -96,7 +109,8 @@ pub(super) fn run<T>(
     };
     let processes = (0..hosts.len()).map(start).collect();
     let (running, last_return) = (hosts.len(), Duration::ZERO);
-    Executor { simulation, clock, processes, notices, running, last_return }.finish()
+    Executor { simulation, clock, processes, notices, news: VecDeque::new(), running, last_return }
+        .finish()
 }
 
 impl<T> Executor<'_, T> {
@@ -140,16 +154,15 @@ impl<T> Executor<'_, T> {
             Due::Turn(rank) => self.turn(rank),
             Due::Wake(waker) => waker.wake(),
             Due::Incident(incident) => self.suffer(incident),
-            Due::News(about, standing) => {
-                for rank in (0..self.processes.len()).filter(|&rank| rank != about) {
-                    match &mut self.processes[rank] {
-                        Process { stopped: Some(missed), .. } => {
-                            missed.push((about, standing.clone()))
-                        }
-                        Process { node: Some(node), .. } => node.peer_is(about, standing.clone()),
-                        Process { node: None, .. } => {}
+            Due::News => {
+                let now = self.clock.now();
+                let arrived = self.news.partition_point(|(arrival, ..)| *arrival <= now);
+                let news: Vec<_> = self.news.drain(..arrived).collect();
+                for rank in (0..self.processes.len()).take_while(|_| arrived > 0) {
+                    for (_, about, standing) in news.iter().filter(|news| news.1 != rank) {
+                        self.processes[rank].hear(*about, standing.clone());
                     }
-                    self.turn_by(rank, self.clock.now());
+                    self.turn_by(rank, now);
                 }
             }
         }
@@ -171,9 +184,8 @@ impl<T> Executor<'_, T> {
             }
             Incident::Resume(rank) => {
                 network.resume(rank);
-                let Process { stopped, node, .. } = &mut self.processes[rank];
-                for (about, standing) in stopped.take().into_iter().flatten() {
-                    node.as_ref().inspect(|node| node.peer_is(about, standing));
+                for (about, standing) in self.processes[rank].stopped.take().into_iter().flatten() {
+                    self.processes[rank].hear(about, standing);
                 }
                 self.turn_by(rank, self.clock.now());
             }
@@ -185,9 +197,10 @@ impl<T> Executor<'_, T> {
         self.running = self.processes.iter().filter(is_running).count();
     }
 
-    fn spread(&self, about: Rank, standing: Standing) {
+    fn spread(&mut self, about: Rank, standing: Standing) {
         let arrival = self.clock.now() + self.simulation.control_delay;
-        self.clock.schedule(arrival, Due::News(about, standing));
+        self.news.push_back((arrival, about, standing));
+        self.clock.schedule(arrival, Due::News);
     }
 
     fn take_notices(&mut self) {

@@ -21,13 +21,32 @@ pub(super) struct Station {
     /// Ordered, so that a run never depends on a hash seed.
     pub ends: BTreeMap<Rank, End>,
     pub arrivals: VecDeque<Packet>,
+    /// By rank, as far as the highest that is. A fence opens no end, since every rank fences every
+    /// other as the job ends.
+    fenced: Vec<bool>,
     pub stopped: bool,
     pub dead: bool,
 }
 
 impl Fabric {
     pub fn end(&mut self, rank: Rank, peer: Rank) -> (&mut End, &mut Wire) {
-        (self.stations[rank].ends.entry(peer).or_default(), &mut self.wire)
+        let Station { ends, fenced, .. } = &mut self.stations[rank];
+        let open = || {
+            let fenced = fenced.get(peer) == Some(&true);
+            End { fenced, silent: fenced, ..End::default() }
+        };
+        (ends.entry(peer).or_insert_with(open), &mut self.wire)
+    }
+
+    /// Returns whether there was a link to cut.
+    pub fn fence(&mut self, rank: Rank, peer: Rank) -> bool {
+        let Station { ends, fenced, .. } = &mut self.stations[rank];
+        fenced.resize(fenced.len().max(peer + 1), false);
+        fenced[peer] = true;
+        let Some(end) = ends.get_mut(&peer) else { return false };
+        (end.silent, end.fenced) = (true, true);
+        end.close(rank, peer, &mut self.wire);
+        true
     }
 
     pub fn close(&mut self, rank: Rank, peer: Rank) {
@@ -51,7 +70,7 @@ impl Fabric {
             let Station { dead, stopped, .. } = self.stations[rank];
             let (end, wire) = self.end(rank, peer);
             match packet.cargo {
-                _ if dead => end.close(rank, peer, wire),
+                _ if dead || end.fenced => end.close(rank, peer, wire),
                 Cargo::ReadRequest { .. } if !end.closed => end.answer(packet, wire),
                 ref cargo if end.closed && !matches!(cargo, Cargo::Closed) => {}
                 _ => {

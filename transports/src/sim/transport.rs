@@ -64,7 +64,7 @@ impl Transport for Sim {
         let mut fabric = self.network.fabric();
         let (end, wire) = fabric.end(self.rank, peer);
         let offered: usize = parts.iter().map(|part| part.len()).sum();
-        if end.closed {
+        if end.closed || end.fenced {
             return offered;
         }
         let taken = offered.min(wire.conditions.priority_buffer - end.priority.unread);
@@ -118,7 +118,7 @@ impl Transport for Sim {
         self.check_piece(sink.len());
         let mut fabric = self.network.fabric();
         let (end, wire) = fabric.end(self.rank, peer);
-        if !end.closed {
+        if !end.closed && !end.fenced {
             let cargo = Cargo::ReadRequest { key, offset, len: sink.len() };
             wire.send(Packet { from: self.rank, to: peer, cargo }, &mut end.priority.latest);
         }
@@ -150,11 +150,9 @@ impl Transport for Sim {
     }
 
     fn fence(&mut self, peer: Rank) {
-        let mut fabric = self.network.fabric();
-        let (end, wire) = fabric.end(self.rank, peer);
-        end.close(self.rank, peer, wire);
-        (end.silent, end.fenced) = (true, true);
-        self.unflushed.push(peer);
+        if self.network.fabric().fence(self.rank, peer) {
+            self.unflushed.push(peer);
+        }
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

@@ -177,10 +177,6 @@ impl Programs {
         if job.link != Link::OneHost {
             let rsh = shlex::try_quote(TESTBED).expect("a path holds no nul");
             command.args(["--hosts", &addresses(job.ranks), "--rsh", &rsh]);
-            // A test host takes all of the machine's cores for its own, so no library can see the crowd by itself.
-            if self.crowded(job) {
-                command.env("RANKWIRE_SPIN", "false");
-            }
         }
         self.pinned(command).arg(&self.rankwire).args(["bench", "--api", &name_of(api)]);
     }

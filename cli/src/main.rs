@@ -1,5 +1,6 @@
 //! The `rankwire` command.
 
+mod bench;
 mod run;
 
 use std::process::ExitCode;
@@ -12,6 +13,8 @@ use clap::Parser;
 enum Command {
     /// Start a program's ranks, on this host or on several
     Run(run::Args),
+    /// Measure a job; start it like any program: rankwire run -n 2 rankwire bench latency
+    Bench(bench::Args),
     /// Start one host's ranks for `run` on another
     #[command(hide = true)]
     Agent,
@@ -20,6 +23,7 @@ enum Command {
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Run(args) => run::run(args),
+        Command::Bench(args) => bench::run(args),
         Command::Agent => rankwire::launch::serve_agent(),
     }
 }

@@ -1,0 +1,147 @@
+//! Collectives, alone and beside arithmetic. A size is that of one block: what one rank has for one other.
+
+use std::mem::take;
+use std::time::Instant;
+
+use rankwire::{Request, op};
+
+use super::Result;
+use super::link::{Api, Link};
+use super::measure::{Arithmetic, Plan, Samples};
+use super::payload::Payload;
+use super::report::Record;
+
+const ROOT: usize = 0;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Collective {
+    Allreduce,
+    Broadcast,
+    Alltoall,
+}
+
+enum Started {
+    InPlace(Request<Vec<u64>>),
+    Apart(Request<(Vec<u64>, Vec<u64>)>),
+}
+
+struct Operation<'a> {
+    link: &'a Link,
+    kind: Collective,
+    block: usize,
+    outgoing: Vec<u64>,
+    incoming: Vec<u64>,
+}
+
+impl<'a> Operation<'a> {
+    fn new(link: &'a Link, plan: &Plan) -> Result<Operation<'a>> {
+        let (kind, block) = (plan.of.ok_or("no collective was named")?, plan.words());
+        let (at_root, all) = (usize::from(link.rank == ROOT), link.ranks);
+        let (sent, received) = match kind {
+            Collective::Allreduce => (1, 1),
+            Collective::Broadcast => (at_root, 1),
+            Collective::Alltoall => (all, all),
+        };
+        let outgoing =
+            (0..sent).flat_map(|index| Payload::new(link.rank, index).words(block)).collect();
+        let mut operation =
+            Operation { link, kind, block, outgoing, incoming: vec![0; received * block] };
+        if kind == Collective::Broadcast && link.rank == ROOT {
+            operation.incoming = take(&mut operation.outgoing);
+        }
+        Ok(operation)
+    }
+
+    fn check(&self, check: impl Fn(Payload, &[u64]) -> Result<()>) -> Result<()> {
+        self.incoming.chunks(self.block).enumerate().try_for_each(|(index, block)| {
+            let expected = match self.kind {
+                Collective::Allreduce => Payload::sum(self.link.ranks),
+                Collective::Broadcast => Payload::new(index, 0),
+                Collective::Alltoall => Payload::new(index, self.link.rank),
+            };
+            check(expected, block)
+        })
+    }
+
+    async fn prepare(&mut self, round: usize) -> Result<()> {
+        let broadcasts = self.kind == Collective::Broadcast && self.link.rank == ROOT;
+        let source = if broadcasts { &mut self.incoming } else { &mut self.outgoing };
+        for (index, block) in source.chunks_mut(self.block).enumerate() {
+            Payload::new(self.link.rank, index).stamp(round, block);
+        }
+        if self.kind == Collective::Allreduce {
+            // The copy waits for the last round to end, since it could take a core from a rank that is still timed.
+            self.link.barrier().await?;
+            self.incoming.copy_from_slice(&self.outgoing);
+        }
+        self.link.barrier().await
+    }
+
+    fn start(&mut self) -> Started {
+        let (world, incoming) = (&self.link.world, take(&mut self.incoming));
+        match self.kind {
+            Collective::Allreduce => Started::InPlace(world.allreduce(incoming, op::Sum)),
+            Collective::Broadcast => Started::InPlace(world.broadcast(ROOT, incoming)),
+            Collective::Alltoall => {
+                Started::Apart(world.alltoall(take(&mut self.outgoing), incoming))
+            }
+        }
+    }
+
+    async fn finish(&mut self, started: Started) -> Result<()> {
+        match started {
+            Started::InPlace(request) => self.incoming = self.link.finish(request).await?,
+            Started::Apart(request) => {
+                (self.outgoing, self.incoming) = self.link.finish(request).await?
+            }
+        }
+        Ok(())
+    }
+
+    fn run_on_slices(&mut self) -> rankwire::Result<()> {
+        let (world, outgoing, incoming) =
+            (&self.link.world, &self.outgoing[..], &mut self.incoming[..]);
+        match self.kind {
+            Collective::Allreduce => world.allreduce_slice(outgoing, incoming, op::Sum),
+            Collective::Broadcast => world.broadcast_slice(ROOT, incoming),
+            Collective::Alltoall => world.alltoall_slice(outgoing, incoming),
+        }
+    }
+
+    /// With `between`, the collective is started before that arithmetic and finished after it.
+    async fn measure(&mut self, plan: &Plan, between: Option<Arithmetic>) -> Result<Samples> {
+        let link = self.link;
+        let round = async |round| {
+            self.prepare(round).await?;
+            let start = Instant::now();
+            if link.api == Api::Blocking && between.is_none() {
+                self.run_on_slices()?;
+            } else {
+                let started = self.start();
+                if let Some(arithmetic) = between {
+                    arithmetic.run();
+                }
+                self.finish(started).await?;
+            }
+            let seconds = start.elapsed().as_secs_f64();
+            self.check(|expected, block| expected.check_stamp(round, block))?;
+            Ok(seconds)
+        };
+        let samples = plan.measure(link, round).await?;
+        self.check(Payload::check_body)?;
+        Ok(samples)
+    }
+}
+
+pub async fn alone(link: &Link, plan: &Plan) -> Result<Record> {
+    Ok(Record::of(&Operation::new(link, plan)?.measure(plan, None).await?))
+}
+
+/// The samples are of the collective and the arithmetic together.
+pub async fn overlap(link: &Link, plan: &Plan) -> Result<Record> {
+    let mut operation = Operation::new(link, plan)?;
+    let alone = operation.measure(plan, Some(Arithmetic::NONE)).await?.quantile(0.5);
+    let both = operation.measure(plan, Some(Arithmetic::lasting(link, alone).await?)).await?;
+    let overlap = 2.0 - both.quantile(0.5) / alone;
+    Ok(Record::of(&both).with("alone_us", alone * 1e6).with("overlap_percent", 100.0 * overlap))
+}

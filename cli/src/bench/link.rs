@@ -1,0 +1,78 @@
+//! The two ways to call the library behind one face, so that each case is written once.
+//!
+//! With `Api::Blocking` no method here ever suspends, and the cases need no executor.
+
+use std::mem::take;
+
+use rankwire::{Communicator, Rank, Request, Tag, op};
+
+use super::Result;
+
+pub const PING: Tag = 0;
+pub const DATA: Tag = 1;
+pub const FIRST_FREE_TAG: Tag = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Api {
+    /// Owned buffers, awaited under tokio
+    Async,
+    /// Borrowed slices and `wait`, with no tokio runtime
+    Blocking,
+}
+
+pub struct Link {
+    pub world: Communicator,
+    pub api: Api,
+    pub rank: Rank,
+    pub ranks: usize,
+}
+
+impl Link {
+    pub async fn open(api: Api) -> Result<Link> {
+        let world = match api {
+            Api::Async => rankwire::init().await?,
+            Api::Blocking => rankwire::init().wait()?,
+        };
+        Ok(Link { rank: world.rank(), ranks: world.size(), world, api })
+    }
+
+    pub async fn close(self) -> Result<()> {
+        finish(self.api, self.world.shutdown()).await
+    }
+
+    pub async fn finish<T: Send + 'static>(&self, request: Request<T>) -> Result<T> {
+        finish(self.api, request).await
+    }
+
+    pub async fn send(&self, peer: Rank, tag: Tag, data: &mut Vec<u64>) -> Result<()> {
+        match self.api {
+            Api::Async => *data = self.world.send(peer, tag, take(data)).await?,
+            Api::Blocking => self.world.send_slice(peer, tag, data)?,
+        }
+        Ok(())
+    }
+
+    pub async fn recv(&self, peer: Rank, tag: Tag, data: &mut Vec<u64>) -> Result<()> {
+        match self.api {
+            Api::Async => *data = self.world.recv_into(peer, tag, take(data)).await?.data,
+            Api::Blocking => _ = self.world.recv_slice(peer, tag, data)?,
+        }
+        Ok(())
+    }
+
+    pub async fn barrier(&self) -> Result<()> {
+        self.finish(self.world.barrier()).await
+    }
+
+    /// The largest of all ranks' values, place by place.
+    pub async fn largest(&self, values: Vec<f64>) -> Result<Vec<f64>> {
+        self.finish(self.world.allreduce(values, op::Max)).await
+    }
+}
+
+async fn finish<T: Send + 'static>(api: Api, request: Request<T>) -> Result<T> {
+    Ok(match api {
+        Api::Async => request.await?,
+        Api::Blocking => request.wait()?,
+    })
+}

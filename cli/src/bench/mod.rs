@@ -1,0 +1,249 @@
+//! `rankwire bench`: measures a job through the public API, with default settings.
+//!
+//! Every rank runs the same case and rank 0 prints. The C twins in `benches/twins` do the same, step for step, so a
+//! change to a case's method belongs in both.
+
+mod collectives;
+mod link;
+mod loaded;
+mod measure;
+mod messages;
+mod payload;
+mod process;
+mod report;
+
+use std::pin::pin;
+use std::process::ExitCode;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::ValueEnum;
+
+use collectives::Collective;
+use link::{Api, Link};
+use measure::Plan;
+use report::{Printer, Record};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+const LARGEST_SIZE: usize = 256 * MIB;
+const MOST_POSTED: usize = 1_000_000;
+
+/// The flags of `rankwire bench`.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// What to measure
+    case: Case,
+    /// How to call the library
+    #[arg(long, value_enum, default_value_t = Api::Async)]
+    api: Api,
+    /// Message sizes such as 8,64KiB, multiples of 8 bytes; for `matching`, numbers of receives posted [default: by case]
+    #[arg(long, value_delimiter = ',', value_parser = size)]
+    sizes: Vec<usize>,
+    /// The collectives that `collectives` and `overlap` run [default: by case]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    of: Vec<Collective>,
+    /// How long each measurement lasts [default: by case]
+    #[arg(long, value_parser = span)]
+    seconds: Option<f64>,
+    /// End each measurement early, after this many rounds [default: 50 for `incast`]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
+    /// The time between the pings of `loaded`
+    #[arg(long, default_value_t = 1.0, value_parser = span)]
+    period_ms: f64,
+    /// Print a line of JSON for each measurement, instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+fn size(text: &str) -> std::result::Result<usize, String> {
+    let bytes = text.parse::<ByteSize>().ok().and_then(|size| usize::try_from(size.0).ok());
+    bytes
+        .filter(|bytes| (1..=LARGEST_SIZE).contains(bytes))
+        .ok_or("give a size from 1 to 256MiB".into())
+}
+
+fn span(text: &str) -> std::result::Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|span| (0.01..=3600.0).contains(span))
+        .ok_or("give a number from 0.01 to 3600".into())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Case {
+    /// Half a round trip (2 ranks)
+    Latency,
+    /// A one-way stream, with up to 16 MiB in flight (2 ranks)
+    Bandwidth,
+    /// Small messages, 256 in flight (2 ranks)
+    Rate,
+    /// 8 B round trips beside a stream of large messages (2 ranks)
+    Loaded,
+    /// Half a round trip while many receives are posted (2 ranks)
+    Matching,
+    /// All other ranks send to rank 0 at once
+    Incast,
+    /// 26 messages each way, beside arithmetic that lasts as long as they take at 1 Gbit
+    Halo,
+    /// The time of each collective; a size is what one rank has for one other
+    Collectives,
+    /// How much of a collective hides behind arithmetic that takes equally long
+    Overlap,
+    /// The CPU and memory of ranks that do nothing
+    Idle,
+    /// Start, pass a barrier and exit; time the launcher from outside for the whole cost
+    Startup,
+}
+
+impl Case {
+    fn default_sizes(self) -> &'static [usize] {
+        match self {
+            Case::Latency => &[8, 128, KIB, 16 * KIB, 128 * KIB, MIB, 4 * MIB],
+            Case::Bandwidth | Case::Overlap => &[4 * MIB],
+            Case::Rate | Case::Idle | Case::Startup => &[8],
+            Case::Loaded => &[16 * MIB],
+            Case::Matching => &[100, 30_000],
+            Case::Incast => &[MIB],
+            Case::Halo => &[KIB, 4 * KIB, 16 * KIB, 64 * KIB],
+            Case::Collectives => &[8, 64 * KIB, 4 * MIB],
+        }
+    }
+
+    fn default_seconds(self) -> f64 {
+        match self {
+            Case::Loaded | Case::Incast => 5.0,
+            Case::Latency | Case::Collectives => 0.5,
+            _ => 1.0,
+        }
+    }
+
+    fn check_ranks(self, ranks: usize) -> Result<()> {
+        let needed = match self {
+            Case::Latency | Case::Bandwidth | Case::Rate | Case::Loaded | Case::Matching
+                if ranks != 2 =>
+            {
+                "exactly"
+            }
+            Case::Idle | Case::Startup => return Ok(()),
+            _ if ranks < 2 => "at least",
+            _ => return Ok(()),
+        };
+        let case = name_of(self);
+        Err(format!(
+            "{case} needs {needed} 2 ranks, and this job has {ranks}; try `rankwire run -n 2 rankwire bench {case}`"
+        )
+        .into())
+    }
+
+    async fn run(self, link: &Link, plan: &Plan) -> Result<Record> {
+        match self {
+            Case::Latency => messages::latency(link, plan).await,
+            Case::Bandwidth => messages::windows(link, plan, 64).await,
+            Case::Rate => messages::windows(link, plan, 256).await,
+            Case::Loaded => loaded::loaded(link, plan).await,
+            Case::Matching => messages::matching(link, plan).await,
+            Case::Incast => messages::incast(link, plan).await,
+            Case::Halo => messages::halo(link, plan).await,
+            Case::Collectives => collectives::alone(link, plan).await,
+            Case::Overlap => collectives::overlap(link, plan).await,
+            Case::Idle => process::idle(link, plan).await,
+            Case::Startup => process::startup(link).await,
+        }
+    }
+}
+
+fn name_of(value: impl ValueEnum) -> String {
+    value.to_possible_value().map_or_else(String::new, |value| value.get_name().to_owned())
+}
+
+impl Args {
+    /// One plan for each size and collective.
+    fn plans(&self, ranks: usize, printer: &Printer) -> Result<Vec<Plan>> {
+        self.case.check_ranks(ranks)?;
+        let sizes = if self.sizes.is_empty() { self.case.default_sizes() } else { &self.sizes };
+        for size in sizes {
+            if self.case == Case::Matching && *size > MOST_POSTED {
+                return Err(format!(
+                    "--sizes: matching posts at most {MOST_POSTED} receives, not {size}"
+                )
+                .into());
+            } else if self.case != Case::Matching && size % payload::WORD != 0 {
+                return Err(format!(
+                    "--sizes: {size} is not a multiple of {} bytes",
+                    payload::WORD
+                )
+                .into());
+            }
+        }
+        let collectives: Vec<_> = match (self.case, self.of.as_slice()) {
+            (Case::Collectives, []) => {
+                Collective::value_variants().iter().copied().map(Some).collect()
+            }
+            (Case::Overlap, []) => vec![Some(Collective::Alltoall), Some(Collective::Allreduce)],
+            (Case::Collectives | Case::Overlap, named) => named.iter().copied().map(Some).collect(),
+            (_, []) => vec![None],
+            _ => return Err("--of applies only to collectives and overlap".into()),
+        };
+        let default_rounds = if self.case == Case::Incast { 50 } else { u32::MAX };
+        let plan = |of, size| Plan {
+            of,
+            size,
+            seconds: self.seconds.unwrap_or(self.case.default_seconds()),
+            rounds: self.rounds.unwrap_or(default_rounds) as usize,
+            period: Duration::from_secs_f64(self.period_ms / 1e3),
+            progress: printer.progress(),
+        };
+        Ok(collectives
+            .iter()
+            .flat_map(|&of| sizes.iter().map(move |&size| plan(of, size)))
+            .collect())
+    }
+}
+
+async fn run_rank(args: &Args) -> Result<ExitCode> {
+    let link = Link::open(args.api).await?;
+    let mut printer = Printer::new(name_of(args.case), &link, args.json);
+    let plans = match args.plans(link.ranks, &printer) {
+        Ok(plans) => plans,
+        // All ranks find the same fault. One says so, before any rank's exit can end the job.
+        Err(error) => {
+            if link.rank == 0 {
+                eprintln!("rankwire bench: {error}");
+            }
+            link.close().await?;
+            return Ok(ExitCode::from(2));
+        }
+    };
+    for (index, plan) in plans.iter().enumerate() {
+        printer.begin(plan, index, plans.len());
+        printer.add(plan, args.case.run(&link, plan).await?)?;
+    }
+    printer.finish()?;
+    link.close().await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Runs this rank's part of the benchmark. Call it outside any tokio runtime.
+pub fn run(args: Args) -> ExitCode {
+    let outcome = match args.api {
+        // The runtime that `#[tokio::main]` builds.
+        Api::Async => tokio::runtime::Runtime::new()
+            .map_err(Into::into)
+            .and_then(|tokio| tokio.block_on(run_rank(&args))),
+        Api::Blocking => {
+            match pin!(run_rank(&args)).poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(outcome) => outcome,
+                Poll::Pending => unreachable!("a blocking link awaits no request"),
+            }
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("rankwire bench: {error}");
+        ExitCode::FAILURE
+    })
+}

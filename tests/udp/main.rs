@@ -1,0 +1,110 @@
+//! Real processes over UDP, on networks that lose datagrams, swallow large ones or go silent.
+#![cfg(target_os = "linux")]
+
+mod cluster;
+
+use std::time::Duration;
+use std::{process, thread};
+
+use rankwire::testing::Ranks;
+use rankwire::{Communicator, Result};
+use rustix::process::{Pid, Signal, kill_process};
+
+use cluster::{Cluster, shell};
+
+/// Around one datagram, one train, the eager limit and the window.
+const SIZES: [usize; 9] = [0, 8, 1400, 1500, 9000, 32 << 10, 64 << 10, 200_001, 1 << 20];
+
+fn payload(from: usize, to: usize, index: usize) -> Vec<u8> {
+    let mut bytes = vec![0; SIZES[index % SIZES.len()]];
+    fastrand::Rng::with_seed((index << 16 | from << 8 | to) as u64).fill(&mut bytes);
+    bytes
+}
+
+/// Every rank sends every other `rounds` messages of each size, all at once and with one tag.
+fn exchange(world: &Communicator, rounds: usize) -> Result<()> {
+    let me = world.rank();
+    let peers = || (0..world.size()).filter(move |&peer| peer != me);
+    let all = || (0..rounds * SIZES.len()).flat_map(|index| peers().map(move |peer| (index, peer)));
+    let sends: Vec<_> =
+        all().map(|(index, to)| world.send(to, 0, payload(me, to, index))).collect();
+    let receives: Vec<_> = all().map(|(_, from)| world.recv::<u8>(from, 0)).collect();
+    for ((index, from), receive) in all().zip(receives) {
+        assert!(receive.wait()?.data == payload(from, me, index), "message {index} of {from}");
+    }
+    sends.into_iter().try_for_each(|send| send.wait().map(drop))
+}
+
+#[test]
+fn messages_arrive_whole_and_in_order_through_heavy_loss() {
+    Cluster { hosts: 4, loss_per_mille: 50, prepare: "" }.run(|world| {
+        exchange(world, 3)?;
+        // Each of these ends in a datagram that nothing follows.
+        (0..200).try_for_each(|_| world.barrier().wait())
+    });
+}
+
+// The tests of frame sizes ask for some loss, because only then does the switch see single frames.
+
+#[test]
+fn jumbo_frames_at_the_hosts_and_not_in_the_switch_work_at_the_smaller_size() {
+    let prepare = r#"for i in 1 2; do ip -n "$TESTBED-$i" link set eth0 mtu 9000; done"#;
+    Cluster { hosts: 2, loss_per_mille: 1, prepare }.run(|world| exchange(world, 3));
+}
+
+#[test]
+fn a_path_that_stops_carrying_jumbo_frames_goes_on_at_the_smaller_size() {
+    let prepare = r#"for i in 1 2; do
+        ip -n "$TESTBED-$i" link set eth0 mtu 9000
+        ip -n "$TESTBED-switch" link set "port$i" mtu 9000
+        ip -n "$TESTBED-$i" route change 10.77.0.0/24 dev eth0 advmss 1460
+    done"#;
+    Cluster { hosts: 2, loss_per_mille: 1, prepare }.run(|world| {
+        exchange(world, 3)?;
+        let counter = |name| {
+            let path = format!("/sys/class/net/eth0/statistics/{name}");
+            std::fs::read_to_string(path).unwrap().trim().parse::<u64>().unwrap()
+        };
+        assert!(counter("rx_bytes") / counter("rx_packets") > 1514, "jumbo frames were not used");
+        world.barrier().wait()?;
+        if world.rank() == 0 {
+            shell(r#"ip -n "$TESTBED-switch" link set port2 mtu 1500"#);
+        }
+        world.barrier().wait()?;
+        exchange(world, 3)
+    });
+}
+
+#[test]
+fn a_cable_that_is_pulled_for_a_moment_loses_nothing() {
+    Cluster { hosts: 2, loss_per_mille: 0, prepare: "" }.run(|world| {
+        exchange(world, 1)?;
+        let mender = (world.rank() == 0).then(|| {
+            shell(r#""$0" cut 2"#);
+            thread::spawn(|| shell(r#"sleep 0.5; "$0" mend 2"#))
+        });
+        exchange(world, 2)?;
+        mender.into_iter().for_each(|thread| thread.join().unwrap());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stopped_peer_is_not_a_failed_one() {
+    for transport in ["udp", "udp-plain"] {
+        Ranks::new(2).transport(transport).run(|world| -> Result<()> {
+            let pids = world.allreduce(vec![process::id() as i32], rankwire::op::Sum).wait()?;
+            let peer = Pid::from_raw(pids[0] - process::id() as i32).unwrap();
+            let waker = (world.rank() == 0).then(|| {
+                kill_process(peer, Signal::STOP).unwrap();
+                thread::spawn(move || {
+                    thread::sleep(Duration::from_millis(700));
+                    kill_process(peer, Signal::CONT).unwrap();
+                })
+            });
+            exchange(&world, 3)?;
+            waker.into_iter().for_each(|thread| thread.join().unwrap());
+            Ok(())
+        });
+    }
+}

@@ -7,7 +7,7 @@ use std::{env, process, thread};
 
 use rankwire::testing::{Ending, Ranks};
 use rankwire::{Communicator, ErrorKind, Result, Source};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
 use crate::raise;
 
@@ -93,6 +93,22 @@ fn a_panic_that_is_caught_kills_nobody() {
         assert!(thread::spawn(|| panic!("only this thread")).join().is_err());
         world.barrier().wait()
     });
+}
+
+#[rankwire::test(ranks = 2)]
+#[allow(unsafe_code)]
+fn a_forked_childs_exit_is_not_the_ranks(world: Communicator) -> Result<()> {
+    // SAFETY: the child only exits, and the C library makes its own exit work after a fork.
+    let child = unsafe {
+        match libc::fork() {
+            0 => libc::exit(5),
+            child => child,
+        }
+    };
+    let child = Pid::from_raw(child).unwrap();
+    let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(5));
+    world.barrier().wait()
 }
 
 #[test]

@@ -34,6 +34,23 @@ fn a_body_may_shut_down_by_itself(world: Communicator) -> Result<()> {
     world.shutdown().wait()
 }
 
+#[rankwire::test(ranks = 2)]
+#[ignore = "run by the next test"]
+fn an_ignored_test(world: Communicator) {
+    assert_eq!(world.size(), 2);
+    println!("hello");
+}
+
+#[test]
+fn an_ignored_test_runs_on_request_and_on_one_thread_with_its_output_shown() {
+    let mut runner = process::Command::new(env::current_exe().unwrap());
+    runner.args(["an_ignored_test", "--ignored", "--test-threads=1", "--nocapture"]);
+    let output = runner.output().unwrap();
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    assert!(stdout.contains("[rank 0] hello\n[rank 1] hello\n"), "{output:?}");
+    assert!(output.status.success() && stdout.contains("1 passed"), "{output:?}");
+}
+
 #[test]
 fn each_call_of_a_test_runs_its_own_body_once() {
     let folder = tempfile::tempdir().unwrap();

@@ -15,8 +15,6 @@ use crate::transport::RemoteKey;
 use crate::wire::Frame;
 
 const OLDEST_EVERY: u64 = 8;
-/// One piece arrives while the grant for the next one travels.
-const PIECES_PER_WINDOW: usize = 2;
 
 /// An announcement, as its sender numbered and exposed it.
 #[derive(Clone, Copy, Debug)]
@@ -86,8 +84,7 @@ impl Protocol {
             let transfer = self.links.get(peer).wanting.by_age[&age];
             let inbound = &self.inbound[transfer];
             let left = inbound.into.len() - inbound.asked;
-            let piece = (path.incoming.size(self.now) / PIECES_PER_WINDOW).max(1);
-            let len = left.min(piece).min(path.profile.max_piece);
+            let len = left.min(path.incoming.piece(self.now)).min(path.profile.max_piece);
             if !path.incoming.admits(len, self.now) {
                 return;
             }

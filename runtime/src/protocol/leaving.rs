@@ -142,7 +142,7 @@ impl Protocol {
                 let unreported = self.operations.unreported.take();
                 self.part_ended(
                     op,
-                    unreported.or(self.membership.first_loss()).map_or(Ok(()), Err),
+                    self.membership.first_loss().or(unreported).map_or(Ok(()), Err),
                 );
             }
         }

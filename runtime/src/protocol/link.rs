@@ -86,7 +86,7 @@ impl Link {
         }
     }
 
-    fn append_receipt(&mut self) {
+    pub fn append_receipt(&mut self) {
         let (credits, arrived) = (self.credits_freed as u64, self.arrived as u64);
         Frame::Receipt { credits, arrived }.append_to(&mut self.outbox);
         self.credits_held -= self.credits_freed;

@@ -40,6 +40,9 @@ pub(crate) struct Membership {
     first_loss: Option<Fault>,
     broken: Vec<(Rank, Instant, Fault)>,
     to_fence: Vec<Rank>,
+    /// The sender of each message that a dropped receive is still fetching. It will be offered
+    /// again, so that sender has not fallen silent yet.
+    returning: Vec<Rank>,
 }
 
 impl Membership {
@@ -52,6 +55,7 @@ impl Membership {
             first_loss: None,
             broken: Vec::new(),
             to_fence: Vec::new(),
+            returning: Vec::new(),
         }
     }
 
@@ -100,6 +104,7 @@ impl Membership {
         match &self.states[peer] {
             State::Active => None,
             State::Lost(fault) => Some(fault.clone()),
+            _ if self.returning.contains(&peer) => None,
             State::Leaving | State::Done => {
                 Some(self.blame(peer, ErrorKind::PeerLeft, "has left the job without sending it"))
             }
@@ -115,7 +120,7 @@ impl Membership {
         let first = *senders.clone().next()?;
         let what = "has left the job, and no other rank is left to send it";
         senders
-            .all(|&peer| !self.is_active(peer))
+            .all(|peer| !self.is_active(*peer) && !self.returning.contains(peer))
             .then(|| self.blame(first, ErrorKind::PeerLeft, what))
     }
 
@@ -127,6 +132,10 @@ impl Membership {
             State::Lost(fault) => Some(fault.clone()),
             _ => None,
         })
+    }
+
+    pub(super) fn begin_return(&mut self, peer: Rank) {
+        self.returning.push(peer);
     }
 
     pub(super) fn first_loss(&self) -> Option<Fault> {
@@ -226,8 +235,20 @@ impl Protocol {
         if let Some(fault) = members.gone(peer).filter(|_| was_reachable) {
             self.cut_off(peer, &fault);
         }
-        self.withdraw_receives(|this, source, group| this.membership.silence(source, group));
+        self.fail_hopeless_receives();
         self.fail_hopeless_collectives();
+    }
+
+    pub(super) fn end_return(&mut self, peer: Rank) {
+        let returning = &mut self.membership.returning;
+        returning.swap_remove(returning.iter().position(|&p| p == peer).expect("it had begun"));
+        if !self.membership.is_active(peer) {
+            self.fail_hopeless_receives();
+        }
+    }
+
+    fn fail_hopeless_receives(&mut self) {
+        self.withdraw_receives(|this, source, group| this.membership.silence(source, group));
     }
 
     fn cut_off(&mut self, peer: Rank, fault: &Fault) {

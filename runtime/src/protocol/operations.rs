@@ -103,6 +103,9 @@ impl Protocol {
         }
         operation.parts -= 1;
         if operation.parts > 0 {
+            if let Watcher::Orphan { .. } = operation.watcher {
+                self.offer_again(op);
+            }
             return;
         }
         let watcher = std::mem::replace(&mut operation.watcher, Watcher::Nobody);
@@ -120,6 +123,7 @@ impl Protocol {
     pub fn abandon(&mut self, op: OpId, name: &'static str, keepsake: Keepsake) {
         self.operations.watch(op, None);
         self.cancel(op);
+        self.give_back(op);
         match &mut self.operations.table[op.0] {
             Operation { parts: 0, .. } => self.bury(op, name, keepsake),
             operation => operation.watcher = Watcher::Orphan { name, keepsake },

@@ -35,6 +35,9 @@ pub(super) struct Path {
 pub(super) struct RoundTrip {
     /// The least of these counts, so that one late answer changes nothing.
     samples: [Duration; 3],
+    /// The same for a link that is never idle: the shortest answer ever, once there are as many.
+    shortest: Duration,
+    answers: usize,
     next_probe: Instant,
     /// To whom and when the last probe went, and whether we were sending no bulk.
     probe: Option<(Rank, Instant, bool)>,
@@ -46,7 +49,8 @@ impl RoundTrip {
     }
 
     fn get(&self) -> Duration {
-        self.samples.into_iter().min().unwrap_or_default()
+        let recent = self.samples.into_iter().min().unwrap_or_default();
+        if self.answers < self.samples.len() { recent } else { recent.max(self.shortest) }
     }
 }
 
@@ -93,7 +97,13 @@ pub(super) fn lay_out(
                 wanting: Vec::new(),
                 granted: VecDeque::new(),
                 pieces_granted: 0,
-                round_trip: RoundTrip { samples: Default::default(), next_probe: now, probe: None },
+                round_trip: RoundTrip {
+                    samples: Default::default(),
+                    shortest: LONGEST_ROUND_TRIP,
+                    answers: 0,
+                    next_probe: now,
+                    probe: None,
+                },
                 hush_sent_at: None,
             });
             paths.len() - 1
@@ -137,6 +147,8 @@ impl Protocol {
         let round_trip = path.round_trip.get();
         path.round_trip.probe = Some((peer, now, path.outgoing.in_flight() == 0));
         path.round_trip.next_probe = now + PROBE_PERIOD.max(round_trip * ROUND_TRIPS_PER_PROBE);
+        // The peer can't know that it is idle without the receipt.
+        self.links.get(peer).append_receipt();
         self.links.send(peer, Frame::Probe { round_trip_us: round_trip.as_micros() as u32 });
     }
 
@@ -155,11 +167,13 @@ impl Protocol {
             return;
         };
         let mut sample = now.saturating_duration_since(sent_at).min(LONGEST_ROUND_TRIP);
+        let before = round_trip.get();
+        round_trip.shortest = round_trip.shortest.min(sample);
+        round_trip.answers += 1;
         if !(idle && peer_idle) {
             // Counting a queue of Rankwire's own would let two directions outgrow each other.
             sample = sample.saturating_sub(2 * QUIET_DELAY);
         }
-        let before = round_trip.get();
         round_trip.samples.rotate_right(1);
         round_trip.samples[0] = sample;
         if sample > 2 * before + QUIET_DELAY / 4 {

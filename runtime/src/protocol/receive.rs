@@ -82,6 +82,8 @@ enum State {
         group: Arc<Group>,
     },
     Filling(Delivery),
+    /// Filling, only to offer the message again.
+    Returning(Delivery),
     Full(Delivery),
     Empty,
 }
@@ -276,12 +278,28 @@ impl Protocol {
 
     pub(super) fn receive_ended(&mut self, op: OpId, result: Result<(), Fault>) {
         let state = &mut self.receive_of(op).state;
-        if let (State::Filling(delivery), Ok(())) =
-            (std::mem::replace(state, State::Empty), &result)
-        {
+        let (delivery, returning) = match std::mem::replace(state, State::Empty) {
+            State::Filling(delivery) => (Some(delivery), None),
+            State::Returning(delivery @ Delivery { peer, .. }) => (Some(delivery), Some(peer)),
+            _ => (None, None),
+        };
+        if let Some(delivery) = delivery.filter(|_| result.is_ok()) {
             *state = State::Full(delivery);
         }
         self.part_ended(op, result);
+        if let Some(peer) = returning {
+            self.end_return(peer);
+        }
+    }
+
+    /// Offers a dropped receive's message again, now or once it has arrived.
+    pub(super) fn give_back(&mut self, op: OpId) {
+        self.offer_again(op);
+        let Some(Receive { state, .. }) = self.operations.receive(op) else { return };
+        if let State::Filling(delivery) = std::mem::replace(state, State::Empty) {
+            self.membership.begin_return(delivery.peer);
+            *state = State::Returning(delivery);
+        }
     }
 
     /// Cancels the operation's receive or probe, unless it has matched.
@@ -326,7 +344,10 @@ impl Protocol {
 
     /// Puts back the message of a receive whose result nobody will see.
     pub(super) fn offer_again(&mut self, op: OpId) {
-        let Some(Receive { target, state }) = self.operations.receive(op) else { return };
+        let Some(Receive { target, state: state @ State::Full(_) }) = self.operations.receive(op)
+        else {
+            return;
+        };
         let State::Full(message) = std::mem::replace(state, State::Empty) else { return };
         let Delivery { peer, tag, bytes, block, context, element, order } = message;
         let payload = match (*target, block) {

@@ -18,6 +18,10 @@ pub(super) const QUIET_DELAY: Duration = Duration::from_micros(1500);
 const HUSHED_DELAY: Duration = Duration::from_micros(150);
 /// How long one small message keeps the window short.
 pub(super) const HUSH: Duration = Duration::from_millis(4);
+/// One piece of this queue arrives while the grant for the next one travels.
+const PIECES: usize = 2;
+/// Room for a quarter more than the round trip, so that the window can find a higher rate.
+const HEADROOM: f64 = 1.25;
 /// The least that keeps a gigabit link full.
 const FLOOR: usize = 32 << 10;
 /// Assumed until measured, in bytes a second: a gigabit.
@@ -46,13 +50,19 @@ struct Sample {
     limited: bool,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Size {
+    window: usize,
+    piece: usize,
+}
+
 pub(super) struct Window {
     floor: usize,
     max: usize,
     rates: [f64; SAMPLES],
     round_trip: Duration,
-    quiet_size: usize,
-    hushed_size: usize,
+    quiet: Size,
+    hushed: Size,
     hushed_until: Instant,
     flows: Map<Rank, Flow>,
     /// The bytes of the flows that have not stalled.
@@ -77,8 +87,8 @@ impl Window {
             max,
             rates: [rate; SAMPLES],
             round_trip: Duration::ZERO,
-            quiet_size: 0,
-            hushed_size: 0,
+            quiet: Size::default(),
+            hushed: Size::default(),
             hushed_until: now,
             flows: Map::default(),
             in_flight: 0,
@@ -88,8 +98,13 @@ impl Window {
         window
     }
 
-    pub fn size(&self, now: Instant) -> usize {
-        if now < self.hushed_until { self.hushed_size } else { self.quiet_size }
+    fn size(&self, now: Instant) -> Size {
+        if now < self.hushed_until { self.hushed } else { self.quiet }
+    }
+
+    /// How much to ask for at once.
+    pub fn piece(&self, now: Instant) -> usize {
+        self.size(now).piece
     }
 
     pub fn in_flight(&self) -> usize {
@@ -110,7 +125,7 @@ impl Window {
 
     /// Whether `bytes` more fit. A refusal is remembered, since only then may the window grow.
     pub fn admits(&mut self, bytes: usize, now: Instant) -> bool {
-        let fits = self.in_flight + bytes <= self.size(now);
+        let fits = self.in_flight + bytes <= self.size(now).window;
         self.sample.limited |= !fits;
         fits
     }
@@ -186,7 +201,7 @@ impl Window {
     }
 
     fn measure(&mut self, bytes: usize, now: Instant) {
-        let enough = WINDOWS_PER_SAMPLE * self.quiet_size;
+        let enough = WINDOWS_PER_SAMPLE * self.quiet.window;
         let sample = &mut self.sample;
         sample.bytes += bytes;
         sample.busy += now.saturating_duration_since(sample.since);
@@ -209,10 +224,13 @@ impl Window {
     }
 
     fn resize(&mut self) {
-        let size = |delay: Duration| {
-            let bytes = self.rate() * (self.round_trip + delay).as_secs_f64();
-            (bytes as usize).clamp(self.floor, self.max)
+        let bytes = |time: Duration| {
+            ((self.rate() * time.as_secs_f64()) as usize).clamp(self.floor, self.max)
         };
-        (self.quiet_size, self.hushed_size) = (size(QUIET_DELAY), size(HUSHED_DELAY));
+        let size = |delay| Size {
+            window: bytes(self.round_trip.mul_f64(HEADROOM) + delay),
+            piece: (bytes(delay) / PIECES).max(1),
+        };
+        (self.quiet, self.hushed) = (size(QUIET_DELAY), size(HUSHED_DELAY));
     }
 }

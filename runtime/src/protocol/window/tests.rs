@@ -3,7 +3,7 @@ use super::*;
 /// Keeps the window full over a link of `rate` bytes a second, and returns the time at the end.
 fn stream(window: &mut Window, mut now: Instant, rate: f64) -> Instant {
     for _ in 0..400 {
-        let size = window.size(now);
+        let size = window.size(now).window;
         window.depart(1, size, now);
         assert!(!window.admits(1, now));
         now += Duration::from_secs_f64(size as f64 / rate);
@@ -18,7 +18,7 @@ fn the_window_follows_the_rate_up_and_down() {
     let mut window = Window::paced(64 << 20, 1, now);
     for rate in [12e9, 120e6, 3e9] {
         now = stream(&mut window, now, rate);
-        let delay = window.size(now) as f64 / rate;
+        let delay = window.size(now).window as f64 / rate;
         assert!((delay / QUIET_DELAY.as_secs_f64() - 1.0).abs() < 0.01, "{delay} s at {rate}");
     }
 }
@@ -27,10 +27,10 @@ fn the_window_follows_the_rate_up_and_down() {
 fn a_small_message_shortens_the_window_for_a_while() {
     let now = Instant::now();
     let mut window = Window::paced(64 << 20, 1, now);
-    let quiet = window.size(now);
+    let quiet = window.size(now).window;
     window.hush(now);
-    assert_eq!(window.size(now), FLOOR);
-    assert_eq!(window.size(now + HUSH), quiet);
+    assert_eq!(window.size(now).window, FLOOR);
+    assert_eq!(window.size(now + HUSH).window, quiet);
 }
 
 #[test]

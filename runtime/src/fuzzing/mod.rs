@@ -1,5 +1,8 @@
 //! An engine facing a peer that says whatever it is told to.
 
+#[cfg(test)]
+mod tests;
+
 use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -67,7 +70,7 @@ impl Transport for Scripted {
 }
 
 /// Starts what `program` does on rank 0 of three, and then lets rank 1 say `script`.
-pub(crate) fn face<R>(script: &[u8], program: impl FnOnce(&Communicator) -> R) -> (Node, R) {
+fn face<R>(script: &[u8], program: impl FnOnce(&Communicator) -> R) -> (Node, R) {
     let (sources, sinks) = (Vec::new(), Vec::new());
     let transport = Scripted { script: Vec::from(script).into_iter(), sources, sinks };
     let config = Config {

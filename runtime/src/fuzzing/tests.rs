@@ -1,0 +1,128 @@
+//! Bad frames get a clear error, and harm nobody else.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::{face, fuzz_priority_lane};
+use crate::collective::{Kind, Signature};
+use crate::wire::{CollectiveId, Envelope, Frame, Label};
+use crate::{ElementType, ErrorKind, Tag};
+
+fn tagged(tag: Tag, len: u64) -> Envelope {
+    Envelope { context: 0, len, label: Label::Tagged { tag, element: ElementType::BYTES } }
+}
+
+fn encode(frames: &[Frame<'_>]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for frame in frames {
+        frame.append_to(&mut bytes);
+        if let Frame::Eager(Envelope { len: len @ ..=4096, .. }) = frame {
+            bytes.extend(std::iter::repeat_n(7, *len as usize));
+        }
+    }
+    bytes
+}
+
+#[test]
+fn a_bad_frame_cuts_off_its_sender_and_spares_other_messages() {
+    let announce = |envelope| Frame::Announce { envelope, transfer: 0, key: None };
+    let cases = [
+        (vec![1, 0, 200], "a frame that can't be read"),
+        (vec![0, 0], "a frame that can't be read"),
+        (vec![255, 255], "an oversized frame"),
+        (encode(&[Frame::Eager(tagged(9, 1 << 40))]), "more than its credits allow"),
+        (encode(&[Frame::Eager(tagged(9, 4096)); 300]), "more than its credits allow"),
+        (encode(&[Frame::Eager(tagged(u32::MAX, 0))]), "a tag out of range"),
+        (encode(&[announce(tagged(9, u64::MAX))]), "a length out of range"),
+        (encode(&[announce(tagged(9, 1)); 101]), "RANKWIRE_MAX_UNEXPECTED"),
+        (encode(&[Frame::Grant { transfer: 5, bytes: 1 }]), "never announced"),
+        (encode(&[Frame::Grant { transfer: 0, bytes: 11 }]), "does not fit"),
+        (encode(&[Frame::Receipt { credits: 1, arrived: 0 }]), "more than it was sent"),
+        (encode(&[Frame::Receipt { credits: 0, arrived: 1 }]), "more than it was sent"),
+        (encode(&[Frame::Farewell]), "without a goodbye"),
+    ];
+    for (bad, cause) in cases {
+        let script = [encode(&[Frame::Eager(tagged(1, 3))]), bad].concat();
+        let (_node, (world, mut send, mut other)) = face(&script, |world| {
+            (world.clone(), world.send_sync(1, 0, vec![0_u8; 10]), world.recv::<u8>(2, 0))
+        });
+        let error = send.test().expect(cause).unwrap_err();
+        assert_eq!(error.peer(), Some(1));
+        assert!(error.to_string().contains(cause), "{error}");
+        assert_eq!(error.into_buffer(), Some(vec![0_u8; 10]));
+        assert_eq!(world.recv::<u8>(1, 1).test().unwrap().unwrap().data, [7; 3]);
+        assert!(other.test().is_none(), "a receive from another rank goes on");
+    }
+}
+
+#[test]
+fn an_announced_length_alone_allocates_nothing() {
+    let script =
+        encode(&[Frame::Announce { envelope: tagged(0, 1 << 60), transfer: 0, key: None }]);
+    let (_node, mut receive) = face(&script, |world| world.recv::<u8>(1, 0));
+    let error = receive.test().unwrap().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Limit);
+    assert!(error.to_string().contains("RANKWIRE_MAX_ALLOCATION"), "{error}");
+}
+
+/// Frames that parse, with values near those that mean something to the operations under way.
+fn frame() -> impl Strategy<Value = Frame<'static>> {
+    let number = || prop_oneof![8 => 0..3_u64, 4 => Just(4), 2 => 0..120_u64, 1 => Just(u64::MAX)];
+    let signature = || {
+        let own = Signature::new(Kind::Allreduce, ElementType::BYTES, 4);
+        let sum = Signature { operator: Some(crate::op::Operator::Sum), ..own };
+        prop_oneof![4 => Just(sum), 1 => Just(own)]
+    };
+    let collective = || number().prop_map(|sequence| CollectiveId { context: 0, sequence });
+    let envelope = || {
+        let step = (number(), number(), 0..2_u32, signature()).prop_map(
+            |(len, sequence, index, signature)| Envelope {
+                context: 0,
+                len,
+                label: Label::Step { sequence, index, signature },
+            },
+        );
+        prop_oneof![(0..3_u32, number()).prop_map(|(tag, len)| tagged(tag, len)), step]
+    };
+    prop_oneof![
+        8 => envelope().prop_map(Frame::Eager),
+        8 => (envelope(), number(), any::<Option<[u8; 16]>>())
+            .prop_map(|(envelope, transfer, key)| Frame::Announce { envelope, transfer, key }),
+        2 => (0..2_u64, number()).prop_map(|(transfer, bytes)| Frame::Grant { transfer, bytes }),
+        1 => number().prop_map(|transfer| Frame::Taken { transfer }),
+        1 => number().prop_map(|transfer| Frame::Decline { transfer }),
+        1 => (number(), number()).prop_map(|(credits, arrived)| Frame::Receipt { credits, arrived }),
+        1 => any::<u32>().prop_map(|round_trip_us| Frame::Probe { round_trip_us }),
+        1 => any::<bool>().prop_map(|idle| Frame::Echo { idle }),
+        1 => prop_oneof![Just(Frame::Hush), Just(Frame::Goodbye)],
+        2 => (collective(), signature())
+            .prop_map(|(collective, signature)| Frame::Stalled { collective, signature }),
+        1 => (collective(), prop::option::of(signature()))
+            .prop_map(|(collective, signature)| Frame::Ended { collective, signature }),
+        1 => (collective(), any::<Option<u32>>()).prop_map(|(collective, peer)| {
+            Frame::Abort { collective, kind: ErrorKind::Mismatch, peer, cause: "why not" }
+        }),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 3000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_operation_ends_whatever_a_peer_says(
+        frames in prop::collection::vec(frame(), 0..12),
+        damage in prop::option::weighted(0.2, any::<(usize, u8)>()),
+    ) {
+        let mut bytes = encode(&frames);
+        if let Some((at, value)) = damage.filter(|_| !bytes.is_empty()) {
+            let at = at % bytes.len();
+            bytes[at] = value;
+        }
+        fuzz_priority_lane(&bytes);
+    }
+}

@@ -1,0 +1,195 @@
+//! The window on links that the test cluster can't offer. Virtual time makes these exact.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rankwire_runtime::{Communicator, Source};
+use rankwire_transports::sim::{Clock, Conditions, Incident, Simulation};
+
+use crate::MS;
+
+const MIB: usize = 1 << 20;
+const GIGABIT: u64 = 125_000_000;
+const US: Duration = Duration::from_micros(1);
+
+fn link(bandwidth: u64, delay: Duration) -> Conditions {
+    let mut conditions = Conditions::gigabit();
+    (conditions.bandwidth, conditions.delay, conditions.bulk_buffer) = (bandwidth, delay, 64 * MIB);
+    conditions
+}
+
+fn send_stream(world: &Communicator, to: usize, count: usize, len: usize) {
+    let data: Arc<[u8]> = vec![1; len].into();
+    (0..count).for_each(|_| drop(world.send(to, 0, data.clone())));
+}
+
+/// Returns the bytes a second of the second half.
+async fn receive_stream(
+    world: &Communicator,
+    clock: &Clock,
+    from: usize,
+    count: usize,
+    len: usize,
+) -> f64 {
+    let post = |buffer| world.recv_into(from, 0, buffer);
+    let mut posted: VecDeque<_> = (0..count.min(4)).map(|_| post(vec![0_u8; len])).collect();
+    let mut half_time = Duration::ZERO;
+    for received in 1..=count {
+        let buffer = posted.pop_front().unwrap().await.unwrap().data;
+        if received + posted.len() < count {
+            posted.push_back(post(buffer));
+        }
+        if received == count / 2 {
+            half_time = clock.now();
+        }
+    }
+    (count / 2 * len) as f64 / (clock.now() - half_time).as_secs_f64()
+}
+
+/// The longest of the round trips after the first.
+async fn ping(
+    world: &Communicator,
+    clock: &Clock,
+    to: usize,
+    count: usize,
+    period: Duration,
+) -> Duration {
+    let mut times = Vec::new();
+    for _ in 0..count {
+        clock.sleep(period).await;
+        let sent = clock.now();
+        world.send(to, 1, vec![0_u64]).await.unwrap();
+        world.recv::<u64>(to, 1).await.unwrap();
+        times.push(clock.now() - sent);
+    }
+    times.into_iter().skip(1).max().unwrap()
+}
+
+async fn echo(world: &Communicator, count: usize) {
+    for _ in 0..count {
+        let ping = world.recv::<u64>(Source::Any, 1).await.unwrap();
+        world.send(ping.status.source, 1, ping.data).await.unwrap();
+    }
+}
+
+fn stream_rate(simulation: Simulation, count: usize, len: usize) -> f64 {
+    let outcome = simulation.run(async |world, clock| {
+        if world.rank() == 1 {
+            return receive_stream(&world, &clock, 0, count, len).await;
+        }
+        send_stream(&world, 1, count, len);
+        0.0
+    });
+    outcome.results[1].unwrap()
+}
+
+#[test]
+fn a_stream_fills_slow_fast_and_long_links() {
+    for (bandwidth, delay, count) in [
+        (GIGABIT / 10, 20 * US, 2),
+        (GIGABIT, 20 * US, 4),
+        (100 * GIGABIT, 5 * US, 60),
+        (GIGABIT, 5 * MS, 16),
+        (10 * GIGABIT, MS, 32),
+    ] {
+        let rate =
+            stream_rate(Simulation::new(1, 2).conditions(link(bandwidth, delay)), count, 8 * MIB);
+        assert!(rate > 0.9 * bandwidth as f64, "{rate:.3e} B/s of {bandwidth} with {delay:?}");
+    }
+}
+
+#[test]
+fn a_stream_is_not_starved_by_someone_elses_queue() {
+    let background = Incident::Background { host: 1, window: 512 << 10 };
+    let rate = stream_rate(Simulation::new(1, 2).at(Duration::ZERO, background), 8, 4 * MIB);
+    assert!(rate > 0.15 * GIGABIT as f64, "{rate:.3e} B/s");
+}
+
+#[test]
+fn small_messages_pass_a_stream_to_the_same_rank_or_to_another() {
+    for (echoer, period, pings, bound) in
+        [(1, MS, 100, 400 * US), (2, MS, 100, 400 * US), (1, 20 * MS, 6, 2 * MS)]
+    {
+        let outcome = Simulation::new(1, 3).run(async |world, clock| match world.rank() {
+            0 => {
+                send_stream(&world, 1, 1, 24 * MIB);
+                ping(&world, &clock, echoer, pings, period).await
+            }
+            rank => {
+                let stream = (rank == 1).then(|| world.recv::<u8>(0, 0));
+                echo(&world, if rank == echoer { pings } else { 0 }).await;
+                if let Some(stream) = stream {
+                    stream.await.unwrap();
+                }
+                clock.now()
+            }
+        });
+        let (slowest, stream_time) = (outcome.results[0].unwrap(), outcome.results[1].unwrap());
+        assert!(slowest < bound, "{slowest:?} to rank {echoer} every {period:?}");
+        assert!(
+            stream_time.as_secs_f64() < 1.05 * (24 * MIB) as f64 / GIGABIT as f64,
+            "{stream_time:?}"
+        );
+    }
+}
+
+#[test]
+fn many_senders_or_many_receivers_build_no_longer_a_queue_than_one() {
+    for gathering in [true, false] {
+        let outcome = Simulation::new(1, 8).run(async |world, _| {
+            let partners = if world.rank() == 0 { 1..8 } else { 0..1 };
+            if (world.rank() == 0) != gathering {
+                return partners.for_each(|to| send_stream(&world, to, 1, MIB));
+            }
+            for receive in partners.map(|from| world.recv::<u8>(from, 0)).collect::<Vec<_>>() {
+                receive.await.unwrap();
+            }
+        });
+        assert!(outcome.counters.deepest_queue < 400 << 10, "{:?}", outcome.counters);
+        assert!(outcome.elapsed.as_secs_f64() < 1.05 * (7 * MIB) as f64 / GIGABIT as f64);
+    }
+}
+
+#[test]
+fn a_sender_stopped_in_mid_message_slows_nobody_else() {
+    let outcome = Simulation::new(1, 3).at(10 * MS, Incident::Stop(2)).run(async |world, clock| {
+        if world.rank() > 0 {
+            send_stream(&world, 0, 1, if world.rank() == 1 { 16 * MIB } else { 2 * MIB });
+            clock.sleep(20 * MS).await;
+            return Duration::ZERO;
+        }
+        let (running, stopped) = (world.recv::<u8>(1, 0), world.recv::<u8>(2, 0));
+        running.await.unwrap();
+        let finished = clock.now();
+        clock.cause(Incident::Resume(2));
+        assert_eq!(stopped.await.unwrap().data, vec![1; 2 * MIB]);
+        finished
+    });
+    let alone = Duration::from_secs_f64((16 * MIB) as f64 / GIGABIT as f64);
+    assert!(outcome.results[0].unwrap() < alone + 15 * MS, "{:?}", outcome.results[0]);
+}
+
+#[test]
+fn a_short_message_overtakes_a_long_one_which_still_advances() {
+    let outcome = Simulation::new(1, 2).run(async |world, clock| {
+        if world.rank() == 0 {
+            drop(world.send(1, 1, vec![0_u8; 2 * MIB]));
+            send_stream(&world, 1, 200, 256 << 10);
+            return [Duration::ZERO; 2];
+        }
+        let long = world.recv::<u8>(0, 1);
+        let mut short: VecDeque<_> = (0..200).map(|_| world.recv::<u8>(0, 0)).collect();
+        short.pop_front().unwrap().await.unwrap();
+        let first_short = clock.now();
+        long.await.unwrap();
+        let times = [first_short, clock.now()];
+        for receive in short {
+            receive.await.unwrap();
+        }
+        times
+    });
+    let [first_short, long] = outcome.results[1].unwrap();
+    assert!(first_short < 6 * MS, "{first_short:?}");
+    assert!(long < outcome.elapsed / 2, "{long:?} of {:?}", outcome.elapsed);
+}

@@ -146,7 +146,8 @@ fn many_senders_or_many_receivers_build_no_longer_a_queue_than_one() {
                 receive.await.unwrap();
             }
         });
-        assert!(outcome.counters.deepest_queue < 400 << 10, "{:?}", outcome.counters);
+        let deepest = outcome.counters.deepest_nic_queue.max(outcome.counters.deepest_port_queue);
+        assert!(deepest < 400 << 10, "{:?}", outcome.counters);
         assert!(outcome.elapsed.as_secs_f64() < 1.05 * (7 * MIB) as f64 / GIGABIT as f64);
     }
 }

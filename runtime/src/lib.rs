@@ -16,6 +16,7 @@ pub mod node;
 pub mod os;
 mod progress;
 mod protocol;
+mod remote;
 pub mod transport;
 mod wire;
 
@@ -25,6 +26,9 @@ pub use element::{Element, ElementType, Plain};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Buffer, RecvBuffer, SendBuffer};
 pub use num_complex::Complex;
+#[cfg(target_os = "linux")]
+pub use remote::SharedArray;
+pub use remote::{Integer, Window};
 
 /// A process's number within a communicator, from zero.
 pub type Rank = usize;

@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::collective::Signature;
+use crate::remote::{ChunkLabel, RemoteFrame, SMALL_ACCESS};
 use crate::{ElementType, ErrorKind, Tag};
 
 /// Changes whenever a frame's layout or meaning does. Ranks compare it when they meet.
@@ -14,9 +15,9 @@ pub const WIRE_VERSION: u32 = 1;
 
 pub(crate) const PREFIX: usize = 2;
 /// No frame is longer, without its prefix and payload.
-pub(crate) const MAX_FRAME: usize = 1024;
+pub(crate) const MAX_FRAME: usize = SMALL_ACCESS + 64;
 /// The longest text in a frame.
-const MAX_TEXT: usize = MAX_FRAME - 64;
+const MAX_TEXT: usize = 960;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Frame<'a> {
@@ -48,6 +49,8 @@ pub(crate) enum Frame<'a> {
     Ended { collective: CollectiveId, signature: Option<Signature> },
     /// This collective has failed.
     Abort { collective: CollectiveId, kind: ErrorKind, peer: Option<u32>, cause: &'a str },
+    /// An access to a window, or the answer to one.
+    Remote(#[serde(borrow)] RemoteFrame<'a>),
 }
 
 /// What a message is matched by, and its length in bytes.
@@ -64,6 +67,8 @@ pub(crate) enum Label {
     Tagged { tag: Tag, element: ElementType },
     /// The `index`th message between these two ranks in a collective.
     Step { sequence: u64, index: u32, signature: Signature },
+    /// Part of a large access to a window. It is always announced, and never matched.
+    Chunk(ChunkLabel),
 }
 
 /// One call of a collective: the `sequence`th on its communicator.

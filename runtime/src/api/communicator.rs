@@ -96,12 +96,12 @@ impl Communicator {
     }
 
     #[inline]
-    pub(super) fn shared(&self) -> &Shared {
+    pub(crate) fn shared(&self) -> &Shared {
         &self.0.session.shared
     }
 
     #[inline]
-    pub(super) fn group(&self) -> &Arc<Group> {
+    pub(crate) fn group(&self) -> &Arc<Group> {
         &self.0.group
     }
 
@@ -111,7 +111,7 @@ impl Communicator {
 
     /// The rank in the whole job of one of this communicator's ranks.
     #[inline]
-    pub(super) fn peer(&self, rank: Rank) -> Result<Rank, Fault> {
+    pub(crate) fn peer(&self, rank: Rank) -> Result<Rank, Fault> {
         self.group().peers().get(rank).copied().ok_or_else(|| {
             let last = self.size() - 1;
             Fault::invalid(format_args!("there is no rank {rank}: ranks go from 0 to {last}"))

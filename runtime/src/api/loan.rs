@@ -16,20 +16,20 @@ use crate::{Element, ErrorKind, RecvBuffer, Result, SendBuffer};
 
 /// What an operation reads and what it writes.
 #[derive(Clone, Copy)]
-pub(super) struct Regions {
+pub(crate) struct Regions {
     pub input: Region,
     pub output: Region,
 }
 
 /// Whether an operation looks at, or leaves in place, what its output held before.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Output {
+pub(crate) enum Output {
     Overwritten,
     Kept,
 }
 
 /// For the side that an operation doesn't have.
-pub(super) const NOTHING: Vec<u8> = Vec::new();
+pub(crate) const NOTHING: Vec<u8> = Vec::new();
 
 /// The packed forms of elements that are not plain.
 struct Staging {
@@ -75,7 +75,7 @@ impl Staging {
 }
 
 #[cold]
-pub(super) fn corrupt<T>(index: usize) -> Fault {
+pub(crate) fn corrupt<T>(index: usize) -> Fault {
     let name = std::any::type_name::<T>();
     Fault::new(
         ErrorKind::Corrupt,
@@ -86,7 +86,7 @@ pub(super) fn corrupt<T>(index: usize) -> Fault {
 impl Communicator {
     /// Starts an operation on owned buffers. `keep` picks what the user gets back, even on failure.
     #[inline]
-    pub(super) fn lend<S: SendBuffer, R: RecvBuffer, B: Send + Sync + 'static, T: 'static>(
+    pub(crate) fn lend<S: SendBuffer, R: RecvBuffer, B: Send + Sync + 'static, T: 'static>(
         &self,
         name: &'static str,
         (input, mut output, old): (S, R, Output),
@@ -111,7 +111,7 @@ impl Communicator {
 
     /// Runs an operation on borrowed slices to its end.
     #[inline]
-    pub(super) fn lend_and_wait<S: Element, R: Element>(
+    pub(crate) fn lend_and_wait<S: Element, R: Element>(
         &self,
         name: &'static str,
         (input, output, old): (&[S], &mut [R], Output),

@@ -2,10 +2,10 @@
 
 mod collectives;
 mod communicator;
-mod loan;
+pub(crate) mod loan;
 mod message;
 mod point_to_point;
-mod request;
+pub(crate) mod request;
 
 pub use communicator::Communicator;
 pub use message::{MAX_TAG, Message, Source, Status, Tag, TagFilter};

@@ -52,11 +52,11 @@ struct Pending<T> {
 }
 
 /// An operation's id, or nothing if it completed as it started.
-pub(super) type Started = Result<Option<OpId>, Fault>;
+pub(crate) type Started = Result<Option<OpId>, Fault>;
 
 impl Communicator {
     /// Starts an operation that borrows no memory.
-    pub(super) fn start<T: 'static>(
+    pub(crate) fn start<T: 'static>(
         &self,
         name: &'static str,
         start: impl FnOnce(&mut Engine) -> Started,
@@ -69,7 +69,7 @@ impl Communicator {
 
     /// Wraps an operation. `finish` is not called or dropped until the operation has ended.
     #[inline]
-    pub(super) fn request<T: 'static>(
+    pub(crate) fn request<T: 'static>(
         &self,
         name: &'static str,
         started: Started,
@@ -145,6 +145,23 @@ impl<T> Request<T> {
             }
             (State::Ended(result), _) => Some(result),
             _ => panic!("this request's result has already been returned"),
+        }
+    }
+}
+
+impl<T: 'static> Request<T> {
+    /// The same operation with another result. `then` is dropped only after the operation has ended.
+    pub(crate) fn then<U: 'static>(
+        mut self,
+        then: impl FnOnce(Result<T>) -> Result<U> + Send + 'static,
+    ) -> Request<U> {
+        match std::mem::replace(&mut self.0, State::Collected) {
+            State::Pending(Pending { communicator, name, op, finish, .. }) => {
+                communicator
+                    .request(name, Ok(Some(op)), move |group, outcome| then(finish(group, outcome)))
+            }
+            State::Ended(result) => Request(State::Ended(then(result))),
+            State::Collected => Request(State::Collected),
         }
     }
 }

@@ -76,6 +76,12 @@ impl Ledger {
 }
 
 impl Collectives {
+    /// The id that the communicator's next collective will have, on every rank.
+    pub fn next_id(&self, context: u64) -> CollectiveId {
+        let sequence = self.ledger.contexts.get(&context).map_or(0, |history| history.started);
+        CollectiveId { context, sequence }
+    }
+
     /// How many messages wait for their collective to be called.
     pub fn early(&self) -> usize {
         self.ledger.early_count

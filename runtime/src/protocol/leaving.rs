@@ -1,10 +1,12 @@
 //! This rank's way out, with `shutdown` or without.
 //!
-//! 1. It takes no new operations, declines what it will never receive, and finishes its collectives.
+//! 1. It takes no new operations, declines what it will never receive, and finishes its collectives
+//!    and its accesses to windows.
 //! 2. It says goodbye on every link. The farewells prove that its envelopes were read, so the news
 //!    that it is *leaving* can't overtake one of them on the control channel.
 //! 3. It is *done* when its last transfer has ended and its last large byte has a receipt. Closing
-//!    its sockets can then lose nothing.
+//!    its sockets can then lose nothing. In `shutdown`, it first serves its windows until all peers
+//!    have released them.
 //! 4. `shutdown` goes on until every peer is done or lost.
 
 use super::{Arrival, Chore, OpId, Protocol};
@@ -43,6 +45,12 @@ impl Protocol {
 
     pub fn is_done(&self) -> bool {
         self.leaving.phase >= Phase::Done
+    }
+
+    /// False for a rank that is leaving without `shutdown`, which peers could otherwise keep for ever.
+    pub fn serves_large_accesses(&self) -> bool {
+        self.leaving.phase < Phase::SayingGoodbye
+            || (self.leaving.shutdown_called && !self.is_done())
     }
 
     pub fn on_done_reported(&mut self) {
@@ -112,7 +120,10 @@ impl Protocol {
 
     #[cold]
     fn take_next_steps_out(&mut self) {
-        if self.leaving.phase == Phase::Finishing && self.collectives.is_idle() {
+        if self.leaving.phase == Phase::Finishing
+            && self.collectives.is_idle()
+            && self.remote.is_idle()
+        {
             self.leaving.phase = Phase::SayingGoodbye;
             for peer in self.links.open().map(|(peer, _)| peer).collect::<Vec<_>>() {
                 self.confirm_before_leaving(peer);
@@ -149,7 +160,8 @@ impl Protocol {
     }
 
     fn is_drained(&self) -> bool {
-        !self.is_moving_bulk()
+        let serves_windows = self.leaving.shutdown_called && self.remote.has_windows();
+        !(self.is_moving_bulk() || self.remote.has_work() || serves_windows)
             && self.posted.is_empty()
             && self.paths.iter().all(|path| path.outgoing.peers().next().is_none())
             && self.links.open().all(|(_, link)| !link.reader.is_filling())

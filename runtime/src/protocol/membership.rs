@@ -86,7 +86,7 @@ impl Membership {
     }
 
     /// Why nothing can be exchanged with the peer any more.
-    pub(super) fn gone(&self, peer: Rank) -> Option<Fault> {
+    pub fn gone(&self, peer: Rank) -> Option<Fault> {
         match &self.states[peer] {
             State::Active | State::Leaving => None,
             State::Done => Some(self.blame(peer, ErrorKind::PeerLeft, "has left the job")),
@@ -237,6 +237,7 @@ impl Protocol {
         }
         self.fail_hopeless_receives();
         self.fail_hopeless_collectives();
+        self.on_remote_departure(peer);
     }
 
     pub(super) fn end_return(&mut self, peer: Rank) {

@@ -26,6 +26,8 @@ use crate::engine::Wires;
 use crate::error::Fault;
 use crate::matcher::{Pattern, Posted, Unexpected};
 use crate::node::{Peer, Tuning};
+use crate::remote::Remote;
+use crate::wire::Frame;
 use inbound::Inbound;
 use leaving::Leaving;
 use link::Links;
@@ -47,6 +49,7 @@ pub(crate) struct Protocol {
     pub rank: Rank,
     pub operations: Operations,
     pub collectives: Collectives,
+    pub remote: Remote,
     pub links: Links,
     pub membership: Membership,
     leaving: Leaving,
@@ -84,6 +87,7 @@ impl Protocol {
             rank,
             operations: Operations::default(),
             collectives: Collectives::default(),
+            remote: Remote::new(links.credit),
             links,
             membership: Membership::new(peers),
             leaving: Leaving::default(),
@@ -105,6 +109,7 @@ impl Protocol {
     pub fn advance(&mut self, wires: &mut Wires) {
         self.fence_lost_peers(wires);
         self.run_schedules(wires);
+        self.advance_remote(wires);
         if self.is_moving_bulk() {
             self.withdraw_exposures(wires);
             for path in 0..self.paths.len() {
@@ -119,6 +124,7 @@ impl Protocol {
     /// Whether another [`Self::advance`] has something to do.
     pub fn has_work(&self) -> bool {
         self.collectives.has_work()
+            || self.remote.has_work()
             || self.membership.has_work()
             || self.links.has_work()
             || !self.withdrawals.is_empty()
@@ -145,12 +151,27 @@ impl Protocol {
         self.paths.iter().map(|path| path.incoming.in_flight() + path.outgoing.in_flight()).sum()
     }
 
+    /// Sends a frame the way a small message goes: in a burst if it may wait, and ahead of bulk.
+    #[inline]
+    pub fn tell_small(&mut self, peer: Rank, frame: Frame<'_>, mode: Mode) {
+        let batch = if mode == Mode::Standard { self.path(peer).profile.batch } else { 0 };
+        self.links.send_small(peer, frame, &[], batch, self.now);
+        self.make_way_for(peer);
+    }
+
+    /// Has bulk make way for something small that is on its way to the peer.
+    #[inline]
+    pub fn make_way_for(&mut self, peer: Rank) {
+        self.note_small_message_sent(peer);
+    }
+
     /// Reports that one transfer of an operation has ended, and no longer uses its memory.
     fn transfer_ended(&mut self, owner: Owner, result: Result<(), Fault>) {
         match owner {
             Owner::Send(op) => self.send_ended(op, result),
             Owner::Receive(op) => self.receive_ended(op, result),
             Owner::Step(step) => self.collectives.step_ended(step, result),
+            Owner::Chunk(end) => self.remote.chunk_ended(end, result),
         }
     }
 

@@ -9,6 +9,7 @@ use super::receive::{Delivery, Receive};
 use crate::collective::StepOf;
 use crate::error::Fault;
 use crate::node::Stage;
+use crate::remote::ChunkEnd;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct OpId(usize);
@@ -19,6 +20,7 @@ pub(crate) enum Owner {
     Send(OpId),
     Receive(OpId),
     Step(StepOf),
+    Chunk(ChunkEnd),
 }
 
 /// How an operation ended. Receives and probes bring a delivery.

@@ -152,8 +152,17 @@ impl Protocol {
                 if self.has_room_for_envelope(peer) {
                     let offer = Offer { transfer, key: key.map(RemoteKey) };
                     let arrival = self.arrival(peer, envelope, Payload::Announced(offer));
-                    self.on_arrival(arrival);
+                    match envelope.label {
+                        Label::Chunk(label) => self.on_chunk_announced(label, arrival)?,
+                        _ => self.on_arrival(arrival),
+                    }
                 }
+            }
+            Frame::Remote(frame) => {
+                if frame.is_small_access() {
+                    self.note_message_received(peer, 0);
+                }
+                self.on_remote_frame(peer, frame)?;
             }
             Frame::Grant { transfer, bytes } => self.on_grant(peer, transfer, bytes)?,
             Frame::Taken { transfer } => self.on_verdict(peer, transfer, true)?,
@@ -191,6 +200,9 @@ impl Protocol {
         envelope: Envelope,
         rest: &mut &[u8],
     ) -> Result<(), Violation> {
+        if let Label::Chunk(_) = envelope.label {
+            return Err("a chunk of a window that was not announced");
+        }
         let (len, credit) = (check(&envelope)?, self.links.credit);
         let held = &mut self.links.get(peer).credits_held;
         if len > credit || *held + credit_cost(len) > credit {

@@ -1,0 +1,104 @@
+//! How long a rank's part of a window lives: until every rank, itself included, has released it.
+//!
+//! A rank releases a window when its handle is gone and its accesses have ended. One that leaves the
+//! job or dies has released them all.
+
+use std::sync::Arc;
+
+use super::frames::{RemoteFrame, WindowId};
+use super::part::Part;
+use crate::error::Fault;
+use crate::group::Group;
+use crate::protocol::{Chore, OpId, Protocol};
+use crate::wire::Frame;
+use crate::{Map, Rank};
+
+pub(super) struct Exposed {
+    pub part: Box<dyn Part>,
+    group: Arc<Group>,
+    /// The peers that have not released it.
+    pub users: Map<Rank, ()>,
+    /// The handle, and each of this rank's accesses that is under way.
+    pub holds: usize,
+    /// The owners that this rank has written to since they were flushed, with the latest write.
+    pub unflushed: Map<Rank, u64>,
+    closing: Option<OpId>,
+}
+
+impl Protocol {
+    /// Starts serving a part, ahead of the collective that tells the other ranks of it.
+    pub(super) fn expose(
+        &mut self,
+        group: &Arc<Group>,
+        part: Box<dyn Part>,
+    ) -> Result<WindowId, Fault> {
+        self.check_open()?;
+        let window = self.collectives.next_id(group.context);
+        if self.remote.windows.contains_key(&window) {
+            return Err(Fault::invalid(
+                "two threads are making windows on one communicator at once",
+            ));
+        }
+        let active = group.peers().iter().filter(|&&peer| self.membership.is_active(peer));
+        let exposed = Exposed {
+            part,
+            group: group.clone(),
+            users: active.map(|&peer| (peer, ())).collect(),
+            holds: 1,
+            unflushed: Map::default(),
+            closing: None,
+        };
+        self.remote.windows.insert(window, exposed);
+        Ok(window)
+    }
+
+    /// Gives up a window that could not be made. Other ranks may never have heard of it.
+    pub(super) fn withdraw_window(&mut self, window: WindowId) {
+        self.drop_hold(window);
+        self.remote.windows.remove(&window);
+    }
+
+    /// Drops the handle's hold. Returns an operation that ends with the part, unless that is gone.
+    pub(super) fn close_window(&mut self, window: WindowId) -> Option<OpId> {
+        let exposed = self.remote.windows.get_mut(&window)?;
+        let op = *exposed.closing.insert(self.operations.start());
+        self.drop_hold(window);
+        Some(op)
+    }
+
+    #[inline]
+    pub(super) fn drop_hold(&mut self, window: WindowId) {
+        let Some(exposed) = self.remote.windows.get_mut(&window) else { return };
+        exposed.holds -= 1;
+        if exposed.holds > 0 {
+            return;
+        }
+        // A goodbye says the same, and so does the control channel.
+        if self.membership.is_active(self.rank) {
+            let (group, own) = (exposed.group.clone(), self.rank);
+            for &peer in group.peers().iter().filter(|&&peer| peer != own) {
+                self.tell(peer, Frame::Remote(RemoteFrame::Release { window }));
+            }
+        }
+        self.remove_user(window, self.rank);
+    }
+
+    pub(super) fn remove_user(&mut self, window: WindowId, peer: Rank) {
+        let Some(exposed) = self.remote.windows.get_mut(&window) else { return };
+        exposed.users.remove(&peer);
+        if !exposed.users.is_empty() {
+            return;
+        }
+        let Some(Exposed { part, group, closing, .. }) = self.remote.windows.remove(&window) else {
+            return;
+        };
+        match closing {
+            Some(op) => {
+                // Sends the elements home, for the operation to return.
+                drop(part);
+                self.part_ended(op, self.membership.loss_in(&group).map_or(Ok(()), Err));
+            }
+            None => self.operations.chores.push(Chore::Release(Box::new(part))),
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! Starting accesses, and the origin's side of the small ones.
+//!
+//! Small accesses to one owner leave in the order in which they were started. Each uses credits
+//! until an answer confirms it, which bounds what either rank buffers for the other.
+
+use std::collections::VecDeque;
+
+use super::chunks::Large;
+use super::frames::{Atomic, Place, RemoteFrame, WindowId};
+use super::{SMALL_ACCESS, Violation, Work};
+use crate::api::request::Started;
+use crate::error::Fault;
+use crate::memory::Region;
+use crate::protocol::{Mode, OpId, Protocol};
+use crate::wire::Frame;
+use crate::{ErrorKind, Rank};
+
+/// Charged for every small access, so that empty ones are bounded too.
+const FRAME_CREDIT: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Action {
+    Get,
+    Put,
+    Atomic(Atomic),
+}
+
+/// What to do at an owner, and the memory that is written to it or filled from it.
+#[derive(Clone, Copy)]
+pub(super) struct Order {
+    pub action: Action,
+    pub at: Place,
+    pub memory: Region,
+}
+
+/// An operation on a window. It ends when none of its parts is left.
+pub(super) struct Access {
+    op: OpId,
+    window: WindowId,
+    pub parts: usize,
+    pub fault: Option<Fault>,
+    /// For a flush, the latest write that it covers.
+    flushes: Option<u64>,
+}
+
+/// A small access that waits for its answer.
+struct Asked {
+    /// None if it was sent only to get credits back.
+    access: Option<usize>,
+    into: Region,
+    /// Its own, and those of the puts before it.
+    credits: usize,
+}
+
+/// What this rank has under way at one owner.
+#[derive(Default)]
+pub(super) struct Queues {
+    /// Small accesses that wait for credits.
+    waiting: VecDeque<(usize, Order)>,
+    asked: VecDeque<Asked>,
+    credits_spent: usize,
+    /// The credits of the puts that no question has followed yet.
+    unasked: usize,
+    pub large: VecDeque<(usize, Large)>,
+    pub chunks_in_flight: usize,
+}
+
+impl Order {
+    /// Reads nothing, so its answer says only that all before it has been served.
+    pub fn confirmation(window: WindowId) -> Self {
+        Self { action: Action::Get, at: Place { window, offset: 0 }, memory: Region::EMPTY }
+    }
+
+    fn credits(&self) -> usize {
+        self.memory.len() + FRAME_CREDIT
+    }
+}
+
+impl Protocol {
+    /// Starts an access that lies within the owner's part.
+    #[inline]
+    pub(super) fn access(&mut self, owner: Rank, order: Order) -> Started {
+        if let Some(fault) = self.membership.gone(owner) {
+            return Err(fault);
+        }
+        let (window, is_small) = (order.at.window, order.memory.len() <= SMALL_ACCESS);
+        if is_small && owner == self.rank {
+            return self.access_own_part(order).map(|()| None).ok_or_else(|| self.refusal(owner));
+        }
+        if order.action != Action::Get
+            && let Some(exposed) = self.remote.windows.get_mut(&window)
+        {
+            self.remote.writes += 1;
+            exposed.unflushed.insert(owner, self.remote.writes);
+        }
+        let queues = self.remote.queues.entry(owner).or_default();
+        let may_leave = queues.waiting.is_empty()
+            && queues.credits_spent + order.credits() <= self.remote.credit;
+        if is_small && may_leave && order.action == Action::Put {
+            self.send_order(owner, None, order);
+            return Ok(None);
+        }
+        let (access, op) = self.begin_access(window, 1, None);
+        if is_small {
+            self.queue_order(owner, access, order);
+        } else {
+            self.queue_large(owner, access, Large::Move(order));
+        }
+        Ok(Some(op))
+    }
+
+    /// Waits for this rank's writes to one owner, or to all.
+    pub(super) fn flush_window(&mut self, window: WindowId, only: Option<Rank>) -> Started {
+        self.check_open()?;
+        let Some(exposed) = self.remote.windows.get(&window) else {
+            return Err(self.membership.gone(self.rank).unwrap_or_else(|| self.refusal(self.rank)));
+        };
+        let owners: Vec<_> = match only {
+            Some(owner) => exposed.unflushed.get(&owner).map(|_| owner).into_iter().collect(),
+            None => exposed.unflushed.keys().copied().collect(),
+        };
+        if owners.is_empty() {
+            return Ok(None);
+        }
+        let (access, op) = self.begin_access(window, owners.len(), Some(self.remote.writes));
+        for owner in owners {
+            match self.membership.gone(owner) {
+                Some(fault) => self.end_part(access, owner, Err(fault)),
+                None => self.queue_large(owner, access, Large::Flush(window)),
+            }
+        }
+        Ok(Some(op))
+    }
+
+    #[inline]
+    fn begin_access(
+        &mut self,
+        window: WindowId,
+        parts: usize,
+        flushes: Option<u64>,
+    ) -> (usize, OpId) {
+        if let Some(exposed) = self.remote.windows.get_mut(&window) {
+            exposed.holds += 1;
+        }
+        let op = self.operations.start();
+        (self.remote.accesses.insert(Access { op, window, parts, fault: None, flushes }), op)
+    }
+
+    #[inline]
+    pub(super) fn end_part(&mut self, key: usize, owner: Rank, result: Result<(), Fault>) {
+        let access = &mut self.remote.accesses[key];
+        if let Err(fault) = result {
+            access.fault.get_or_insert(fault);
+        }
+        if let Some(covered) = access.flushes
+            && let Some(exposed) = self.remote.windows.get_mut(&access.window)
+            && exposed.unflushed.get(&owner).is_some_and(|&latest| latest <= covered)
+        {
+            exposed.unflushed.remove(&owner);
+        }
+        access.parts -= 1;
+        if access.parts == 0 {
+            let Access { op, window, fault, .. } = self.remote.accesses.remove(key);
+            self.part_ended(op, fault.map_or(Ok(()), Err));
+            self.drop_hold(window);
+        }
+    }
+
+    #[inline]
+    pub(super) fn queues(&mut self, owner: Rank) -> &mut Queues {
+        self.remote.queues.entry(owner).or_default()
+    }
+
+    fn queue_large(&mut self, owner: Rank, access: usize, large: Large) {
+        self.queues(owner).large.push_back((access, large));
+        self.remote.work.push_back(Work::StartChunks(owner));
+    }
+
+    #[inline]
+    pub(super) fn queue_order(&mut self, owner: Rank, access: usize, order: Order) {
+        self.queues(owner).waiting.push_back((access, order));
+        self.send_waiting(owner);
+    }
+
+    #[inline]
+    fn send_waiting(&mut self, owner: Rank) {
+        loop {
+            let (credit, queues) = (self.remote.credit, self.queues(owner));
+            let Some(&(access, order)) = queues.waiting.front() else { return };
+            if queues.credits_spent + order.credits() > credit {
+                return;
+            }
+            queues.waiting.pop_front();
+            self.send_order(owner, Some(access), order);
+            if order.action == Action::Put {
+                self.end_part(access, owner, Ok(()));
+            }
+        }
+    }
+
+    #[inline]
+    fn send_order(&mut self, owner: Rank, access: Option<usize>, order: Order) {
+        let Order { action, at, memory } = order;
+        let (frame, mode) = match action {
+            Action::Get => (RemoteFrame::Get { at, len: memory.len() as u32 }, Mode::Prompt),
+            Action::Put => (RemoteFrame::Put { at, bytes: memory.bytes() }, Mode::Standard),
+            Action::Atomic(atomic) => (RemoteFrame::Atomic { at, atomic }, Mode::Prompt),
+        };
+        self.tell_small(owner, Frame::Remote(frame), mode);
+        let (credit, queues) = (self.remote.credit, self.queues(owner));
+        queues.credits_spent += order.credits();
+        queues.unasked += order.credits();
+        if action != Action::Put {
+            let credits = std::mem::take(&mut queues.unasked);
+            queues.asked.push_back(Asked { access, into: memory, credits });
+        } else if queues.unasked >= credit / 4 {
+            self.send_order(owner, None, Order::confirmation(at.window));
+        }
+    }
+
+    /// Takes an answer's bytes, or a refusal.
+    #[inline]
+    pub(super) fn on_answer(&mut self, owner: Rank, bytes: Option<&[u8]>) -> Result<(), Violation> {
+        let queues = self.queues(owner);
+        let fits = |asked: &&Asked| bytes.is_none_or(|bytes| bytes.len() == asked.into.len());
+        let &Asked { access, mut into, credits } =
+            queues.asked.front().filter(fits).ok_or("an answer that fits no access")?;
+        queues.asked.pop_front();
+        queues.credits_spent -= credits;
+        let result = bytes.map(|bytes| into.bytes_mut().copy_from_slice(bytes));
+        if let Some(access) = access {
+            self.end_part(access, owner, result.ok_or_else(|| self.refusal(owner)));
+        }
+        self.send_waiting(owner);
+        Ok(())
+    }
+
+    #[cold]
+    pub(super) fn refusal(&self, owner: Rank) -> Fault {
+        let what = "no longer serves this window: it is leaving the job, or failed to make it";
+        self.membership.blame(owner, ErrorKind::PeerLeft, what)
+    }
+
+    /// Fails all that waits for an owner that is gone.
+    pub(super) fn fail_accesses(&mut self, owner: Rank, fault: &Fault) {
+        let Some(Queues { waiting, asked, large, .. }) = self.remote.queues.remove(&owner) else {
+            return;
+        };
+        let waiting = waiting.into_iter().map(|(access, _)| access);
+        let large = large.into_iter().map(|(access, _)| access);
+        for access in asked.into_iter().filter_map(|asked| asked.access).chain(waiting).chain(large)
+        {
+            self.end_part(access, owner, Err(fault.clone()));
+        }
+        self.fail_chunks(owner, fault);
+    }
+}

@@ -1,0 +1,298 @@
+//! The handle of a window.
+
+use std::fmt;
+use std::sync::PoisonError;
+
+use super::frames::{Atomic, Place, WindowId};
+use super::origin::{Action, Order};
+use super::part::{Elements, Home, plain};
+use crate::api::loan::{NOTHING, Output};
+use crate::api::request::Started;
+use crate::engine::Engine;
+use crate::error::Fault;
+use crate::memory::Region;
+use crate::{
+    Communicator, Element, ElementType, Error, ErrorKind, Rank, RecvBuffer, Request, Result,
+    SendBuffer,
+};
+
+/// Memory that every rank of a communicator can read and write, while its owner does other things.
+///
+/// Each rank owns one *part*. An access names the owner and an offset into its part, in elements.
+/// A window lends no slices: an owner reaches its own part through the same calls. Any number of
+/// threads may use one window at once.
+///
+/// # Order and atomicity
+///
+/// - An access sees all of this rank's accesses to that owner that completed before it started.
+/// - Accesses of up to 4 KiB to one owner take effect in the order in which this rank started them.
+/// - Other ranks are sure to see a put once a [`flush`](Self::flush) has completed.
+/// - Atomics on one element are atomic among themselves. Where other accesses overlap in time and
+///   place, each byte has one of the values written to it, but an element may be torn.
+///
+/// # Dropping, and `select!`
+///
+/// An access runs on if its request or the window is dropped. A part is served until all ranks
+/// have dropped or closed the window, and through [`shutdown`](Communicator::shutdown). Accesses
+/// fail once the owner has died, or has ended without `shutdown`.
+pub struct Window<T> {
+    hold: Hold,
+    lens: Box<[usize]>,
+    home: Home<T>,
+}
+
+/// Releases the window when it is dropped, unless the id has been taken.
+struct Hold {
+    communicator: Communicator,
+    id: Option<WindowId>,
+}
+
+/// The elements that have atomics: `u32`, `i32`, `u64` and `i64`.
+pub trait Integer: Element + Copy + Default + sealed::Bits {}
+
+mod sealed {
+    pub trait Bits {
+        fn bits(self) -> u64;
+    }
+}
+
+macro_rules! integers {
+    ($($type:ty),*) => {$(
+        impl Integer for $type {}
+        impl sealed::Bits for $type {
+            fn bits(self) -> u64 {
+                self as u64
+            }
+        }
+    )*};
+}
+
+integers!(u32, i32, u64, i64);
+
+/// What each rank tells all others of its part: its length and its element type, encoded.
+type Record = [u8; 24];
+
+impl Communicator {
+    /// Makes a [`Window`] with these elements as this rank's part. This is a collective.
+    ///
+    /// Parts may differ in length, and may be empty. The element type must be the same on all
+    /// ranks, and plain: one with padding or invalid values fails to compile. If the call fails,
+    /// the error holds the elements. In `select!`, the window is made and then dropped.
+    pub fn window<T: Element>(&self, elements: Vec<T>) -> Request<Window<T>> {
+        let (_, home) = (plain::<T>(), Home::default());
+        let mut records = vec![Record::default(); self.size()];
+        postcard::to_slice(&(elements.len(), T::TYPE), &mut records[self.rank()])
+            .expect("two numbers fit a record");
+        let part = Box::new(Elements { elements, home: home.clone() });
+        let exposed = self.shared().call(|engine| engine.protocol.expose(self.group(), part));
+        let exchange = match &exposed {
+            Ok(_) => self.allreduce(records.into_flattened(), crate::op::Sum),
+            Err(fault) => self.start("window", |_| Err(fault.clone()), |_, _| Ok(Vec::new())),
+        };
+        let mut hold = Hold { communicator: self.clone(), id: exposed.ok() };
+        exchange.then(move |records| {
+            let lens = records.map_err(|error| within("window", error)).and_then(|records| {
+                lens::<T>(&hold.communicator, &records).map_err(|fault| fault.during("window"))
+            });
+            match lens {
+                Ok(lens) => Ok(Window { hold, lens, home }),
+                Err(error) => {
+                    hold.end(|engine, id| engine.protocol.withdraw_window(id));
+                    Err(error.with_buffer(take(&home)))
+                }
+            }
+        })
+    }
+}
+
+impl<T: Element> Window<T> {
+    /// How many elements a rank's part has.
+    ///
+    /// # Panics
+    /// If there is no such rank.
+    pub fn len(&self, owner: Rank) -> usize {
+        self.lens[owner]
+    }
+
+    /// Fills the buffer from the owner's part, starting at `offset`.
+    pub fn get<B>(&self, owner: Rank, offset: usize, buffer: B) -> Request<B>
+    where
+        B: RecvBuffer<Element = T>,
+    {
+        self.hold.communicator.lend(
+            "get",
+            (NOTHING, buffer, Output::Overwritten),
+            |engine, lent| self.access(engine, Action::Get, owner, offset, lent.output),
+            |_, buffer| buffer,
+            |_, buffer, _| buffer,
+        )
+    }
+
+    /// The blocking form of [`get`](Self::get).
+    #[inline]
+    pub fn get_slice(&self, owner: Rank, offset: usize, data: &mut [T]) -> Result<()> {
+        let slices = (&NOTHING[..], data, Output::Overwritten);
+        let ended = self.hold.communicator.lend_and_wait("get_slice", slices, |engine, lent| {
+            self.access(engine, Action::Get, owner, offset, lent.output)
+        });
+        ended.map(drop)
+    }
+
+    /// Writes the buffer into the owner's part at `offset`, and hands it back once it is free.
+    ///
+    /// A put of up to 4 KiB completes at once, unless a few hundred KiB are still on their way.
+    /// Only a [`flush`](Self::flush) says that it has arrived.
+    pub fn put<B>(&self, owner: Rank, offset: usize, buffer: B) -> Request<B>
+    where
+        B: SendBuffer<Element = T>,
+    {
+        self.hold.communicator.lend(
+            "put",
+            (buffer, NOTHING, Output::Overwritten),
+            |engine, lent| self.access(engine, Action::Put, owner, offset, lent.input),
+            |buffer, _| buffer,
+            |_, buffer, _| buffer,
+        )
+    }
+
+    /// The blocking form of [`put`](Self::put).
+    #[inline]
+    pub fn put_slice(&self, owner: Rank, offset: usize, data: &[T]) -> Result<()> {
+        let slices = (data, &mut [0_u8; 0][..], Output::Overwritten);
+        let ended = self.hold.communicator.lend_and_wait("put_slice", slices, |engine, lent| {
+            self.access(engine, Action::Put, owner, offset, lent.input)
+        });
+        ended.map(drop)
+    }
+
+    /// Completes when the puts and atomics that this rank has started on the owner's part have
+    /// taken effect, those whose requests were dropped too.
+    pub fn flush(&self, owner: Rank) -> Request<()> {
+        let communicator = &self.hold.communicator;
+        let start = |engine: &mut Engine| {
+            engine.protocol.flush_window(self.id(), Some(communicator.peer(owner)?))
+        };
+        communicator.start("flush", start, |_, _| Ok(()))
+    }
+
+    /// [`flush`](Self::flush) for every owner. Only those that were written to are asked.
+    pub fn flush_all(&self) -> Request<()> {
+        let start = |engine: &mut Engine| engine.protocol.flush_window(self.id(), None);
+        self.hold.communicator.start("flush_all", start, |_, _| Ok(()))
+    }
+
+    /// Returns this rank's part once every rank has closed or dropped the window, or left the job.
+    /// All their writes are in it, flushed or not.
+    ///
+    /// It fails if a rank has died, and the error then holds the part.
+    pub fn close(self) -> Request<Vec<T>> {
+        let Self { mut hold, home, .. } = self;
+        let op = hold.end(|engine, id| engine.protocol.close_window(id)).flatten();
+        let lost = hold.communicator.shared().call(|engine| {
+            engine.protocol.membership.loss_in(hold.communicator.group()).filter(|_| op.is_none())
+        });
+        hold.communicator.request(
+            "close",
+            lost.map_or(Ok(op), Err),
+            move |_, outcome| match outcome {
+                Ok(_) => Ok(take(&home)),
+                Err(fault) => Err(fault.during("close").with_buffer(take(&home))),
+            },
+        )
+    }
+
+    #[inline]
+    fn id(&self) -> WindowId {
+        self.hold.id.expect("a window holds its id until it is closed")
+    }
+
+    #[inline]
+    fn access(
+        &self,
+        engine: &mut Engine,
+        action: Action,
+        owner: Rank,
+        offset: usize,
+        memory: Region,
+    ) -> Started {
+        let peer = self.hold.communicator.peer(owner)?;
+        let (count, len) = (memory.len() / size_of::<T>(), self.lens[owner]);
+        if offset > len || count > len - offset {
+            return Err(Fault::invalid(format_args!(
+                "{count} elements at offset {offset} don't fit in the part of rank {owner}, \
+                 which has {len}"
+            )));
+        }
+        let at = Place { window: self.id(), offset: (offset * size_of::<T>()) as u64 };
+        engine.protocol.access(peer, Order { action, at, memory })
+    }
+}
+
+impl<T: Integer> Window<T> {
+    /// Adds to one element, wrapping around, and returns its value from before.
+    pub fn fetch_add(&self, owner: Rank, offset: usize, term: T) -> Request<T> {
+        self.atomic("fetch_add", owner, offset, Atomic::Add(term.bits()))
+    }
+
+    /// Replaces one element with `new` if it equals `expected`. Returns its value from before,
+    /// which is `expected` if it was replaced.
+    pub fn compare_and_swap(&self, owner: Rank, offset: usize, expected: T, new: T) -> Request<T> {
+        let atomic = Atomic::CompareSwap { expected: expected.bits(), new: new.bits() };
+        self.atomic("compare_and_swap", owner, offset, atomic)
+    }
+
+    fn atomic(&self, name: &'static str, owner: Rank, offset: usize, atomic: Atomic) -> Request<T> {
+        self.hold.communicator.lend(
+            name,
+            (NOTHING, vec![T::default()], Output::Overwritten),
+            |engine, lent| self.access(engine, Action::Atomic(atomic), owner, offset, lent.output),
+            |_, old| old,
+            |_, old, _| old[0],
+        )
+    }
+}
+
+impl Hold {
+    fn end<R>(&mut self, how: impl FnOnce(&mut Engine, WindowId) -> R) -> Option<R> {
+        self.id.take().map(|id| self.communicator.shared().call(|engine| how(engine, id)))
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.end(|engine, id| engine.protocol.drop_hold(id));
+    }
+}
+
+impl<T> fmt::Debug for Window<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Window").field("lens", &self.lens).finish_non_exhaustive()
+    }
+}
+
+fn take<T>(home: &Home<T>) -> Vec<T> {
+    std::mem::take(&mut home.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// The failure of a collective inside `operation`, under that name.
+pub(super) fn within(operation: &'static str, error: Error) -> Error {
+    let text = error.to_string();
+    let cause = text.split_once(" failed: ").map_or(&*text, |(_, cause)| cause);
+    Fault { kind: error.kind(), peer: error.peer(), cause: cause.into() }.during(operation)
+}
+
+/// Reads the lengths of all parts, and checks that they hold `T`s.
+fn lens<T: Element>(communicator: &Communicator, records: &[u8]) -> Result<Box<[usize]>, Fault> {
+    let len = |(rank, record): (Rank, &[u8])| {
+        let what = match postcard::from_bytes::<(usize, ElementType)>(record) {
+            Ok((len, element)) if element == T::TYPE && len <= usize::MAX / size_of::<T>() => {
+                return Ok(len);
+            }
+            Ok((_, element)) => format!("made its part of {element}, but this rank of {}", T::TYPE),
+            Err(_) => "did not describe its part".into(),
+        };
+        let cause = format_args!("rank {rank} ({}) {what}", communicator.host(rank));
+        Err(Fault::new(ErrorKind::Mismatch, cause).about(communicator.peer(rank)?))
+    };
+    records.chunks_exact(size_of::<Record>()).enumerate().map(len).collect()
+}

@@ -66,29 +66,33 @@ fn bars(area: &Area, medians: &[(Figure, f64)]) -> Result<()> {
     Ok(())
 }
 
+/// Both axes are logarithmic.
 fn lines(area: &Area, figures: &[Figure], results: &Results) -> Result<()> {
     let curve = |figure: &Figure| {
-        let point =
-            |size: usize| Some((size.ilog2() as i32, results.median(&Figure { size, ..*figure })?));
+        let point = |size: usize| {
+            Some((size.ilog2() as i32, results.median(&Figure { size, ..*figure })?.log10()))
+        };
         Vec::from_iter(results.sizes(figure).into_iter().filter_map(point))
     };
     let points = Vec::from_iter(figures.iter().flat_map(curve));
     let (first, last) =
         points.iter().fold((i32::MAX, 0), |(first, last), &(x, _)| (first.min(x), last.max(x)));
     let (low, high) =
-        points.iter().fold((f64::MAX, 0.0_f64), |(low, high), &(_, y)| (low.min(y), high.max(y)));
+        points.iter().fold((f64::MAX, f64::MIN), |(low, high), &(_, y)| (low.min(y), high.max(y)));
     let mut chart = ChartBuilder::on(area)
         .margin_top(8)
         .margin_right(28)
         .x_label_area_size(30)
         .y_label_area_size(100)
-        .build_cartesian_2d(first..last, (low / 1.3..high * 1.3).log_scale())?;
+        .build_cartesian_2d(first..last, low.floor()..high.ceil())?;
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .max_light_lines(1)
+        .light_line_style(TRANSPARENT)
+        .y_labels((high.ceil() - low.floor()) as usize + 1)
         .label_style(LABEL)
         .x_label_formatter(&|&power| size_text(1 << power))
-        .y_label_formatter(&|&value| figures[0].text(value))
+        .y_label_formatter(&|&power| figures[0].text(10_f64.powf(power)))
         .draw()?;
     for figure in figures {
         let colour = colour(figure.contender);

@@ -1,11 +1,13 @@
 //! The handle that all communication goes through.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use super::Request;
 use super::collectives::Schedules;
 use crate::Rank;
+use crate::collective::Team;
 use crate::error::Fault;
 use crate::group::Group;
 use crate::node::Peer;
@@ -26,7 +28,18 @@ pub struct Communicator(Arc<Inner>);
 struct Inner {
     session: Arc<Session>,
     group: Arc<Group>,
-    schedules: Mutex<Schedules>,
+    /// Worked out by the first collective.
+    team: OnceLock<Arc<Team>>,
+    schedules: Schedules,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        // With the last communicator the rank leaves, which is what its peers should be told.
+        if Arc::strong_count(&self.session) > 1 {
+            self.session.shared.call(|engine| engine.protocol.free_context(self.group.context));
+        }
+    }
 }
 
 /// Lives as long as any communicator or request does.
@@ -34,6 +47,7 @@ struct Session {
     shared: Arc<Shared>,
     peers: Arc<[Peer]>,
     transport_names: Vec<&'static str>,
+    proposals: AtomicU64,
 }
 
 impl Drop for Session {
@@ -50,8 +64,36 @@ impl Communicator {
         transport_names: Vec<&'static str>,
     ) -> Self {
         let group = Arc::new(Group::new(0, rank, (0..peers.len()).collect()));
-        let session = Arc::new(Session { shared, peers, transport_names });
-        Self(Arc::new(Inner { session, group, schedules: Mutex::default() }))
+        let session =
+            Arc::new(Session { shared, peers, transport_names, proposals: AtomicU64::new(0) });
+        Self(Arc::new(Inner {
+            session,
+            group,
+            team: OnceLock::new(),
+            schedules: Schedules::default(),
+        }))
+    }
+
+    /// A communicator of some of these ranks, this one among them, or of all.
+    pub(super) fn child(&self, context: u64, ranks: Option<Vec<Rank>>) -> Self {
+        let peers = self.group().peers();
+        let (group, team) = match ranks {
+            None => (Group::new(context, self.rank(), peers.into()), self.0.team.clone()),
+            Some(ranks) => {
+                let rank = ranks.iter().position(|&rank| rank == self.rank()).expect("a member");
+                let peers = ranks.into_iter().map(|rank| peers[rank]).collect();
+                (Group::new(context, rank, peers), OnceLock::new())
+            }
+        };
+        let (session, group) = (self.0.session.clone(), Arc::new(group));
+        Self(Arc::new(Inner { session, group, team, schedules: Schedules::default() }))
+    }
+
+    /// A context that no other call returns, on any rank.
+    pub(super) fn propose_context(&self) -> u64 {
+        let session = &self.0.session;
+        let round = session.proposals.fetch_add(1, Ordering::Relaxed) + 1;
+        round * session.peers.len() as u64 + self.group().peers()[self.rank()] as u64
     }
 
     /// This process's rank, from zero.
@@ -105,7 +147,14 @@ impl Communicator {
         &self.0.group
     }
 
-    pub(super) fn schedules(&self) -> &Mutex<Schedules> {
+    pub(super) fn team(&self) -> &Arc<Team> {
+        self.0.team.get_or_init(|| {
+            let host = |&peer: &Rank| (peer, &*self.0.session.peers[peer].host);
+            Arc::new(Team::new(self.rank(), self.group().peers().iter().map(host)))
+        })
+    }
+
+    pub(super) fn schedules(&self) -> &Schedules {
         &self.0.schedules
     }
 

@@ -89,10 +89,25 @@ impl Communicator {
     pub(crate) fn lend<S: SendBuffer, R: RecvBuffer, B: Send + Sync + 'static, T: 'static>(
         &self,
         name: &'static str,
-        (input, mut output, old): (S, R, Output),
+        buffers: (S, R, Output),
         start: impl FnOnce(&mut Engine, Regions) -> Started,
         keep: impl FnOnce(S, R) -> B + Send + 'static,
         finish: impl FnOnce(&Group, B, Option<Delivery>) -> T + Send + 'static,
+    ) -> Request<T> {
+        self.try_lend(name, start, buffers, keep, |group, kept, delivery| {
+            Ok(finish(group, kept, delivery))
+        })
+    }
+
+    /// Like [`Self::lend`], where making the result can fail too.
+    #[inline]
+    pub(super) fn try_lend<S: SendBuffer, R: RecvBuffer, B: Send + Sync + 'static, T: 'static>(
+        &self,
+        name: &'static str,
+        start: impl FnOnce(&mut Engine, Regions) -> Started,
+        (input, mut output, old): (S, R, Output),
+        keep: impl FnOnce(S, R) -> B + Send + 'static,
+        finish: impl FnOnce(&Group, B, Option<Delivery>) -> Result<T, (Fault, B)> + Send + 'static,
     ) -> Request<T> {
         // SAFETY: all three move into a closure that is neither called nor dropped before the end.
         let (staging, regions) = unsafe { Staging::lend(&input, &mut output, old) };
@@ -102,10 +117,11 @@ impl Communicator {
         });
         self.request(name, started, move |group, outcome| {
             let outcome = staging.settle(&mut output, outcome);
-            match (outcome, keep(input, output)) {
-                (Ok(delivery), buffers) => Ok(finish(group, buffers, delivery)),
-                (Err(fault), buffers) => Err(fault.during(name).with_buffer(buffers)),
-            }
+            let result = match (outcome, keep(input, output)) {
+                (Ok(delivery), buffers) => finish(group, buffers, delivery),
+                (Err(fault), buffers) => Err((fault, buffers)),
+            };
+            result.map_err(|(fault, buffers)| fault.during(name).with_buffer(buffers))
         })
     }
 

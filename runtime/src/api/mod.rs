@@ -7,6 +7,8 @@ mod message;
 mod point_to_point;
 pub(crate) mod request;
 
+pub use crate::collective::{Layout, Neighbours};
+pub use collectives::{Grid, Plan};
 pub use communicator::Communicator;
 pub use message::{MAX_TAG, Message, Source, Status, Tag, TagFilter};
 pub use request::Request;

@@ -4,76 +4,22 @@
 //! that disagree may send each other nothing at all, so one that has waited for a while sends its
 //! signature by itself. A run that fails tells its partners, and they tell theirs.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::executor::{Run, State};
-use super::schedule::Action;
-use super::{Collectives, Signature, StepOf};
+use super::ledger::Early;
+use super::place::Area;
+use super::schedule::{Action, StepId};
+use super::{Collectives, Place, Signature, StepOf};
 use crate::error::Fault;
 use crate::group::Group;
 use crate::memory::Region;
 use crate::protocol::{Arrival, Owner, Protocol};
 use crate::wire::{self, CollectiveId, Envelope, Frame, Label};
-use crate::{ErrorKind, Map, Rank};
+use crate::{ErrorKind, Rank};
 
-const STALL: Duration = Duration::from_millis(500);
-/// How many signatures a communicator remembers, to word the error for a rank that lags.
-const HISTORY: usize = 32;
-
-/// What is known of the collectives that are not running.
-#[derive(Default)]
-pub(super) struct Ledger {
-    contexts: Map<u64, History>,
-    /// What has come for collectives that this rank has not called yet.
-    early: Map<CollectiveId, Vec<Early>>,
-    early_count: usize,
-    next_stall_check: Option<Instant>,
-}
-
-#[derive(Default)]
-struct History {
-    started: u64,
-    /// The latest first, each with whether its caller has been told of a failure.
-    recent: VecDeque<(Signature, bool)>,
-}
-
-enum Early {
-    Message(Arrival),
-    Stalled(Rank, Signature),
-    Abort(Fault),
-}
-
-impl Ledger {
-    pub fn begin(&mut self, context: u64, signature: Signature, now: Instant) -> CollectiveId {
-        let history = self.contexts.entry(context).or_default();
-        history.recent.truncate(HISTORY - 1);
-        history.recent.push_front((signature, false));
-        history.started += 1;
-        self.next_stall_check.get_or_insert(now + STALL);
-        CollectiveId { context, sequence: history.started - 1 }
-    }
-
-    fn has_begun(&self, id: CollectiveId) -> bool {
-        self.contexts.get(&id.context).is_some_and(|history| id.sequence < history.started)
-    }
-
-    fn record(&mut self, id: CollectiveId) -> Option<&mut (Signature, bool)> {
-        let history = self.contexts.get_mut(&id.context)?;
-        history.recent.get_mut(history.started.checked_sub(id.sequence + 1)? as usize)
-    }
-
-    fn keep(&mut self, id: CollectiveId, early: Early) {
-        self.early.entry(id).or_default().push(early);
-        self.early_count += 1;
-    }
-
-    fn take_early(&mut self, id: CollectiveId) -> Vec<Early> {
-        let early = self.early.remove(&id).unwrap_or_default();
-        self.early_count -= early.len();
-        early
-    }
-}
+/// Long enough that healthy collectives seldom send the extra frames.
+pub(super) const STALL: Duration = Duration::from_millis(500);
 
 impl Collectives {
     /// The id that the communicator's next collective will have, on every rank.
@@ -88,22 +34,24 @@ impl Collectives {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.ledger.next_stall_check.filter(|_| !self.is_idle())
+        self.next_stall_check.filter(|_| !self.is_idle())
     }
 }
 
 impl Run {
-    /// The receive that a message is for, and its memory.
-    fn receive_for(&self, peer: Rank, index: u32) -> Option<(u32, Region)> {
+    /// The receive that a message is for, and its place.
+    fn receive_for(&self, peer: Rank, index: u32) -> Option<(StepId, Place)> {
         let step = *self.call.schedule.partners.get(&peer)?.receives.get(index as usize)?;
         let Action::Receive { into } = self.action(step) else { return None };
-        Some((step, self.region(into)))
+        Some((step, into))
+    }
+
+    fn receives_from(&self, peer: Rank) -> &[StepId] {
+        self.call.schedule.partners.get(&peer).map_or(&[], |partner| &partner.receives)
     }
 
     fn awaits(&self, peer: Rank) -> bool {
-        let mut steps =
-            self.call.schedule.partners.get(&peer).into_iter().flat_map(|p| &p.receives);
-        steps.any(|&step| {
+        self.receives_from(peer).iter().any(|&step| {
             matches!(self.states[step as usize], State::Blocked(_, None) | State::Posted)
         })
     }
@@ -120,6 +68,10 @@ fn identify(envelope: &Envelope) -> (CollectiveId, u32, Signature) {
     (CollectiveId { context: envelope.context, sequence }, index, signature)
 }
 
+fn fits(place: Place, len: u64) -> bool {
+    len == place.len as u64 || matches!(place.area, Area::Found(_))
+}
+
 impl Protocol {
     /// Gives a message to its step, if that is waiting for just this one.
     pub fn claim_for_step(&mut self, peer: Rank, envelope: &Envelope) -> Option<(Region, Owner)> {
@@ -127,56 +79,105 @@ impl Protocol {
         let key = *self.collectives.running.get(&id)?;
         let run = &mut self.collectives.runs[key];
         let (step, into) = run.receive_for(peer, index)?;
-        let state = &mut run.states[step as usize];
-        let fits = run.call.signature.difference(&signature).is_none()
-            && envelope.len == into.len() as u64;
-        if !(fits && matches!(state, State::Posted)) {
+        let wanted = matches!(run.states[step as usize], State::Posted)
+            && fits(into, envelope.len)
+            && run.signature().difference(&signature).is_none();
+        if !wanted {
             return None;
         }
-        *state = State::Started;
+        run.states[step as usize] = State::Started;
         run.under_way += 1;
-        Some((into, Owner::Step(StepOf { run: key, step })))
+        let step = StepOf { run: key, step };
+        Some((self.make_room_for_step(step, into, peer, envelope.len)?, Owner::Step(step)))
     }
 
     /// Deals with a message that no step was waiting for: it is early, late or wrong.
     pub fn keep_for_step(&mut self, arrival: Arrival) {
         let (peer, (id, index, signature)) = (arrival.peer, identify(&arrival.envelope));
-        if !self.collectives.ledger.has_begun(id) && self.is_open() {
+        if self.is_yet_to_come(id) {
             return self.collectives.ledger.keep(id, Early::Message(arrival));
         }
-        let Some(key) = self.compare(peer, id, signature) else { return self.discard(arrival) };
-        let (run, sent) = (&mut self.collectives.runs[key], arrival.envelope.len);
-        let what = match run.receive_for(peer, index) {
+        let sent = arrival.envelope.len;
+        let Some(key) = self.compare(peer, id, signature) else {
+            self.note_stray_message(peer, id, sent);
+            return self.discard(arrival);
+        };
+        let run = &mut self.collectives.runs[key];
+        let fault = match run.receive_for(peer, index) {
             Some((step, into)) => match &mut run.states[step as usize] {
-                State::Blocked(_, held @ None) if sent == into.len() as u64 => {
+                State::Blocked(_, held @ None) if fits(into, sent) => {
                     return *held = Some(Box::new(arrival));
                 }
-                _ => format!("sent {sent} bytes where {} were expected", into.len()),
+                _ => {
+                    let (me, len) = (self.membership.name(self.rank), into.len);
+                    let what = format_args!(
+                        "sent {sent} bytes where {me} expected {len}: they disagree on a count"
+                    );
+                    self.membership.blame(peer, ErrorKind::Mismatch, what)
+                }
             },
-            None => format!("sent {sent} bytes that were not expected"),
+            None => self.unexpected_message(peer, sent),
         };
-        let what = format_args!("{what}: the ranks disagree on a count");
-        self.fail_and_end(key, self.membership.blame(peer, ErrorKind::Mismatch, what));
+        self.fail_and_end(key, fault);
         self.discard(arrival);
     }
 
+    /// A message came for a collective that has ended here, and that may have seemed to go well.
+    fn note_stray_message(&mut self, peer: Rank, id: CollectiveId, sent: u64) {
+        if let Some(&mut (ours, false)) = self.collectives.ledger.record(id) {
+            let fault = self.unexpected_message(peer, sent);
+            self.tell_abort(id, peer, &fault);
+            self.note_unreported(ours.kind.name(), fault);
+        }
+    }
+
+    fn unexpected_message(&self, peer: Rank, sent: u64) -> Fault {
+        let me = self.membership.name(self.rank);
+        let what = format_args!(
+            "sent {sent} bytes that {me} did not expect: they disagree on the neighbours"
+        );
+        self.membership.blame(peer, ErrorKind::Mismatch, what)
+    }
+
     pub fn on_stalled(&mut self, peer: Rank, id: CollectiveId, signature: Signature) {
-        if self.collectives.ledger.has_begun(id) {
-            self.compare(peer, id, signature);
-        } else {
-            self.collectives.ledger.keep(id, Early::Stalled(peer, signature));
+        self.on_stalled_expecting(peer, id, signature, 0);
+    }
+
+    /// The peer waits for some of the `expects` messages that it thinks this rank sends it.
+    fn on_stalled_expecting(
+        &mut self,
+        peer: Rank,
+        id: CollectiveId,
+        signature: Signature,
+        expects: u32,
+    ) {
+        if self.is_yet_to_come(id) {
+            return self.collectives.ledger.keep(id, Early::Stalled(peer, signature, expects));
+        }
+        let Some(key) = self.compare(peer, id, signature) else { return };
+        let partners = &self.collectives.runs[key].call.schedule.partners;
+        let sends = partners.get(&peer).map_or(0, |partner| partner.sends);
+        if sends < expects {
+            let me = self.membership.name(self.rank);
+            let what = format_args!(
+                "expects {expects} blocks where {me} sends {sends}: they disagree on the neighbours"
+            );
+            let fault = self.membership.blame(peer, ErrorKind::Mismatch, what);
+            self.tell_abort(id, peer, &fault);
+            self.fail_and_end(key, fault);
         }
     }
 
     pub fn on_ended(&mut self, peer: Rank, id: CollectiveId, signature: Option<Signature>) {
         let Some(key) = self.healthy_run(id) else { return };
         let run = &self.collectives.runs[key];
-        let unsent = || {
-            let what =
-                "finished this collective without sending its part: the ranks disagree on it";
-            run.awaits(peer).then(|| self.membership.blame(peer, ErrorKind::Mismatch, what))
+        let what = match signature {
+            Some(_) => "ended it without sending its part: the ranks disagree on the neighbours",
+            None => "will not send its part: it has freed the communicator, or is far ahead",
         };
-        let differs = signature.and_then(|theirs| self.mismatch(run.call.signature, peer, theirs));
+        let unsent =
+            || run.awaits(peer).then(|| self.membership.blame(peer, ErrorKind::Mismatch, what));
+        let differs = signature.and_then(|theirs| self.mismatch(run.signature(), peer, theirs));
         if let Some(fault) = differs.or_else(unsent) {
             self.fail_and_end(key, fault);
         }
@@ -185,20 +186,32 @@ impl Protocol {
     pub fn on_abort(&mut self, id: CollectiveId, fault: Fault) {
         if let Some(key) = self.healthy_run(id) {
             self.fail_and_end(key, fault);
-        } else if !self.collectives.ledger.has_begun(id) {
+        } else if self.is_yet_to_come(id) {
             self.collectives.ledger.keep(id, Early::Abort(fault));
         }
     }
 
-    /// Checks a peer's signature. Returns the run if it is under way and they agree, and otherwise
-    /// makes sure that the peer doesn't wait for it.
+    /// Whether this rank may still call the collective.
+    fn is_yet_to_come(&mut self, id: CollectiveId) -> bool {
+        self.is_open()
+            && !self.collectives.ledger.has_begun(id)
+            && !self.collectives.running.contains_key(&id)
+            && self.collectives.ledger.may_be_used(id.context)
+    }
+
+    /// Checks a peer's signature for a collective that is not yet to come. Returns the run if it is
+    /// under way and they agree, and otherwise makes sure that the peer doesn't wait for it.
     fn compare(&mut self, peer: Rank, id: CollectiveId, theirs: Signature) -> Option<usize> {
         if let Some(key) = self.healthy_run(id) {
-            let ours = self.collectives.runs[key].call.signature;
+            let ours = self.collectives.runs[key].signature();
             let Some(fault) = self.mismatch(ours, peer, theirs) else { return Some(key) };
+            self.tell_abort(id, peer, &fault);
             self.fail_and_end(key, fault);
+            return None;
         }
-        if !self.collectives.ledger.has_begun(id) {
+        if !self.is_open() && self.collectives.ledger.is_ahead(id) {
+            // The news that this rank is leaving may itself wait for a collective with that peer.
+            self.tell_abort(id, peer, &self.absence(self.rank));
             return None;
         }
         let record = self.collectives.ledger.record(id).copied();
@@ -206,6 +219,7 @@ impl Protocol {
         if let Some((ours, false)) = record
             && let Some(fault) = self.mismatch(ours, peer, theirs)
         {
+            self.mark_failed(id);
             self.note_unreported(ours.kind.name(), fault);
         }
         None
@@ -239,7 +253,9 @@ impl Protocol {
         for early in self.collectives.ledger.take_early(id) {
             match early {
                 Early::Message(arrival) => self.keep_for_step(arrival),
-                Early::Stalled(peer, signature) => self.on_stalled(peer, id, signature),
+                Early::Stalled(peer, signature, expects) => {
+                    self.on_stalled_expecting(peer, id, signature, expects)
+                }
                 Early::Abort(fault) => self.on_abort(id, fault),
             }
         }
@@ -253,7 +269,7 @@ impl Protocol {
         signature: Signature,
         fault: Fault,
     ) -> Fault {
-        let id = self.collectives.ledger.begin(group.context, signature, self.now);
+        let id = self.collectives.ledger.begin(group.context, signature);
         let what = format_args!("could not start it: {}", fault.cause);
         let told = self.membership.blame(self.rank, ErrorKind::Mismatch, what);
         self.abort(id, group.peers().iter().copied(), &told);
@@ -285,14 +301,21 @@ impl Protocol {
     }
 
     fn abort(&mut self, id: CollectiveId, peers: impl Iterator<Item = Rank>, fault: &Fault) {
+        self.mark_failed(id);
+        for peer in peers {
+            self.tell_abort(id, peer, fault);
+        }
+    }
+
+    fn mark_failed(&mut self, id: CollectiveId) {
         if let Some((_, failed)) = self.collectives.ledger.record(id) {
             *failed = true;
         }
-        let (kind, peer, cause) =
-            (fault.kind, fault.peer.map(|p| p as u32), wire::clip(&fault.cause));
-        for partner in peers {
-            self.tell(partner, Frame::Abort { collective: id, kind, peer, cause });
-        }
+    }
+
+    fn tell_abort(&mut self, collective: CollectiveId, to: Rank, fault: &Fault) {
+        let (peer, cause) = (fault.peer.map(|peer| peer as u32), wire::clip(&fault.cause));
+        self.tell(to, Frame::Abort { collective, kind: fault.kind, peer, cause });
     }
 
     pub fn fail_hopeless_collectives(&mut self) {
@@ -304,42 +327,64 @@ impl Protocol {
     fn fail_if_hopeless(&mut self, key: usize) {
         let run = &self.collectives.runs[key];
         let absent = || {
-            let peer = run.awaited().find(|&peer| !self.membership.is_active(peer))?;
-            Some(self.membership.blame(
-                peer,
-                ErrorKind::PeerLeft,
-                "has left the job without joining it",
-            ))
+            let mut partners = run.call.schedule.partners.keys().copied();
+            let peer =
+                partners.find(|&peer| !self.membership.is_active(peer) && run.awaits(peer))?;
+            Some(self.absence(peer))
         };
         if let Some(fault) = self.membership.loss_in(&run.call.group).or_else(absent) {
             self.fail_and_end(key, fault);
         }
     }
 
+    fn absence(&self, peer: Rank) -> Fault {
+        self.membership.blame(peer, ErrorKind::PeerLeft, "has left the job without joining it")
+    }
+
+    /// Turns down what has come for the collectives that this rank will now never call.
     pub fn discard_unstarted_collectives(&mut self) {
-        self.collectives.ledger.early_count = 0;
-        for early in std::mem::take(&mut self.collectives.ledger.early).into_values().flatten() {
-            if let Early::Message(arrival) = early {
-                self.discard(arrival);
-            }
+        for id in self.collectives.ledger.awaited().collect::<Vec<_>>() {
+            self.replay_early(id);
+        }
+    }
+
+    /// Announces that a communicator is being made, whose messages may come before it exists here.
+    pub fn begin_making_context(&mut self) {
+        self.collectives.ledger.begin_making();
+    }
+
+    pub fn end_making_context(&mut self, made: Option<u64>) {
+        for context in self.collectives.ledger.end_making(made) {
+            self.free_context(context);
+        }
+    }
+
+    /// Forgets a communicator. Its collectives that are under way run on.
+    pub fn free_context(&mut self, context: u64) {
+        self.collectives.ledger.free(context);
+        let awaited = self.collectives.ledger.awaited().filter(|id| id.context == context);
+        for id in awaited.collect::<Vec<_>>() {
+            self.replay_early(id);
         }
     }
 
     #[inline]
     pub fn report_stalled_collectives(&mut self) {
         let now = self.now;
-        if self.collectives.ledger.next_stall_check.take_if(|at| *at <= now).is_none() {
+        if self.collectives.next_stall_check.take_if(|at| *at <= now).is_none() {
             return;
         }
         let mut notices = Vec::new();
         for (_, run) in &mut self.collectives.runs {
             if run.quiet_since.take_if(|since| *since + STALL <= now).is_some() {
-                let notice = Frame::Stalled { collective: run.id, signature: run.call.signature };
-                notices.extend(run.awaited().map(|peer| (peer, notice)));
+                let (collective, signature) = (run.id, run.signature());
+                notices.extend(
+                    run.awaited().map(|peer| (peer, Frame::Stalled { collective, signature })),
+                );
             }
         }
         let quiet = self.collectives.runs.iter().filter_map(|(_, run)| run.quiet_since);
-        self.collectives.ledger.next_stall_check = quiet.min().map(|since| since + STALL);
+        self.collectives.next_stall_check = quiet.min().map(|since| since + STALL);
         for (peer, notice) in notices {
             self.tell(peer, notice);
         }

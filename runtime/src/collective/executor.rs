@@ -4,36 +4,63 @@
 //! its memory free.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use slab::Slab;
 
-use super::Signature;
-use super::agreement::Ledger;
-use super::op::Reduction;
-use super::schedule::{Action, Area, Place, Schedule, StepId};
+use super::agreement::STALL;
+use super::ledger::Ledger;
+use super::op::{Kernel, Reduction};
+use super::place::Area;
+use super::schedule::{Action, Schedule, StepId};
+use super::{Place, Signature};
 use crate::engine::Wires;
 use crate::error::Fault;
 use crate::group::Group;
 use crate::memory::{Block, Region};
 use crate::protocol::{Arrival, Mode, OpId, Outgoing, Owner, Protocol};
 use crate::wire::{CollectiveId, Label};
-use crate::{ErrorKind, Map};
+use crate::{ErrorKind, Map, Rank};
 
 /// The bytes copied or reduced in one advance: some 30 us of work.
 const LOCAL_BUDGET: usize = 256 << 10;
+/// Runs leave their memory to later ones, so that a short collective allocates nothing. This much
+/// scratch holds a scalar for each round or child.
+const SMALL_SCRATCH: usize = 1 << 10;
+const SPARE_STATES: usize = 64;
+const SPARES: usize = 8;
+
+/// Where a run leaves the messages that it found room for.
+#[derive(Clone)]
+pub(crate) struct Found {
+    align: usize,
+    blocks: Arc<Mutex<Vec<Option<Block>>>>,
+}
+
+impl Found {
+    pub fn new(align: usize) -> Self {
+        Self { align, blocks: Arc::default() }
+    }
+
+    /// One block for each source. An absent source has none.
+    pub fn take(&self) -> Vec<Option<Block>> {
+        self.replace(Vec::new())
+    }
+
+    fn replace(&self, blocks: Vec<Option<Block>>) -> Vec<Option<Block>> {
+        std::mem::replace(&mut self.blocks.lock().unwrap_or_else(PoisonError::into_inner), blocks)
+    }
+}
 
 /// Everything that one call of a collective needs.
 pub(crate) struct Call {
     pub group: Arc<Group>,
-    pub signature: Signature,
     pub schedule: Arc<Schedule>,
     pub reduction: Option<Reduction>,
     pub input: Region,
     pub output: Region,
-    /// What scratch memory must be aligned to.
-    pub align: usize,
+    pub found: Option<Found>,
 }
 
 /// One step of one run.
@@ -63,15 +90,21 @@ pub(super) struct Run {
     unfinished: usize,
     op: OpId,
     scratch: Region,
-    _scratch: Block,
+    scratch_block: Block,
+    found: Vec<Option<(Region, Block)>>,
 }
 
 impl Run {
-    pub fn region(&self, place: Place) -> Region {
+    pub fn signature(&self) -> Signature {
+        self.call.schedule.signature
+    }
+
+    fn region(&self, place: Place) -> Region {
         let area = match place.area {
             Area::Input => self.call.input,
             Area::Output => self.call.output,
             Area::Scratch => self.scratch,
+            Area::Found(area) => return self.found[area as usize].as_ref().expect("received").0,
         };
         area.part(place.offset, place.len)
     }
@@ -86,6 +119,9 @@ pub(crate) struct Collectives {
     pub(super) runs: Slab<Run>,
     pub(super) running: Map<CollectiveId, usize>,
     pub(super) ledger: Ledger,
+    pub(super) next_stall_check: Option<Instant>,
+    spare_states: Vec<Vec<State>>,
+    spare_scratch: Vec<Block>,
     ready: VecDeque<StepOf>,
     /// Copies and reductions, with the bytes that each has done.
     local: VecDeque<(StepOf, usize)>,
@@ -113,22 +149,25 @@ impl Collectives {
         let (from, into, reduction) = match run.action(step.step) {
             Action::Copy { from, into } => (from, into, None),
             Action::Reduce { from, into, from_first } => {
-                (from, into, Some((run.call.reduction.expect("a reduction"), from_first)))
+                (from, into, Some((run.call.reduction.as_ref().expect("a reduction"), from_first)))
             }
             Action::Send { .. } | Action::Receive { .. } => unreachable!("not a local step"),
         };
-        let unit = reduction.map_or(1, |(reduction, _)| reduction.element_size);
+        let unit = reduction.map_or(1, |(reduction, _)| reduction.unit);
         let len = (from.len - done).min(budget.next_multiple_of(unit));
         let (source, mut target) =
             (run.region(from).part(done, len), run.region(into).part(done, len));
-        match reduction {
-            Some((reduction, first)) => {
-                (reduction.kernel)(target.bytes_mut(), source.bytes(), first)
+        let result = match reduction {
+            Some((Reduction { kernel: Kernel::Builtin(kernel), .. }, first)) => {
+                kernel(target.bytes_mut(), source.bytes(), first)
             }
-            None => target.bytes_mut().copy_from_slice(source.bytes()),
-        }
-        if done + len == from.len {
-            self.step_ended(step, Ok(()));
+            None => {
+                target.bytes_mut().copy_from_slice(source.bytes());
+                Ok(())
+            }
+        };
+        if done + len == from.len || result.is_err() {
+            self.step_ended(step, result);
         } else {
             self.local.push_front((step, done + len));
         }
@@ -139,13 +178,15 @@ impl Collectives {
 impl Protocol {
     /// Starts the communicator's next collective.
     pub fn start_collective(&mut self, call: Call) -> Result<OpId, Fault> {
-        let len = call.schedule.scratch;
-        let Some(mut scratch) = Block::pooled(len, call.align) else {
+        let (len, signature) = (call.schedule.scratch, call.schedule.signature);
+        let spare = (len <= SMALL_SCRATCH).then(|| self.collectives.spare_scratch.pop()).flatten();
+        let Some(mut scratch) = spare.or_else(|| Block::pooled(len.max(SMALL_SCRATCH), 16)) else {
             let fault =
                 Fault::new(ErrorKind::Limit, format_args!("no memory for {len} bytes of scratch"));
-            return Err(self.refuse_collective(&call.group, call.signature, fault));
+            return Err(self.refuse_collective(&call.group, signature, fault));
         };
-        let id = self.collectives.ledger.begin(call.group.context, call.signature, self.now);
+        let id = self.collectives.ledger.begin(call.group.context, signature);
+        self.collectives.next_stall_check.get_or_insert(self.now + STALL);
         let op = self.operations.start();
         let collectives = &mut self.collectives;
         let run = collectives.runs.vacant_key();
@@ -154,9 +195,11 @@ impl Protocol {
         let queued = collectives.ready.len();
         collectives.ready.extend(first.map(|(step, _)| StepOf { run, step }));
         collectives.running.insert(id, run);
+        let mut states = collectives.spare_states.pop().unwrap_or_default();
+        states.extend(steps.iter().map(|step| State::Blocked(step.blockers, None)));
         collectives.runs.insert(Run {
             id,
-            states: steps.iter().map(|step| State::Blocked(step.blockers, None)).collect(),
+            states,
             fault: None,
             quiet_since: Some(self.now),
             // One more, so that the run outlasts what follows here.
@@ -164,7 +207,8 @@ impl Protocol {
             unfinished: steps.len(),
             op,
             scratch: scratch.region(),
-            _scratch: scratch,
+            scratch_block: scratch,
+            found: (0..call.schedule.found).map(|_| None).collect(),
             call,
         });
         self.catch_up(run);
@@ -198,7 +242,7 @@ impl Protocol {
         match (run.action(step.step), state) {
             (Action::Send { peer, index, from }, _) => {
                 let CollectiveId { context, sequence } = run.id;
-                let label = Label::Step { sequence, index, signature: run.call.signature };
+                let label = Label::Step { sequence, index, signature: run.signature() };
                 let payload = run.region(from);
                 let message = Outgoing { peer, context, label, payload, mode: Mode::Prompt };
                 if self.send_eager(wires, &message) {
@@ -208,8 +252,10 @@ impl Protocol {
                 }
             }
             (Action::Receive { into }, State::Blocked(_, Some(arrival))) => {
-                let into = run.region(into);
-                self.deliver(*arrival, into, Owner::Step(step));
+                match self.make_room_for_step(step, into, arrival.peer, arrival.envelope.len) {
+                    Some(room) => self.deliver(*arrival, room, Owner::Step(step)),
+                    None => self.discard(*arrival),
+                }
             }
             (Action::Receive { .. }, _) => {
                 run.states[step.step as usize] = State::Posted;
@@ -219,6 +265,35 @@ impl Protocol {
                 self.collectives.local.push_back((step, 0));
             }
         }
+    }
+
+    /// The memory for a started receive's message. If there is none, the step fails.
+    #[inline]
+    pub(super) fn make_room_for_step(
+        &mut self,
+        step: StepOf,
+        into: Place,
+        peer: Rank,
+        len: u64,
+    ) -> Option<Region> {
+        let run = &mut self.collectives.runs[step.run];
+        let Area::Found(area) = into.area else { return Some(run.region(into)) };
+        let (limit, align) = (
+            crate::node::Tuning::default().max_allocation,
+            run.call.found.as_ref().expect("it finds").align,
+        );
+        let what = if len > limit as u64 {
+            format!("and a receive may allocate {limit}; raise RANKWIRE_MAX_ALLOCATION")
+        } else if let Some(mut block) = Block::zeroed(len as usize, align) {
+            return Some(run.found[area as usize].insert((block.region(), block)).0);
+        } else {
+            "more than memory holds".to_owned()
+        };
+        let what = format_args!("sent {len} bytes, {what}");
+        let fault = self.membership.blame(peer, ErrorKind::Limit, what);
+        self.fail_run(step.run, fault);
+        self.collectives.step_ended(step, Ok(()));
+        None
     }
 
     fn finish_step(&mut self, StepOf { run: key, step }: StepOf, result: Result<(), Fault>) {
@@ -243,8 +318,19 @@ impl Protocol {
     pub(super) fn end_run_if_over(&mut self, key: usize) {
         let run = &self.collectives.runs[key];
         if run.under_way == 0 && (run.unfinished == 0 || run.fault.is_some()) {
-            let run = self.collectives.runs.remove(key);
-            self.collectives.running.remove(&run.id);
+            let collectives = &mut self.collectives;
+            let mut run = collectives.runs.remove(key);
+            collectives.running.remove(&run.id);
+            if let Some(found) = run.call.found {
+                found.replace(run.found.into_iter().map(|area| Some(area?.1)).collect());
+            }
+            if run.states.capacity() <= SPARE_STATES && collectives.spare_states.len() < SPARES {
+                run.states.clear();
+                collectives.spare_states.push(run.states);
+            }
+            if run.scratch.len() == SMALL_SCRATCH && collectives.spare_scratch.len() < SPARES {
+                collectives.spare_scratch.push(run.scratch_block);
+            }
             self.part_ended(run.op, run.fault.map_or(Ok(()), Err));
         }
     }

@@ -1,12 +1,24 @@
-//! Collectives: each algorithm builds a [`Schedule`], and one executor runs them all.
+//! Collectives: a [`Spec`] is checked and compiled, by one of the algorithms, into a [`Schedule`],
+//! and one executor runs them all.
 
 mod agreement;
-pub(crate) mod algorithms;
+mod algorithms;
 mod executor;
+mod layout;
+mod ledger;
 pub mod op;
+mod place;
 mod schedule;
 mod signature;
+mod spec;
+mod team;
 
-pub(crate) use executor::{Call, Collectives, StepOf};
-pub(crate) use schedule::{Builder, Place, Schedule};
-pub(crate) use signature::{Kind, Signature};
+pub(crate) use algorithms::Algorithm;
+pub(crate) use executor::{Call, Collectives, Found, StepOf};
+pub use layout::{Layout, Neighbours};
+use place::Place;
+use schedule::Builder;
+pub(crate) use schedule::Schedule;
+pub(crate) use signature::{Kind, Signature, digest};
+pub(crate) use spec::{Lengths, Spec};
+pub(crate) use team::Team;

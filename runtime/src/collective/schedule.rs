@@ -6,51 +6,13 @@
 //! from this one, whichever order they start in.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::group::Group;
+use super::place::Area;
+use super::{Place, Signature, Team};
 use crate::{Map, Rank};
 
 pub(super) type StepId = u32;
-
-/// The memory that a collective works on.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Area {
-    /// Only ever read.
-    Input,
-    Output,
-    Scratch,
-}
-
-/// A range of bytes in one area.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Place {
-    pub(super) area: Area,
-    pub(super) offset: usize,
-    pub len: usize,
-}
-
-impl Place {
-    /// For messages that only signal.
-    pub const NOWHERE: Self = Self::output(0);
-
-    pub const fn input(len: usize) -> Self {
-        Self { area: Area::Input, offset: 0, len }
-    }
-
-    pub const fn output(len: usize) -> Self {
-        Self { area: Area::Output, offset: 0, len }
-    }
-
-    pub fn part(self, offset: usize, len: usize) -> Self {
-        assert!(offset + len <= self.len);
-        Self { offset: self.offset + offset, len, ..self }
-    }
-
-    fn overlaps(self, other: Self) -> bool {
-        let end = (self.offset + self.len).min(other.offset + other.len);
-        self.area == other.area && self.offset.max(other.offset) < end
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Action {
@@ -68,17 +30,20 @@ pub(super) struct Step {
     pub dependents: Vec<StepId>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Schedule {
+    pub(super) signature: Signature,
     pub(super) steps: Vec<Step>,
     pub(super) scratch: usize,
+    /// How many areas it finds.
+    pub(super) found: usize,
     /// Each partner's messages, by peer.
     pub(super) partners: Map<Rank, Partner>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Partner {
-    sends: u32,
+    pub sends: u32,
     pub receives: Vec<StepId>,
 }
 
@@ -89,48 +54,112 @@ struct Uses {
     readers: Vec<StepId>,
 }
 
-/// Builds a schedule. Ranks are those of the communicator.
-pub(crate) struct Builder<'a> {
-    group: &'a Group,
-    schedule: Schedule,
+/// Builds a schedule. Ranks are those of the current team.
+pub(super) struct Builder {
+    pub team: Arc<Team>,
+    /// Reductions may be cut only at multiples of this.
+    pub unit: usize,
+    pub schedule: Schedule,
     output_uses: BTreeMap<usize, Uses>,
     scratch_uses: BTreeMap<usize, Uses>,
+    /// The step that fills each found area.
+    finders: Vec<Option<StepId>>,
+    heard: Vec<StepId>,
 }
 
-impl<'a> Builder<'a> {
-    pub fn new(group: &'a Group) -> Self {
+impl Builder {
+    pub fn new(team: Arc<Team>, signature: Signature, unit: usize) -> Self {
         let untouched = BTreeMap::from([(0, Uses::default())]);
-        let schedule = Schedule::default();
-        Self { group, schedule, output_uses: untouched.clone(), scratch_uses: untouched }
+        let partners = Map::default();
+        Self {
+            team,
+            unit,
+            schedule: Schedule { signature, steps: Vec::new(), scratch: 0, found: 0, partners },
+            output_uses: untouched.clone(),
+            scratch_uses: untouched,
+            finders: Vec::new(),
+            heard: Vec::new(),
+        }
     }
 
     pub fn rank(&self) -> Rank {
-        self.group.rank
+        self.team.rank
     }
 
     pub fn size(&self) -> usize {
-        self.group.size()
+        self.team.size()
     }
 
-    /// Sets scratch memory aside. It is aligned for elements if every length is whole elements.
+    /// The rank `distance` further round the team, and the one as far back.
+    pub fn ahead_and_behind(&self, distance: usize) -> (Rank, Rank) {
+        let (rank, size) = (self.rank(), self.size());
+        ((rank + distance) % size, (rank + size - distance % size) % size)
+    }
+
+    /// Whether operands may be combined out of rank order.
+    pub fn commutes(&self) -> bool {
+        self.schedule.signature.operator.is_none_or(|operator| operator.commutes())
+    }
+
+    /// Runs an algorithm on a team of these ranks, if this one is among them.
+    pub fn within(&mut self, ranks: &[Rank], algorithm: impl FnOnce(&mut Self)) {
+        if let Some(team) = self.team.of(ranks) {
+            let outer = std::mem::replace(&mut self.team, Arc::new(team));
+            algorithm(self);
+            self.team = outer;
+        }
+    }
+
     pub fn scratch(&mut self, len: usize) -> Place {
         let offset = self.schedule.scratch;
         self.schedule.scratch += len;
         Place { area: Area::Scratch, offset, len }
     }
 
+    /// Scratch for blocks as long as these, one after another.
+    pub fn scratch_like(&mut self, blocks: &[Place]) -> Vec<Place> {
+        blocks.iter().map(|block| self.scratch(block.len)).collect()
+    }
+
+    /// A place for one message of any length, which the caller gets. It can also be sent on.
+    pub fn found(&mut self) -> Place {
+        self.finders.push(None);
+        self.schedule.found += 1;
+        Place::whole(Area::Found(self.schedule.found as u32 - 1), 0)
+    }
+
     pub fn send(&mut self, to: Rank, from: Place) -> StepId {
-        let peer = self.group.peers()[to];
+        let peer = self.team.peers[to];
         let sends = &mut self.schedule.partners.entry(peer).or_default().sends;
         let index = std::mem::replace(sends, *sends + 1);
-        self.add(Action::Send { peer, index, from }, from, Place::NOWHERE)
+        let step = self.add(Action::Send { peer, index, from }, from, Place::NOWHERE);
+        if let Area::Found(area) = from.area {
+            self.order(self.finders[area as usize].expect("it is received first"), step);
+        }
+        step
     }
 
     pub fn receive(&mut self, from: Rank, into: Place) -> StepId {
-        let peer = self.group.peers()[from];
+        let peer = self.team.peers[from];
         let step = self.add(Action::Receive { into }, Place::NOWHERE, into);
         self.schedule.partners.entry(peer).or_default().receives.push(step);
+        if let Area::Found(area) = into.area {
+            assert!(self.finders[area as usize].replace(step).is_none(), "it is received once");
+        }
         step
+    }
+
+    /// Sends an empty message, once all signals that were expected before it have come.
+    pub fn signal(&mut self, to: Rank) {
+        let step = self.send(to, Place::NOWHERE);
+        for index in 0..self.heard.len() {
+            self.order(self.heard[index], step);
+        }
+    }
+
+    pub fn expect_signal(&mut self, from: Rank) {
+        let step = self.receive(from, Place::NOWHERE);
+        self.heard.push(step);
     }
 
     /// Does nothing if the two are the same place.
@@ -141,11 +170,36 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// Copies block to block, in one step wherever both sides run on.
+    pub fn copy_blocks(&mut self, from: &[Place], into: &[Place]) {
+        let mut run = (Place::NOWHERE, Place::NOWHERE);
+        for (&from, &into) in from.iter().zip(into) {
+            run = run.0.joined(from).zip(run.1.joined(into)).unwrap_or_else(|| {
+                self.copy(run.0, run.1);
+                (from, into)
+            });
+        }
+        self.copy(run.0, run.1);
+    }
+
     /// `into = from op into` if `from_first`, and otherwise `into = into op from`.
     pub fn reduce(&mut self, from: Place, into: Place, from_first: bool) {
         assert_eq!(from.len, into.len);
         if from.len > 0 {
             self.add(Action::Reduce { from, into, from_first }, from, into);
+        }
+    }
+
+    /// `into = theirs op ours` if `theirs_first`, and otherwise `into = ours op theirs`, where
+    /// `theirs` is received. It lands in `into`, unless that is `ours`.
+    pub fn receive_reduced(&mut self, from: Rank, ours: Place, into: Place, theirs_first: bool) {
+        if ours == into {
+            let theirs = self.scratch(into.len);
+            self.receive(from, theirs);
+            self.reduce(theirs, into, theirs_first);
+        } else {
+            self.receive(from, into);
+            self.reduce(ours, into, !theirs_first);
         }
     }
 
@@ -157,10 +211,6 @@ impl<'a> Builder<'a> {
             dependents.push(then);
             self.schedule.steps[then as usize].blockers += 1;
         }
-    }
-
-    pub fn finish(self) -> Schedule {
-        self.schedule
     }
 
     fn add(&mut self, action: Action, reads: Place, writes: Place) -> StepId {
@@ -188,12 +238,12 @@ impl<'a> Builder<'a> {
             Area::Scratch if place.len > 0 => &mut self.scratch_uses,
             _ => return,
         };
-        let end = place.offset + place.len;
-        for edge in [place.offset, end] {
-            if let Some((_, uses)) = stretches.range(..=edge).next_back() {
+        for edge in [place.offset, place.end()] {
+            let before = stretches.range(..=edge).next_back();
+            if let Some((_, uses)) = before.filter(|&(&start, _)| start != edge) {
                 stretches.insert(edge, uses.clone());
             }
         }
-        stretches.range_mut(place.offset..end).for_each(|(_, uses)| visitor(uses));
+        stretches.range_mut(place.offset..place.end()).for_each(|(_, uses)| visitor(uses));
     }
 }

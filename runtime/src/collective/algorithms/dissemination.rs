@@ -1,15 +1,12 @@
 //! Barrier in `ceil(log2 p)` rounds, each signalling twice as far as the last.
 
-use crate::collective::{Builder, Place};
+use super::doubling::distances;
+use crate::collective::Builder;
 
-pub(super) fn barrier(builder: &mut Builder<'_>) {
-    let (rank, size) = (builder.rank(), builder.size());
-    let mut heard = Vec::new();
-    for distance in (0..).map(|round| 1 << round).take_while(|&distance| distance < size) {
-        let signal = builder.send((rank + distance) % size, Place::NOWHERE);
-        for &earlier in &heard {
-            builder.order(earlier, signal);
-        }
-        heard.push(builder.receive((rank + size - distance) % size, Place::NOWHERE));
+pub(super) fn barrier(builder: &mut Builder) {
+    for distance in distances(builder.size()) {
+        let (to, from) = builder.ahead_and_behind(distance);
+        builder.signal(to);
+        builder.expect_signal(from);
     }
 }

@@ -1,41 +1,195 @@
-//! The algorithms, one a file, and the choice among them.
+//! The algorithms, one a file, and for each collective the ones that can run it.
 //!
-//! A choice uses only values that all ranks share, never a local measurement.
+//! In the costs, `p` is the number of ranks and `n` the length of the message, or of one block.
+//! Whether a rank works in place never changes what it sends, and an input is never written unless
+//! it is also the output.
 
-mod binomial;
+mod bruck;
 mod chain;
+mod cost;
 mod direct;
 mod dissemination;
 mod doubling;
+mod halving;
+mod hosts;
+mod pairwise;
 mod ring;
+mod tree;
 
-use super::{Builder, Place};
+use serde::{Deserialize, Serialize};
+
+use super::{Builder, Kind, Place};
 use crate::Rank;
+use Algorithm::*;
+pub(super) use cost::available;
+pub(super) use direct::exchange;
+use tree::Tree;
 
-/// From this size, the time on the wire outweighs the time of the extra rounds.
-const LONG: usize = 64 << 10;
-
-pub(crate) fn barrier(builder: &mut Builder<'_>) {
-    dissemination::barrier(builder);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Algorithm {
+    Direct,
+    Flat,
+    Binomial,
+    Dissemination,
+    Doubling,
+    Halving,
+    Bruck,
+    Chain,
+    Ring,
+    Pairwise,
+    Hosts,
 }
 
-pub(crate) fn broadcast(builder: &mut Builder<'_>, root: Rank, data: Place) {
-    if data.len >= LONG * builder.size() && builder.size() > 2 {
-        chain::broadcast(builder, root, data);
-    } else {
-        binomial::broadcast(builder, root, data);
+type Forced = Option<Algorithm>;
+
+fn choose(builder: &Builder, forced: Forced, kind: Kind, len: usize) -> Algorithm {
+    forced.unwrap_or_else(|| cost::cheapest(&builder.team, kind, builder.commutes(), len))
+}
+
+fn mean_len(blocks: &[Place]) -> usize {
+    blocks.iter().map(|block| block.len).sum::<usize>().div_ceil(blocks.len())
+}
+
+/// Runs an algorithm with the ranks, and their blocks, ordered host by host.
+fn by_host(builder: &mut Builder, blocks: &[Place], run: impl FnOnce(&mut Builder, &[Place])) {
+    let ranks = builder.team.by_host();
+    let blocks: Vec<_> = ranks.iter().map(|&rank| blocks[rank]).collect();
+    builder.within(&ranks, |builder| run(builder, &blocks));
+}
+
+pub(super) fn barrier(builder: &mut Builder, forced: Forced) {
+    match choose(builder, forced, Kind::Barrier, 0) {
+        Dissemination => dissemination::barrier(builder),
+        Hosts => hosts::barrier(builder),
+        shape => Tree::new(builder, shape, 0).barrier(builder, |_| ()),
     }
 }
 
-/// `input` may be `output`.
-pub(crate) fn allreduce(builder: &mut Builder<'_>, input: Place, output: Place, element: usize) {
-    if output.len >= LONG && builder.size() > 1 {
-        ring::allreduce(builder, input, output, element);
-    } else {
-        doubling::allreduce(builder, input, output);
+pub(super) fn broadcast(builder: &mut Builder, forced: Forced, root: Rank, data: Place) {
+    match choose(builder, forced, Kind::Broadcast, data.len) {
+        Chain => chain::broadcast(builder, root, data),
+        Hosts => hosts::broadcast(builder, root, data),
+        shape => Tree::new(builder, shape, root).broadcast(builder, data),
     }
 }
 
-pub(crate) fn alltoall(builder: &mut Builder<'_>, input: Place, output: Place) {
-    direct::alltoall(builder, input, output);
+/// Broadcasts a message whose length only the root knows.
+pub(super) fn broadcast_finding(builder: &mut Builder, root: Rank, input: Place) {
+    let found = builder.found();
+    if builder.rank() == root {
+        exchange(builder, &[(root, input)], &[(root, found)]);
+    }
+    let data = if builder.rank() == root { input } else { found };
+    let ranks = builder.team.by_host_from(root);
+    builder.within(&ranks, |builder| Tree::new(builder, Binomial, 0).broadcast(builder, data));
+}
+
+/// Only the root's `output` is used.
+pub(super) fn reduce(
+    builder: &mut Builder,
+    forced: Forced,
+    root: Rank,
+    input: Place,
+    output: Place,
+) {
+    let output = (builder.rank() == root).then_some(output);
+    match choose(builder, forced, Kind::Reduce, input.len) {
+        Chain => chain::reduce(builder, root, input, output),
+        Hosts => hosts::reduce(builder, root, input, output),
+        shape => Tree::new(builder, shape, root).reduce(builder, input, output),
+    }
+}
+
+pub(super) fn allreduce(builder: &mut Builder, forced: Forced, input: Place, output: Place) {
+    match choose(builder, forced, Kind::Allreduce, input.len) {
+        Doubling => doubling::allreduce(builder, input, output),
+        Halving => halving::allreduce(builder, input, output),
+        Hosts => hosts::allreduce(builder, input, output),
+        Ring => {
+            let ranks = builder.team.by_host();
+            builder.within(&ranks, |builder| ring::allreduce(builder, input, output));
+        }
+        shape => {
+            let tree = Tree::new(builder, shape, 0);
+            tree.reduce(builder, input, Some(output));
+            tree.broadcast(builder, output);
+        }
+    }
+}
+
+pub(super) fn scan(
+    builder: &mut Builder,
+    forced: Forced,
+    input: Place,
+    output: Place,
+    inclusive: bool,
+) {
+    match choose(builder, forced, Kind::Scan, input.len) {
+        Chain => chain::scan(builder, input, output, inclusive),
+        _ => doubling::scan(builder, input, output, inclusive),
+    }
+}
+
+pub(super) fn reduce_scatter(builder: &mut Builder, forced: Forced, blocks: &[Place], own: Place) {
+    match choose(builder, forced, Kind::ReduceScatter, mean_len(blocks)) {
+        Direct => direct::reduce_scatter(builder, blocks, own),
+        Ring => by_host(builder, blocks, |builder, all| ring::reduce_scatter(builder, all, own)),
+        shape => Tree::new(builder, shape, 0).reduce_scatter(builder, blocks, own),
+    }
+}
+
+/// Only the root has `blocks`. Unless all are `equal`, no other rank knows their lengths.
+pub(super) fn gather(
+    builder: &mut Builder,
+    forced: Forced,
+    root: Rank,
+    own: Place,
+    blocks: &[Place],
+    equal: bool,
+) {
+    let shape = if equal { choose(builder, forced, Kind::Gather, own.len) } else { Flat };
+    let tree = Tree::new(builder, shape, root);
+    let blocks = tree.room(builder, own, blocks);
+    tree.gather(builder, own, &blocks);
+}
+
+/// The mirror of [`gather`].
+pub(super) fn scatter(
+    builder: &mut Builder,
+    forced: Forced,
+    root: Rank,
+    blocks: &[Place],
+    own: Place,
+    equal: bool,
+) {
+    let shape = if equal { choose(builder, forced, Kind::Scatter, own.len) } else { Flat };
+    let tree = Tree::new(builder, shape, root);
+    let blocks = tree.room(builder, own, blocks);
+    tree.scatter(builder, &blocks, own);
+}
+
+pub(super) fn allgather(builder: &mut Builder, forced: Forced, own: Place, blocks: &[Place]) {
+    match choose(builder, forced, Kind::Allgather, mean_len(blocks)) {
+        Direct => direct::alltoall(builder, &vec![own; blocks.len()], blocks),
+        Bruck => bruck::allgather(builder, own, blocks),
+        Ring => by_host(builder, blocks, |builder, all| ring::allgather(builder, own, all)),
+        Hosts => by_host(builder, blocks, |builder, all| hosts::allgather(builder, own, all)),
+        shape => Tree::new(builder, shape, 0).allgather(builder, own, blocks),
+    }
+}
+
+/// No block that is sent overlaps one that is received.
+pub(super) fn alltoall(
+    builder: &mut Builder,
+    forced: Forced,
+    sent: &[Place],
+    received: &[Place],
+    equal: bool,
+) {
+    let (kind, len) = if equal { (Kind::Alltoall, sent[0].len) } else { (Kind::Alltoallv, 0) };
+    match choose(builder, forced, kind, len) {
+        Direct => direct::alltoall(builder, sent, received),
+        Bruck => bruck::alltoall(builder, sent, received),
+        _ => pairwise::alltoall(builder, sent, received),
+    }
 }

@@ -1,0 +1,154 @@
+//! Ranks arranged in a Cartesian grid.
+
+use crate::collective::{Kind, digest};
+use crate::error::Fault;
+use crate::{Communicator, Neighbours, Rank, Request};
+
+/// A communicator whose ranks form a grid, numbered so that the last axis varies fastest.
+#[derive(Clone, Debug)]
+pub struct Grid {
+    communicator: Communicator,
+    dims: Vec<usize>,
+    periodic: Vec<bool>,
+}
+
+impl Communicator {
+    /// Arranges all ranks in a grid, on a duplicate of this communicator. It is a collective.
+    ///
+    /// `dims` has each axis's length, and `periodic` whether it wraps round. Lengths of zero are
+    /// chosen, as nearly equal as can be and the longest first.
+    pub fn grid(&self, dims: &[usize], periodic: &[bool]) -> Request<Grid> {
+        let dims = one_for_each_axis(periodic, dims).and_then(|()| complete(dims, self.size()));
+        let axes = dims.clone().map(|dims| digest(dims.into_iter().chain(as_numbers(periodic))));
+        let (dims, periodic) = (dims.unwrap_or_default(), periodic.to_vec());
+        self.derive(Kind::Grid, axes, None, |communicator| Grid { communicator, dims, periodic })
+    }
+}
+
+impl Grid {
+    /// The grid's own communicator.
+    pub fn communicator(&self) -> &Communicator {
+        &self.communicator
+    }
+
+    /// The length of each axis.
+    pub fn dims(&self) -> &[usize] {
+        &self.dims
+    }
+
+    /// Whether each axis wraps round.
+    pub fn periodic(&self) -> &[bool] {
+        &self.periodic
+    }
+
+    /// Where a rank lies.
+    ///
+    /// # Panics
+    /// If there is no such rank.
+    pub fn coords(&self, rank: Rank) -> Vec<usize> {
+        let mut stride = self.communicator.size();
+        assert!(rank < stride, "there is no rank {rank} in a grid of {stride}");
+        let along = |&len: &usize| {
+            stride /= len;
+            rank / stride % len
+        };
+        self.dims.iter().map(along).collect()
+    }
+
+    /// The rank at a position, unless that lies off the end of an axis that doesn't wrap.
+    ///
+    /// # Panics
+    /// Unless there is one coordinate for each axis.
+    pub fn rank_at(&self, coords: &[isize]) -> Option<Rank> {
+        self.moved(0, coords, 1)
+    }
+
+    /// The source and the destination of this rank when all ranks send `by` steps along an axis.
+    ///
+    /// # Panics
+    /// If there is no such axis.
+    pub fn shift(&self, axis: usize, by: isize) -> (Option<Rank>, Option<Rank>) {
+        let (rank, mut offset) = (self.communicator.rank(), vec![0; self.dims.len()]);
+        offset[axis] = by;
+        (self.moved(rank, &offset, -1), self.moved(rank, &offset, 1))
+    }
+
+    /// The neighbours for an [`exchange`](Communicator::exchange) in which block `i` of every rank
+    /// moves by offset `i`: it is sent to the rank at `+offset`, and received from the one at
+    /// `-offset`. That holds even where a rank is a neighbour twice, or its own.
+    ///
+    /// # Panics
+    /// Unless each offset has one step for each axis.
+    pub fn neighbours(&self, offsets: impl IntoIterator<Item: AsRef<[isize]>>) -> Neighbours {
+        let moved = |offset: &[isize], sign| self.moved(self.communicator.rank(), offset, sign);
+        let pairs = offsets.into_iter().map(|by| (moved(by.as_ref(), -1), moved(by.as_ref(), 1)));
+        let (sources, destinations): (Vec<_>, Vec<_>) = pairs.unzip();
+        Neighbours::new(sources, destinations)
+    }
+
+    /// The grid through this rank along the axes to `keep`, such as its row. It is a collective.
+    pub fn sub_grid(&self, keep: &[bool]) -> Request<Self> {
+        let axes = one_for_each_axis(keep, &self.dims).map(|()| digest(as_numbers(keep)));
+        let here = self.coords(self.communicator.rank());
+        let (mut ranks, mut dims, mut periodic) = (vec![0], Vec::new(), Vec::new());
+        for (axis, (&len, &kept)) in self.dims.iter().zip(keep).enumerate() {
+            let along = if kept { 0..len } else { here[axis]..here[axis] + 1 };
+            ranks = ranks
+                .iter()
+                .flat_map(|rank| along.clone().map(move |at| rank * len + at))
+                .collect();
+            dims.extend(kept.then_some(len));
+            periodic.extend(kept.then_some(self.periodic[axis]));
+        }
+        let grid = |communicator| Self { communicator, dims, periodic };
+        self.communicator.derive(Kind::SubGrid, axes, Some(ranks), grid)
+    }
+
+    fn moved(&self, from: Rank, offset: &[isize], sign: i128) -> Option<Rank> {
+        let axes = self.dims.len();
+        assert!(offset.len() == axes, "{offset:?} is no position in a grid of {axes} axes");
+        self.coords(from).into_iter().enumerate().try_fold(0, |rank, (axis, start)| {
+            let (len, at) = (self.dims[axis] as i128, start as i128 + sign * offset[axis] as i128);
+            let inside = self.periodic[axis] || (0..len).contains(&at);
+            inside.then(|| rank * self.dims[axis] + at.rem_euclid(len) as usize)
+        })
+    }
+}
+
+fn as_numbers(flags: &[bool]) -> impl Iterator<Item = usize> {
+    flags.iter().map(|&flag| flag.into())
+}
+
+fn one_for_each_axis(flags: &[bool], dims: &[usize]) -> Result<(), Fault> {
+    match (flags.len(), dims.len()) {
+        (flags, axes) if flags == axes => Ok(()),
+        (flags, axes) => {
+            Err(Fault::invalid(format_args!("{flags} flags were given for {axes} axes")))
+        }
+    }
+}
+
+/// Chooses the lengths that are zero, so that the grid has `ranks` places.
+fn complete(dims: &[usize], ranks: usize) -> Result<Vec<usize>, Fault> {
+    let mut given = dims.iter().filter(|&&len| len > 0);
+    let left = given.try_fold(ranks, |left, &len| (left % len == 0).then_some(left / len));
+    let free = dims.iter().filter(|&&len| len == 0).count();
+    let Some(mut chosen) = left.and_then(|left| factors(left, free, left)) else {
+        return Err(Fault::invalid(format_args!("{ranks} ranks don't fill a grid of {dims:?}")));
+    };
+    Ok(dims.iter().map(|&len| if len > 0 { len } else { chosen.pop().unwrap_or(1) }).collect())
+}
+
+/// At most `count` factors of `product`, in rising order, whose greatest is as small as can be and
+/// at most `limit`.
+fn factors(product: usize, count: usize, limit: usize) -> Option<Vec<usize>> {
+    if product == 1 {
+        return Some(Vec::new());
+    }
+    let fewer = count.checked_sub(1)?;
+    (2..=limit.min(product)).filter(|&factor| product.is_multiple_of(factor)).find_map(|greatest| {
+        let mut rest = factors(product / greatest, fewer, greatest)?;
+        rest.push(greatest);
+        Some(rest)
+    })
+}

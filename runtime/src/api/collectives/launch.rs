@@ -1,0 +1,127 @@
+//! The one way from any form of a collective to the engine.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::api::loan::{NOTHING, Output, Regions};
+use crate::api::request::Started;
+use crate::collective::op::Reduction;
+use crate::collective::{Call, Found, Lengths, Schedule, Spec};
+use crate::engine::Engine;
+use crate::error::Fault;
+use crate::{Communicator, Element, Map, RecvBuffer, Request, Result, SendBuffer};
+
+/// A program's inner loop uses few distinct collectives.
+const CACHED_SCHEDULES: usize = 64;
+
+/// A communicator's recent schedules.
+pub(in crate::api) type Schedules = Mutex<Map<(Spec, Lengths), Arc<Schedule>>>;
+
+type Kept = Mutex<Option<(Lengths, Arc<Schedule>)>>;
+
+/// A collective that lacks only its buffers.
+pub(super) struct Task {
+    pub spec: Spec,
+    pub reduction: Option<Reduction>,
+    pub found: Option<Found>,
+    /// Why it must be refused whatever the buffers are.
+    pub refusal: Option<Fault>,
+    /// A plan's own latest schedule, which no other collective can push out.
+    kept: Option<Kept>,
+}
+
+impl Task {
+    #[inline]
+    pub fn new(spec: Spec) -> Self {
+        Self { spec, reduction: None, found: None, refusal: None, kept: None }
+    }
+
+    #[inline]
+    pub fn reducing(spec: Spec, reduction: Reduction) -> Self {
+        let spec = spec.reducing(&reduction);
+        Self { reduction: Some(reduction), ..Self::new(spec) }
+    }
+
+    pub fn persistent(self) -> Self {
+        Self { kept: Some(Mutex::default()), ..self }
+    }
+}
+
+impl Communicator {
+    pub(super) fn start_apart<S: SendBuffer, R: RecvBuffer>(
+        &self,
+        task: &Task,
+        input: S,
+        output: R,
+    ) -> Request<(S, R)> {
+        let start = self.starter(task, Some(input.len()), output.len());
+        let buffers = (input, output, Output::Kept);
+        self.lend(task.spec.kind.name(), buffers, start, |a, b| (a, b), |_, both, _| both)
+    }
+
+    pub(super) fn start_in_place<B: RecvBuffer>(&self, task: &Task, buffer: B) -> Request<B> {
+        self.start_in_place_then(task, buffer, |buffer| buffer)
+    }
+
+    pub(super) fn start_in_place_then<B: RecvBuffer, T: 'static>(
+        &self,
+        task: &Task,
+        buffer: B,
+        result: impl FnOnce(B) -> T + Send + 'static,
+    ) -> Request<T> {
+        let start = self.starter(task, None, buffer.len());
+        let (name, buffers) = (task.spec.kind.name(), (NOTHING, buffer, Output::Kept));
+        self.lend(name, buffers, start, |_, buffer| buffer, |_, buffer, _| result(buffer))
+    }
+
+    pub(super) fn run<T: Element>(
+        &self,
+        task: &Task,
+        input: Option<&[T]>,
+        output: &mut [T],
+    ) -> Result<()> {
+        let start = self.starter(task, input.map(<[T]>::len), output.len());
+        let slices = (input.unwrap_or_default(), output, Output::Kept);
+        self.lend_and_wait(task.spec.kind.name(), slices, start).map(drop)
+    }
+
+    /// Finds the schedule now, outside the engine's lock, and returns what starts it.
+    pub(super) fn starter<'a>(
+        &'a self,
+        task: &'a Task,
+        input: Option<usize>,
+        output: usize,
+    ) -> impl FnOnce(&mut Engine, Regions) -> Started + 'a {
+        let schedule = self.schedule(task, Lengths { input, output });
+        move |engine, Regions { input, output }| {
+            let group = self.group().clone();
+            let schedule = schedule.map_err(|fault| {
+                engine.protocol.refuse_collective(&group, task.spec.signature(), fault)
+            })?;
+            let (reduction, found) = (task.reduction.clone(), task.found.clone());
+            let call = Call { group, schedule, reduction, input, output, found };
+            engine.protocol.start_collective(call).map(Some)
+        }
+    }
+
+    fn schedule(&self, task: &Task, lengths: Lengths) -> Result<Arc<Schedule>, Fault> {
+        if let Some(refusal) = &task.refusal {
+            return Err(refusal.clone());
+        }
+        let compile = || task.spec.compile(self.team(), lengths).map(Arc::new);
+        if let Some(kept) = &task.kept {
+            return match &mut *kept.lock().unwrap_or_else(PoisonError::into_inner) {
+                Some((same, schedule)) if *same == lengths => Ok(schedule.clone()),
+                kept => Ok(kept.insert((lengths, compile()?)).1.clone()),
+            };
+        }
+        let mut schedules = self.schedules().lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (task.spec.clone(), lengths);
+        if let Some(schedule) = schedules.get(&key) {
+            return Ok(schedule.clone());
+        }
+        if schedules.len() == CACHED_SCHEDULES {
+            schedules.clear();
+        }
+        Ok(schedules.entry(key).or_insert(compile()?).clone())
+    }
+}

@@ -1,0 +1,132 @@
+//! Predicts each algorithm's time, to choose among them.
+//!
+//! A choice uses only values that all ranks share, never a local measurement, and only arithmetic
+//! that rounds alike everywhere. It needs to be right only about where two algorithms cross.
+
+use super::Algorithm::{self, *};
+use super::chain;
+use crate::collective::{Kind, Team};
+
+/// All times are in microseconds.
+#[derive(Clone, Copy)]
+struct Link {
+    /// From the end of a send to the start of its receive.
+    latency: f64,
+    /// What one message costs the rank that sends it, or receives it.
+    overhead: f64,
+    per_byte: f64,
+}
+
+/// Gigabit Ethernet through a switch, and a system call for each message.
+const NETWORK: Link = Link { latency: 25.0, overhead: 4.0, per_byte: 1.0 / 120.0 };
+/// Shared memory: half a microsecond from end to end, and 5 GB/s.
+const HOST: Link = Link { latency: 0.3, overhead: 0.15, per_byte: 1.0 / 5000.0 };
+
+const ALL: [Algorithm; 11] =
+    [Direct, Doubling, Dissemination, Flat, Binomial, Halving, Bruck, Chain, Ring, Pairwise, Hosts];
+
+#[derive(Clone, Copy)]
+struct Model {
+    ranks: usize,
+    hosts: usize,
+    crowd: usize,
+    commutes: bool,
+    ordered_by_host: bool,
+}
+
+pub(in crate::collective) fn available(team: &Team, kind: Kind, commutes: bool) -> Vec<Algorithm> {
+    let model = Model::new(team, commutes);
+    ALL.into_iter().filter(|&algorithm| model.cost(kind, algorithm, 0).is_some()).collect()
+}
+
+pub(super) fn cheapest(team: &Team, kind: Kind, commutes: bool, len: usize) -> Algorithm {
+    Model::new(team, commutes).best(kind, len).0
+}
+
+impl Model {
+    fn new(team: &Team, commutes: bool) -> Self {
+        let (ranks, hosts, crowd) = (team.size(), team.host_count, team.crowd);
+        Self { ranks, hosts, crowd, commutes, ordered_by_host: team.is_ordered_by_host() }
+    }
+
+    fn best(&self, kind: Kind, len: usize) -> (Algorithm, f64) {
+        let costs = ALL.into_iter().filter_map(|it| Some((it, self.cost(kind, it, len)?)));
+        costs.min_by(|a, b| a.1.total_cmp(&b.1)).expect("every collective has an algorithm")
+    }
+
+    /// `None` if the algorithm can't run this collective.
+    fn cost(&self, kind: Kind, algorithm: Algorithm, len: usize) -> Option<f64> {
+        use Kind::*;
+        let Link { latency, overhead, per_byte } = if self.hosts > 1 { NETWORK } else { HOST };
+        let (p, others) = (self.ranks as f64, self.ranks as f64 - 1.0);
+        let (hop, wire) = (latency + overhead, len as f64 * per_byte);
+        // Ranks that all send at once share their host's link.
+        let shared = wire * if self.hosts > 1 { self.crowd as f64 } else { 1.0 };
+        let rounds = f64::from(self.ranks.next_power_of_two().ilog2());
+        let (doublings, folds) = match self.ranks.is_power_of_two() {
+            true => (rounds, 0.0),
+            false => (rounds - 1.0, 2.0),
+        };
+        let fan = |wire: f64| latency + others * (overhead + wire);
+        let one_way = |algorithm, wire: f64, shared: f64| match algorithm {
+            Flat => fan(wire),
+            _ => rounds * (hop + shared),
+        };
+        let blocks_one_way = match algorithm {
+            Flat => fan(wire),
+            _ => rounds * hop + others * wire + p / 2.0 * wire,
+        };
+        let all_at_once = latency + others * (2.0 * overhead + shared);
+        let exchange = hop + overhead;
+        Some(match (kind, algorithm) {
+            (Barrier | Broadcast | Reduce | Allreduce | Allgather | Allgatherv, Hosts) => {
+                return (self.commutes || self.ordered_by_host).then(|| self.by_hosts(kind, len));
+            }
+            (Barrier, Dissemination) => rounds * exchange,
+            (Barrier | Allreduce, Flat | Binomial) => 2.0 * one_way(algorithm, wire, shared),
+            (Broadcast | Reduce, Flat | Binomial) => one_way(algorithm, wire, shared),
+            (Broadcast | Reduce | Scan | ExclusiveScan, Chain) => {
+                let segments = chain::segments(len, self.ranks) as f64;
+                others * (hop + wire / segments) + (segments - 1.0) * (overhead + wire / segments)
+            }
+            (Allreduce, Doubling) => (doublings + folds) * (exchange + shared),
+            (Allreduce, Halving) => {
+                let kept = 1.0 - 1.0 / (1 << self.ranks.ilog2()) as f64;
+                2.0 * (doublings * exchange + kept * shared) + folds * (hop + shared)
+            }
+            (Allreduce, Ring) if self.commutes => 2.0 * others * (exchange + wire / p),
+            (Scan | ExclusiveScan, Doubling) => rounds * (exchange + shared),
+            (Gather | Scatter, Flat | Binomial) => blocks_one_way,
+            (Gatherv | Scatterv, Flat) => blocks_one_way,
+            (Allgather | Allgatherv | ReduceScatter | ReduceScatterv, Flat | Binomial) => {
+                blocks_one_way + one_way(algorithm, p * wire, p * shared)
+            }
+            (Allgather | Allgatherv | ReduceScatter | ReduceScatterv, Direct) => all_at_once,
+            (Allgather | Allgatherv | ReduceScatter | ReduceScatterv, Ring) if self.commutes => {
+                others * (exchange + wire)
+            }
+            (Allgather | Allgatherv, Bruck) => {
+                rounds * exchange + others * shared + p * len as f64 * HOST.per_byte
+            }
+            (Alltoall, Bruck) => rounds * (exchange + p / 2.0 * shared),
+            (Alltoall | Alltoallv | Exchange, Direct) => all_at_once,
+            (Alltoall | Alltoallv, Pairwise) => others * (latency / 2.0 + 2.0 * overhead + shared),
+            _ => return None,
+        })
+    }
+
+    fn by_hosts(&self, kind: Kind, len: usize) -> f64 {
+        if self.hosts == 1 || self.crowd == 1 {
+            return f64::INFINITY;
+        }
+        let leaders = Self { ranks: self.hosts, crowd: 1, ..*self };
+        let local = |kind, len| Self { ranks: self.crowd, hosts: 1, ..*self }.best(kind, len).1;
+        match kind {
+            Kind::Allgather | Kind::Allgatherv => {
+                let spread = local(Kind::Broadcast, len * self.ranks);
+                local(Kind::Gather, len) + leaders.best(kind, len * self.crowd).1 + spread
+            }
+            _ => leaders.best(kind, len).1 + local(kind, len),
+        }
+    }
+}

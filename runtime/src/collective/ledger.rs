@@ -1,0 +1,122 @@
+//! What is known of the collectives that are not running, and of which communicators exist.
+//!
+//! Nothing is kept of a communicator once it is freed. No rank can use a new one before all have
+//! begun to make it, so an unknown context is a freed one unless this rank is making one just now.
+
+use std::collections::VecDeque;
+
+use super::Signature;
+use crate::error::Fault;
+use crate::protocol::Arrival;
+use crate::wire::CollectiveId;
+use crate::{Map, Rank};
+
+/// How many signatures a communicator remembers, to word the error for a rank that lags.
+const HISTORY: usize = 32;
+
+pub(super) struct Ledger {
+    contexts: Map<u64, History>,
+    /// How many communicators this rank has begun to make and not yet finished.
+    making: usize,
+    /// The unknown contexts that were heard of meanwhile.
+    strangers: Map<u64, ()>,
+    /// What has come for collectives that this rank has not called yet.
+    early: Map<CollectiveId, Vec<Early>>,
+    pub early_count: usize,
+}
+
+#[derive(Default)]
+struct History {
+    started: u64,
+    /// The latest first, each with whether its caller has been told of a failure.
+    recent: VecDeque<(Signature, bool)>,
+}
+
+pub(super) enum Early {
+    Message(Arrival),
+    /// With the number of messages that the peer expects from this rank.
+    Stalled(Rank, Signature, u32),
+    Abort(Fault),
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        let contexts = Map::from_iter([(0, History::default())]);
+        Self {
+            contexts,
+            making: 0,
+            strangers: Map::default(),
+            early: Map::default(),
+            early_count: 0,
+        }
+    }
+}
+
+impl Ledger {
+    pub fn begin(&mut self, context: u64, signature: Signature) -> CollectiveId {
+        let history = self.contexts.entry(context).or_default();
+        history.recent.truncate(HISTORY - 1);
+        history.recent.push_front((signature, false));
+        history.started += 1;
+        CollectiveId { context, sequence: history.started - 1 }
+    }
+
+    /// Whether the context's communicator exists, or may be about to.
+    pub fn may_be_used(&mut self, context: u64) -> bool {
+        let known = self.contexts.contains_key(&context);
+        if !known && self.making > 0 {
+            self.strangers.insert(context, ());
+        }
+        known || self.making > 0
+    }
+
+    pub fn has_begun(&self, id: CollectiveId) -> bool {
+        self.contexts.get(&id.context).is_some_and(|history| id.sequence < history.started)
+    }
+
+    /// Whether the collective is a later one of a communicator that exists.
+    pub fn is_ahead(&self, id: CollectiveId) -> bool {
+        self.contexts.get(&id.context).is_some_and(|history| id.sequence >= history.started)
+    }
+
+    pub fn record(&mut self, id: CollectiveId) -> Option<&mut (Signature, bool)> {
+        let history = self.contexts.get_mut(&id.context)?;
+        let age = history.started.checked_sub(id.sequence)?.checked_sub(1)?;
+        history.recent.get_mut(age as usize)
+    }
+
+    pub fn keep(&mut self, id: CollectiveId, early: Early) {
+        self.early.entry(id).or_default().push(early);
+        self.early_count += 1;
+    }
+
+    pub fn take_early(&mut self, id: CollectiveId) -> Vec<Early> {
+        let early = self.early.remove(&id).unwrap_or_default();
+        self.early_count -= early.len();
+        early
+    }
+
+    /// The collectives that something has come early for.
+    pub fn awaited(&self) -> impl Iterator<Item = CollectiveId> {
+        self.early.keys().copied()
+    }
+
+    pub fn begin_making(&mut self) {
+        self.making += 1;
+    }
+
+    /// Returns the contexts that have turned out to be freed ones.
+    pub fn end_making(&mut self, made: Option<u64>) -> Vec<u64> {
+        self.contexts.extend(made.map(|context| (context, History::default())));
+        self.making -= 1;
+        if self.making > 0 {
+            return Vec::new();
+        }
+        let strangers = self.strangers.drain().map(|(context, ())| context);
+        strangers.filter(|context| !self.contexts.contains_key(context)).collect()
+    }
+
+    pub fn free(&mut self, context: u64) {
+        self.contexts.remove(&context);
+    }
+}

@@ -1,0 +1,61 @@
+//! An operation as a run-time value, and the loop that applies it.
+#![allow(unsafe_code)]
+
+use super::Operator;
+use crate::element::Shape;
+use crate::error::Fault;
+use crate::{Element, ErrorKind};
+
+/// An operation on one element type.
+#[derive(Clone)]
+pub struct Reduction {
+    pub(crate) operator: Operator,
+    pub(crate) kernel: Kernel,
+    /// The bytes of one operand. A message may be cut between any two.
+    pub(crate) unit: usize,
+}
+
+/// Combines `from` into `into`, elementwise. The flag says that `from` is the left operand.
+#[derive(Clone)]
+pub(crate) enum Kernel {
+    Builtin(fn(&mut [u8], &[u8], bool) -> Combined),
+}
+
+type Combined = Result<(), Fault>;
+
+/// The body of every kernel. For plain types and simple operations the compiler vectorises it.
+#[inline(always)]
+pub(super) fn combine<T: Element>(
+    into: &mut [u8],
+    from: &[u8],
+    from_first: bool,
+    op: impl Fn(T, T) -> T,
+) -> Result<(), Fault> {
+    match from_first {
+        true => apply(into, from, |into, from| op(from, into)),
+        false => apply(into, from, op),
+    }
+}
+
+#[inline(always)]
+fn apply<T: Element>(into: &mut [u8], from: &[u8], op: impl Fn(T, T) -> T) -> Result<(), Fault> {
+    let size = Shape::of::<T>().size;
+    for (into, from) in into.chunks_exact_mut(size).zip(from.chunks_exact(size)) {
+        if T::PLAIN.is_some() {
+            let (into, from) = (into.as_mut_ptr().cast::<T>(), from.as_ptr().cast::<T>());
+            // SAFETY: each chunk is as long as a `T`, and only a `Pod` type can be plain.
+            unsafe { into.write_unaligned(op(into.read_unaligned(), from.read_unaligned())) };
+        } else {
+            let (ours, theirs) = T::unpack(into).zip(T::unpack(from)).ok_or_else(corrupt::<T>)?;
+            into.fill(0);
+            op(ours, theirs).pack(into);
+        }
+    }
+    Ok(())
+}
+
+#[cold]
+fn corrupt<T>() -> Fault {
+    let name = std::any::type_name::<T>();
+    Fault::new(ErrorKind::Corrupt, format_args!("an operand is not a valid {name}"))
+}

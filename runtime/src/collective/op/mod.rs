@@ -1,0 +1,96 @@
+//! The operations that reductions apply.
+//!
+//! A built-in operation on `T` also works on arrays of `T`, element by element.
+
+mod builtin;
+mod kernel;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Element;
+pub(crate) use kernel::{Kernel, Reduction};
+
+/// An operation that combines elements of type `T`.
+pub trait Reduce<T: Element>: sealed::Sealed<T> {}
+
+impl<T: Element, O: sealed::Sealed<T>> Reduce<T> for O {}
+
+mod sealed {
+    pub trait Sealed<T> {
+        fn reduction(self) -> super::Reduction;
+    }
+}
+
+/// What the ranks compare of an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Operator {
+    Sum,
+    Product,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    BitAnd,
+    BitOr,
+    BitXor,
+    MinLoc,
+    MaxLoc,
+    Custom,
+    CommutativeCustom,
+}
+
+impl Operator {
+    pub fn commutes(self) -> bool {
+        self != Self::Custom
+    }
+}
+
+/// Adds real or complex numbers. Integers wrap.
+#[derive(Clone, Copy, Debug)]
+pub struct Sum;
+
+/// Multiplies real or complex numbers. Integers wrap.
+#[derive(Clone, Copy, Debug)]
+pub struct Product;
+
+/// Takes the least. A NaN counts only if all values are NaN.
+#[derive(Clone, Copy, Debug)]
+pub struct Min;
+
+/// Takes the greatest. A NaN counts only if all values are NaN.
+#[derive(Clone, Copy, Debug)]
+pub struct Max;
+
+/// Whether all are true. For integers, all but zero are true, and a true result is one.
+#[derive(Clone, Copy, Debug)]
+pub struct And;
+
+/// Whether any is true. Integers count as for [`And`].
+#[derive(Clone, Copy, Debug)]
+pub struct Or;
+
+/// Whether an odd number are true. Integers count as for [`And`].
+#[derive(Clone, Copy, Debug)]
+pub struct Xor;
+
+/// `&` on integers.
+#[derive(Clone, Copy, Debug)]
+pub struct BitAnd;
+
+/// `|` on integers.
+#[derive(Clone, Copy, Debug)]
+pub struct BitOr;
+
+/// `^` on integers.
+#[derive(Clone, Copy, Debug)]
+pub struct BitXor;
+
+/// Of `(value, location)` pairs, takes the one with the least value, and among those the least
+/// location. A NaN counts only if all values are NaN.
+#[derive(Clone, Copy, Debug)]
+pub struct MinLoc;
+
+/// Like [`MinLoc`] for the greatest value. A tie still goes to the least location.
+#[derive(Clone, Copy, Debug)]
+pub struct MaxLoc;

@@ -59,6 +59,9 @@ pub use rankwire_runtime::{
     Buffer, Communicator, Complex, Element, ElementType, Error, ErrorKind, MAX_TAG, Message, Plain,
     Rank, RecvBuffer, Request, Result, SendBuffer, Source, Status, Tag, TagFilter, op,
 };
+#[cfg(target_os = "linux")]
+pub use rankwire_runtime::SharedArray;
+pub use rankwire_runtime::{Integer, Window};
 pub use settings::Settings;
 
 /// Fields are packed without padding, and checked on arrival: bytes that are no `bool`, `char` or

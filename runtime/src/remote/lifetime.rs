@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::frames::{RemoteFrame, WindowId};
 use super::part::Part;
+use crate::api::request::Started;
 use crate::error::Fault;
 use crate::group::Group;
 use crate::protocol::{Chore, OpId, Protocol};
@@ -59,11 +60,13 @@ impl Protocol {
     }
 
     /// Drops the handle's hold. Returns an operation that ends with the part, unless that is gone.
-    pub(super) fn close_window(&mut self, window: WindowId) -> Option<OpId> {
-        let exposed = self.remote.windows.get_mut(&window)?;
+    pub(super) fn close_window(&mut self, window: WindowId, group: &Group) -> Started {
+        let Some(exposed) = self.remote.windows.get_mut(&window) else {
+            return self.membership.loss_in(group).map_or(Ok(None), Err);
+        };
         let op = *exposed.closing.insert(self.operations.start());
         self.drop_hold(window);
-        Some(op)
+        Ok(Some(op))
     }
 
     #[inline]

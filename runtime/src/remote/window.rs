@@ -187,13 +187,11 @@ impl<T: Element> Window<T> {
     /// It fails if a rank has died, and the error then holds the part.
     pub fn close(self) -> Request<Vec<T>> {
         let Self { mut hold, home, .. } = self;
-        let op = hold.end(|engine, id| engine.protocol.close_window(id)).flatten();
-        let lost = hold.communicator.shared().call(|engine| {
-            engine.protocol.membership.loss_in(hold.communicator.group()).filter(|_| op.is_none())
-        });
+        let group = hold.communicator.group().clone();
+        let started = hold.end(|engine, id| engine.protocol.close_window(id, &group));
         hold.communicator.request(
             "close",
-            lost.map_or(Ok(op), Err),
+            started.unwrap_or(Ok(None)),
             move |_, outcome| match outcome {
                 Ok(_) => Ok(take(&home)),
                 Err(fault) => Err(fault.during("close").with_buffer(take(&home))),

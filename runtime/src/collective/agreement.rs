@@ -24,8 +24,7 @@ pub(super) const STALL: Duration = Duration::from_millis(500);
 impl Collectives {
     /// The id that the communicator's next collective will have, on every rank.
     pub fn next_id(&self, context: u64) -> CollectiveId {
-        let sequence = self.ledger.contexts.get(&context).map_or(0, |history| history.started);
-        CollectiveId { context, sequence }
+        CollectiveId { context, sequence: self.ledger.started(context) }
     }
 
     /// How many messages wait for their collective to be called.

@@ -70,8 +70,12 @@ impl Ledger {
         known || self.making > 0
     }
 
+    pub fn started(&self, context: u64) -> u64 {
+        self.contexts.get(&context).map_or(0, |history| history.started)
+    }
+
     pub fn has_begun(&self, id: CollectiveId) -> bool {
-        self.contexts.get(&id.context).is_some_and(|history| id.sequence < history.started)
+        id.sequence < self.started(id.context)
     }
 
     /// Whether the collective is a later one of a communicator that exists.

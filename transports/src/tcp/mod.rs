@@ -4,12 +4,12 @@
 //! first use, from either end. Peers prove the job's key when they connect; after that the bytes
 //! are neither encrypted nor authenticated.
 
+mod bulk;
 mod connect;
 mod greeting;
 mod socket;
 mod traffic;
 
-use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -66,12 +66,8 @@ struct Link {
     connections: [Connection; 2],
     /// The engine was given a short count, and waits to hear that there is room.
     owes_writable: bool,
-    sources: VecDeque<Source>,
-    /// How much of the first source has been written.
-    written: usize,
-    sinks: VecDeque<Sink>,
-    /// How much of the first sink has been filled.
-    filled: usize,
+    writer: bulk::Writer,
+    reader: bulk::Reader,
     health: Health,
 }
 
@@ -166,9 +162,9 @@ impl Tcp {
             Health::Reported => {}
             Health::Fenced => {
                 let link = self.link(peer);
-                let spans = link.sources.len() + link.sinks.len();
-                link.sources.drain(..).for_each(|source| inbox.sent(peer, source));
-                link.sinks.drain(..).for_each(|sink| inbox.received(peer, sink));
+                let spans = link.writer.sources.len() + link.reader.sinks.len();
+                link.writer.sources.drain(..).for_each(|source| inbox.sent(peer, source));
+                link.reader.sinks.drain(..).for_each(|sink| inbox.received(peer, sink));
                 self.spans -= spans;
             }
         }
@@ -199,13 +195,13 @@ impl Transport for Tcp {
 
     fn send_bulk(&mut self, peer: Rank, source: Source) {
         self.spans += 1;
-        self.link(peer).sources.push_back(source);
+        self.link(peer).writer.sources.push_back(source);
         self.pending.push(peer);
     }
 
     fn recv_bulk(&mut self, peer: Rank, sink: Sink) {
         self.spans += 1;
-        self.link(peer).sinks.push_back(sink);
+        self.link(peer).reader.sinks.push_back(sink);
         self.pending.push(peer);
     }
 

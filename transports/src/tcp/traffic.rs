@@ -6,10 +6,8 @@ use rankwire_runtime::Rank;
 use rankwire_runtime::os::{Interest, Ready};
 use rankwire_runtime::transport::Inbox;
 
-use super::{Connection, Lane, Link, Tcp, Token, socket};
-
-/// The most that one connection moves before the others get a look: some 100 us of copying.
-const TURN_BYTES: usize = 512 << 10;
+use super::socket::{self, TURN_BYTES};
+use super::{Connection, Lane, Link, Tcp, Token};
 
 impl Tcp {
     pub(super) fn serve(
@@ -22,7 +20,9 @@ impl Tcp {
         match lane {
             _ if !ready.read && !ready.broken => {}
             Lane::Priority => _ = self.read_priority(peer, inbox)?,
-            Lane::Bulk if !self.link(peer).sinks.is_empty() => self.read_bulk(peer, inbox)?,
+            Lane::Bulk if !self.link(peer).reader.sinks.is_empty() => {
+                self.read_bulk(peer, inbox)?
+            }
             Lane::Bulk if ready.broken => return Err(io::ErrorKind::ConnectionReset.into()),
             // Whatever it is must wait for a sink, without waking us meanwhile.
             Lane::Bulk => self.watch(peer, lane, |interest| interest.read = false)?,
@@ -101,53 +101,30 @@ impl Tcp {
     }
 
     fn read_bulk(&mut self, peer: Rank, inbox: &mut dyn Inbox) -> io::Result<()> {
-        let Some(Link { connections: [_, Connection::Open { socket, .. }], sinks, filled, .. }) =
+        let Some(Link { connections: [_, Connection::Open { socket, .. }], reader, .. }) =
             self.links[peer].as_deref_mut()
         else {
             return Ok(());
         };
-        let mut budget = TURN_BYTES;
-        while let Some(sink) = sinks.front_mut().filter(|_| budget > 0) {
-            let end = sink.len().min(*filled + budget);
-            let count = socket::read(socket, &mut sink[*filled..end])?;
-            *filled += count;
-            budget -= count;
-            if *filled < sink.len() {
-                break;
-            }
-            *filled = 0;
+        reader.read(socket, |sink| {
             self.spans -= 1;
-            inbox.received(peer, sinks.pop_front().expect("the sink that was filled"));
-        }
-        Ok(())
+            inbox.received(peer, sink);
+        })
     }
 
     /// Also opens the lane, and watches it, as its sources and sinks require.
     pub(super) fn write_bulk(&mut self, peer: Rank, inbox: &mut dyn Inbox) -> io::Result<()> {
         let Some(Link {
-            connections: [_, Connection::Open { socket, .. }],
-            sources,
-            written,
-            sinks,
-            ..
+            connections: [_, Connection::Open { socket, .. }], reader, writer, ..
         }) = self.links[peer].as_deref_mut()
         else {
             return self.ensure_dialled(peer, Lane::Bulk);
         };
-        let mut budget = TURN_BYTES;
-        while let Some(source) = sources.front().filter(|_| budget > 0) {
-            let end = source.len().min(*written + budget);
-            let count = socket::write(socket, &[IoSlice::new(&source[*written..end])])?;
-            *written += count;
-            budget -= count;
-            if *written < source.len() {
-                break;
-            }
-            *written = 0;
+        writer.write(socket, |source| {
             self.spans -= 1;
-            inbox.sent(peer, sources.pop_front().expect("the source that was written"));
-        }
-        let (read, write) = (!sinks.is_empty(), !sources.is_empty());
+            inbox.sent(peer, source);
+        })?;
+        let (read, write) = (!reader.sinks.is_empty(), !writer.sources.is_empty());
         self.watch(peer, Lane::Bulk, |interest| {
             *interest = Interest { read: interest.read || read, write }
         })

@@ -20,6 +20,8 @@ const HUSHED_DELAY: Duration = Duration::from_micros(150);
 pub(super) const HUSH: Duration = Duration::from_millis(4);
 /// One piece of this queue arrives while the grant for the next one travels.
 const PIECES: usize = 2;
+/// Pieces are whole pages, so that each is aligned as its message is.
+const PAGE: usize = 4096;
 /// Room for a quarter more than the round trip, so that the window can find a higher rate.
 const HEADROOM: f64 = 1.25;
 /// The least that keeps a gigabit link full.
@@ -229,7 +231,11 @@ impl Window {
         };
         let size = |delay| Size {
             window: bytes(self.round_trip.mul_f64(HEADROOM) + delay),
-            piece: (bytes(delay) / PIECES).max(1),
+            piece: match bytes(delay) / PIECES {
+                0 => 1,
+                small @ ..PAGE => small,
+                large => large - large % PAGE,
+            },
         };
         (self.quiet, self.hushed) = (size(QUIET_DELAY), size(HUSHED_DELAY));
     }

@@ -1,0 +1,100 @@
+//! The bulk lane's stream: each source is one record, a header and then its bytes.
+//!
+//! The header is the record's length in four little-endian bytes, padded to [`HEADER`].
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+
+use rankwire_runtime::transport::{Sink, Source};
+use socket2::Socket;
+
+use super::socket::{self, TURN_BYTES};
+
+/// The padding moves the payload within the kernel's pages. A large allocation starts 16 bytes into
+/// its page and the kernel's buffers start at zero, and AMD's Zen 3 copies between addresses that
+/// are under 32 bytes apart, modulo a page, at 0.7 GB/s instead of 16.
+const HEADER: usize = 128;
+
+#[derive(Default)]
+pub(super) struct Writer {
+    pub sources: VecDeque<Source>,
+    /// How much of the first source's record has been written.
+    written: usize,
+}
+
+impl Writer {
+    pub fn write(&mut self, to: &Socket, mut sent: impl FnMut(Source)) -> io::Result<()> {
+        let mut budget = TURN_BYTES;
+        while let Some(source) = self.sources.front().filter(|_| budget > 0) {
+            let len = u32::try_from(source.len()).map_err(io::Error::other)?;
+            let mut header = [0; HEADER];
+            header[..4].copy_from_slice(&len.to_le_bytes());
+            let payload = &source[self.written.saturating_sub(HEADER)..];
+            let parts =
+                [&header[self.written.min(HEADER)..], &payload[..payload.len().min(budget)]];
+            let count = socket::write(to, &parts.map(IoSlice::new))?;
+            self.written += count;
+            budget = budget.saturating_sub(count);
+            if self.written < HEADER + source.len() {
+                break;
+            }
+            self.written = 0;
+            sent(self.sources.pop_front().expect("the source that was written"));
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Reader {
+    pub sinks: VecDeque<Sink>,
+    /// How much of the first sink has been filled.
+    filled: usize,
+    header: [u8; HEADER],
+    header_filled: usize,
+    record_left: usize,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self {
+            sinks: VecDeque::new(),
+            filled: 0,
+            header: [0; HEADER],
+            header_filled: 0,
+            record_left: 0,
+        }
+    }
+}
+
+impl Reader {
+    pub fn read(&mut self, from: &Socket, mut received: impl FnMut(Sink)) -> io::Result<()> {
+        let mut budget = TURN_BYTES;
+        while let Some(sink) = self.sinks.front_mut().filter(|_| budget > 0) {
+            if self.record_left == 0 {
+                self.header_filled += socket::read(from, &mut self.header[self.header_filled..])?;
+                if self.header_filled < HEADER {
+                    break;
+                }
+                let [a, b, c, d, ..] = self.header;
+                (self.header_filled, self.record_left) =
+                    (0, u32::from_le_bytes([a, b, c, d]) as usize);
+                if self.record_left == 0 {
+                    return Err(io::Error::other("it sent an empty record"));
+                }
+            }
+            let wanted = (sink.len() - self.filled).min(self.record_left).min(budget);
+            let count = socket::read(from, &mut sink[self.filled..][..wanted])?;
+            self.filled += count;
+            self.record_left -= count;
+            budget -= count;
+            if self.filled == sink.len() {
+                self.filled = 0;
+                received(self.sinks.pop_front().expect("the sink that was filled"));
+            }
+            if count < wanted {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +57,14 @@ pub(crate) struct Fault {
     pub cause: Arc<str>,
 }
 
+static LET_DOWN_BY: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// The last peer whose leaving or death gave this process an error. It takes no lock, so a panic
+/// hook may call it.
+pub fn let_down_by() -> Option<Rank> {
+    Some(LET_DOWN_BY.load(Ordering::Relaxed)).filter(|&peer| peer != usize::MAX)
+}
+
 impl Fault {
     #[cold]
     pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
@@ -72,6 +81,9 @@ impl Fault {
 
     #[cold]
     pub fn during(self, operation: &'static str) -> Error {
+        if let (ErrorKind::PeerLeft | ErrorKind::PeerDied, Some(peer)) = (self.kind, self.peer) {
+            LET_DOWN_BY.store(peer, Ordering::Relaxed);
+        }
         Error(Box::new(Details { operation, fault: self, buffer: None }))
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::engine::{Engine, Wires};
 use crate::error::Fault;
+pub use crate::error::let_down_by;
 pub use crate::fuzzing::fuzz_priority_lane;
 pub use crate::progress::Clock;
 use crate::progress::Shared;
@@ -130,11 +131,6 @@ impl Node {
                 engine.protocol.on_standing(rank, standing);
             }
         });
-    }
-
-    /// Whether the program called `shutdown`, as against just leaving.
-    pub fn awaited_peers(&self) -> bool {
-        self.0.call(|engine| engine.protocol.was_shut_down())
     }
 
     /// Fails every operation, because the control channel is lost.

@@ -112,7 +112,7 @@ impl Hub {
             }
             Event::Frame(id, message) => match self.ranks.get(&id) {
                 Some((rank, link)) => {
-                    if matches!(message, Up::Exiting { .. }) {
+                    if matches!(message, Up::Exiting(_)) {
                         link.send(&Down::Farewell);
                     }
                     self.roster.heard(*rank, message, now);

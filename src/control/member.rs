@@ -33,8 +33,8 @@ impl Voice {
 
     /// Reports the exit, and waits until the hub has heard or is lost. A socket that closes with
     /// unread bytes discards what it has yet to send.
-    pub fn take_leave(&self, code: Option<i32>, waited: bool) {
-        self.say(&Up::Exiting { code, waited });
+    pub fn take_leave(&self, code: Option<i32>) {
+        self.say(&Up::Exiting(code));
         let dismissed = self.dismissed.lock().unwrap_or_else(PoisonError::into_inner);
         drop(self.dismissal.wait_while(dismissed, |dismissed| !*dismissed));
     }

@@ -1,8 +1,8 @@
 //! What the hub knows of each rank, and what follows from it. No I/O and no clock.
 //!
 //! A rank is dead if it ends without `Done`, exits with a failure at any time, or falls silent. Each
-//! death is announced once. One failure usually causes others, so they are ordered by their first
-//! sign, which may come well before the exit.
+//! death is announced once. One failure usually causes others, and news of those may well come
+//! first. So a rank that a peer let down is blamed last, and otherwise the earliest sign decides.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -23,7 +23,8 @@ pub(crate) struct Failure {
     pub rank: Option<Rank>,
     pub cause: String,
     pub exit_code: u8,
-    since: Instant,
+    /// The least is the first cause: whether a peer let the rank down, then its first sign.
+    order: (bool, Instant),
 }
 
 #[derive(Debug, Default)]
@@ -34,8 +35,7 @@ struct Seat {
     card: Option<Vec<u8>>,
     left: Option<Instant>,
     done: bool,
-    /// It waited in `shutdown`, so its leaving was no sign of failure.
-    waited: bool,
+    let_down_by: Option<Rank>,
     panic: Option<(String, Instant)>,
     end: Option<End>,
     /// When the first of its connection and its process ended.
@@ -117,6 +117,7 @@ impl Roster {
 
     /// A frame from a rank that has entered.
     pub fn heard(&mut self, rank: Rank, message: Up, now: Instant) {
+        let size = self.seats.len();
         let seat = &mut self.seats[rank];
         match message {
             Up::Card { card, patience } => self.take_card(rank, card, patience, now),
@@ -134,13 +135,9 @@ impl Roster {
             Up::Failed(cause) => {
                 self.declare_dead(rank, End::Lost(format!("could not start: {cause}")), now);
             }
-            Up::Exiting { code, waited } => {
-                seat.waited = waited;
-                if let Some(code @ 1..) = code {
-                    self.declare_dead(rank, End::Code(code), now);
-                }
-            }
-            Up::Beat | Up::Leaving | Up::Done | Up::Ended { .. } => {}
+            Up::LetDownBy(peer) if peer < size => seat.let_down_by = Some(peer),
+            Up::Exiting(Some(code @ 1..)) => self.declare_dead(rank, End::Code(code), now),
+            _ => {}
         }
     }
 
@@ -214,9 +211,9 @@ impl Roster {
             (None, _) => end.to_string(),
         });
         // A rank that returns an error drops its communicator first, and may be the last to exit.
-        let left = seat.left.filter(|_| !seat.waited && matches!(end, End::Code(_)));
+        let left = seat.left.filter(|_| matches!(end, End::Code(_)));
         let signs = [panic.map(|(_, when)| when), left, seat.vanished];
-        let since = signs.into_iter().flatten().min().unwrap_or(now);
+        let order = (seat.let_down_by.is_some(), signs.into_iter().flatten().min().unwrap_or(now));
 
         let sentence = format!("rank {rank} ({}) {cause}", seat.host);
         match self.phase {
@@ -225,7 +222,7 @@ impl Roster {
             Phase::Refused(_) => {}
         }
         let exit_code = end.exit_code().max(1);
-        self.record(Failure { rank: Some(rank), cause: sentence, exit_code, since });
+        self.record(Failure { rank: Some(rank), cause: sentence, exit_code, order });
     }
 
     fn refuse(&mut self, reason: String) {
@@ -235,14 +232,14 @@ impl Roster {
     }
 
     fn record(&mut self, failure: Failure) {
-        if !self.stopping && self.failure.as_ref().is_none_or(|first| failure.since < first.since) {
+        if !self.stopping && self.failure.as_ref().is_none_or(|first| failure.order < first.order) {
             self.failure = Some(failure);
         }
     }
 
     /// Records a failure that is no rank's.
     pub fn fail(&mut self, cause: String, exit_code: u8, now: Instant) {
-        self.record(Failure { rank: None, cause, exit_code, since: now });
+        self.record(Failure { rank: None, cause, exit_code, order: (false, now) });
     }
 
     /// Says that later deaths are the launcher's doing.
@@ -282,9 +279,21 @@ impl Roster {
         std::mem::take(&mut self.announcements)
     }
 
-    /// The earliest failure so far.
-    pub fn failure(&self) -> Option<&Failure> {
-        self.failure.as_ref()
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// The first cause so far. If that goes back to a rank that left without failing, it says so.
+    pub fn failure(&self) -> Option<Failure> {
+        let mut failure = self.failure.clone()?;
+        let chain = std::iter::successors(failure.rank, |&rank| self.seats[rank].let_down_by);
+        if let Some(root) = chain.take(self.seats.len()).last()
+            && let Seat { dead: false, left: Some(_), host, .. } = &self.seats[root]
+        {
+            failure.cause =
+                format!("rank {root} ({host}) left the job, and then {}", failure.cause);
+        }
+        Some(failure)
     }
 
     /// Whether every rank is done or dead.

@@ -54,11 +54,10 @@ pub(crate) enum Up {
     Panicked(String),
     /// The rank's `init` failed.
     Failed(String),
-    /// The process is exiting. `waited` says that it had called `shutdown`.
-    Exiting {
-        code: Option<i32>,
-        waited: bool,
-    },
+    /// The program was given an error because this peer had left or died.
+    LetDownBy(Rank),
+    /// The process is exiting, with this status if it is known.
+    Exiting(Option<i32>),
     /// From an agent: one of its processes is over.
     Ended {
         rank: Rank,

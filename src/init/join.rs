@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{panic, process, thread};
 
-use rankwire_runtime::node::{Config, Node, Stage, setup_error};
+use rankwire_runtime::node::{Config, Node, Stage, let_down_by, setup_error};
 use rankwire_runtime::transport::Setup;
 
 use super::card::{self, Card};
@@ -101,6 +101,7 @@ fn watch_endings(node: Node, voice: Arc<Voice>, dying: Arc<AtomicBool>) -> io::R
             let payload = panic.payload();
             let text = payload.downcast_ref::<String>().map(String::as_str);
             let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+            report_letdown(&witness);
             witness.say(&Up::Panicked(clip(format!("panicked{place}: {text}"))));
         }
         earlier_hook(panic);
@@ -108,12 +109,19 @@ fn watch_endings(node: Node, voice: Arc<Voice>, dying: Arc<AtomicBool>) -> io::R
 
     let registered = system::process::at_exit(move |code| {
         if process::id() == pid {
-            let waited = node.awaited_peers();
+            report_letdown(&voice);
             let success = code.is_none_or(|code| code == 0);
             dying.store(!success, Ordering::SeqCst);
             node.exit(success);
-            voice.take_leave(code, waited);
+            voice.take_leave(code);
         }
     });
     registered.then_some(()).ok_or_else(|| io::Error::other("cannot register an exit hook"))
+}
+
+/// Tells the hub if this rank's failure may be only the consequence of a peer's.
+fn report_letdown(voice: &Voice) {
+    if let Some(peer) = let_down_by() {
+        voice.say(&Up::LetDownBy(peer));
+    }
 }

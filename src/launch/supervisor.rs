@@ -170,7 +170,7 @@ impl Supervisor {
             Mode::Test { deadline, keep_going } => (Some(deadline), keep_going),
         };
         if self.stage == Stage::AwaitingAgents {
-            if self.hub.roster.failure().is_some() {
+            if self.hub.roster.has_failed() {
                 return self.abandon();
             }
             if self.remote.awaited().is_empty() {
@@ -180,7 +180,7 @@ impl Supervisor {
         }
         let roster = &self.hub.roster;
         if self.stage == Stage::Running
-            && roster.failure().is_some()
+            && roster.has_failed()
             && (!keep_going || roster.only_dead_remain())
         {
             self.enter(Stage::Failing, Some(GRACE));
@@ -267,7 +267,7 @@ impl Supervisor {
         };
         Report {
             ranks: (0..size).map(report).collect(),
-            failure: roster.failure().cloned(),
+            failure: roster.failure(),
             interrupt: self.interrupt.map(Signal::as_raw),
             overdue: self.overdue,
         }

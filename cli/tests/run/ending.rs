@@ -29,6 +29,8 @@ fn the_first_cause_is_given_and_busy_survivors_are_killed() {
 fn a_rank_that_returns_an_error_is_blamed_though_it_exits_last() {
     let program = program(|| {
         let world = rankwire::init().wait().unwrap();
+        // Connected peers hear of the leaving before the launcher does.
+        world.barrier().wait().unwrap();
         if world.rank() == 1 {
             drop(world);
             thread::sleep(Duration::from_millis(200));
@@ -36,7 +38,19 @@ fn a_rank_that_returns_an_error_is_blamed_though_it_exits_last() {
         }
         world.recv::<u8>(1, 0).wait().map(drop).map_err(|error| error.to_string())
     });
-    finish(&mut run("-n 3", &program)).assert_verdict(&["rank 1 (", "exited with status 1"]);
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    finish(&mut run("-n 3", &program))
+        .assert_verdict(&[&format!("rankwire: rank 1 ({host}) exited with status 1")]);
+}
+
+#[test]
+fn a_rank_that_leaves_too_soon_is_named_first() {
+    let program = program(|| {
+        let world = rankwire::init().wait()?;
+        world.barrier().wait()?;
+        if world.rank() == 1 { Ok(()) } else { world.recv::<u8>(1, 0).wait().map(drop) }
+    });
+    finish(&mut run("-n 3", &program)).assert_verdict(&["rankwire: rank 1 (", "left the job, and"]);
 }
 
 #[test]

@@ -52,7 +52,10 @@ struct Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.shared.call(|engine| engine.protocol.start_leaving());
+        // The peers of a rank that panics must hear that it died, and why, and not that it left.
+        if !std::thread::panicking() {
+            self.shared.call(|engine| engine.protocol.start_leaving());
+        }
     }
 }
 

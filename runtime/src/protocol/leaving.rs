@@ -34,7 +34,6 @@ pub(super) struct Leaving {
     exits: Vec<OpId>,
     /// Operations that end once all ranks are.
     shutdowns: Vec<OpId>,
-    shutdown_called: bool,
 }
 
 impl Protocol {
@@ -77,12 +76,7 @@ impl Protocol {
         }
     }
 
-    pub fn was_shut_down(&self) -> bool {
-        self.leaving.shutdown_called
-    }
-
     pub fn shutdown(&mut self) -> OpId {
-        self.leaving.shutdown_called = true;
         self.start_leaving();
         let op = self.operations.start();
         self.leaving.shutdowns.push(op);

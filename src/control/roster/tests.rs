@@ -45,8 +45,8 @@ impl Scene {
         self.roster.ended(rank, end, now);
     }
 
-    fn cause(&self) -> &str {
-        &self.roster.failure().unwrap().cause
+    fn cause(&self) -> String {
+        self.roster.failure().unwrap().cause
     }
 }
 
@@ -83,7 +83,7 @@ fn the_start_timeout_names_the_missing() {
     [0, 2].into_iter().for_each(|rank| scene.join(rank).unwrap());
     scene.roster.expire(scene.roster.deadline().unwrap());
     assert!(scene.cause().starts_with("ranks 1, 3 did not join the job within 5s"));
-    assert_eq!(scene.roster.take_announcements(), [Down::Refused(scene.cause().into())]);
+    assert_eq!(scene.roster.take_announcements(), [Down::Refused(scene.cause())]);
 }
 
 #[test]
@@ -122,10 +122,11 @@ fn silence_is_one_death() {
 #[test]
 fn the_rank_that_left_with_an_error_is_blamed_though_it_exits_last() {
     let mut scene = Scene::running(2);
-    scene.hear(1, Up::Done);
+    scene.hear(0, Up::LetDownBy(1));
     scene.hear(0, Up::Panicked("panicked: rank 1 has left".into()));
     scene.end(0, End::Code(PANIC_STATUS));
-    scene.hear(1, Up::Exiting { code: Some(1), waited: false });
+    scene.hear(1, Up::Done);
+    scene.hear(1, Up::Exiting(Some(1)));
     assert_eq!(scene.cause(), "rank 1 (node) exited with status 1");
 }
 
@@ -134,7 +135,8 @@ fn a_rank_that_waited_in_shutdown_is_not_blamed_for_a_later_death() {
     let mut scene = Scene::running(2);
     scene.hear(0, Up::Done);
     scene.end(1, End::Signal(libc::SIGSEGV));
-    scene.hear(0, Up::Exiting { code: Some(1), waited: true });
+    scene.hear(0, Up::LetDownBy(1));
+    scene.hear(0, Up::Exiting(Some(1)));
     assert_eq!(scene.cause(), "rank 1 (node) was killed by SIGSEGV");
     assert_eq!(scene.roster.failure().unwrap().exit_code, 139);
 }
@@ -146,4 +148,17 @@ fn a_panic_that_was_survived_is_not_the_cause() {
     assert_eq!(scene.roster.failure(), None);
     scene.end(0, End::Code(3));
     assert_eq!(scene.cause(), "rank 0 (node) exited with status 3");
+}
+
+#[test]
+fn a_rank_that_left_too_soon_is_named_before_those_that_needed_it() {
+    let mut scene = Scene::running(3);
+    for (rank, peer) in [(2, 0), (0, 1)] {
+        scene.hear(rank, Up::LetDownBy(peer));
+        scene.hear(rank, Up::Exiting(Some(1)));
+    }
+    scene.hear(1, Up::Done);
+    scene.end(1, End::Code(0));
+    let cause = "rank 1 (node) left the job, and then rank 2 (node) exited with status 1";
+    assert_eq!(scene.cause(), cause);
 }

@@ -55,12 +55,12 @@ pub mod testing;
 mod variables;
 
 pub use init::{Init, init};
+#[cfg(target_os = "linux")]
+pub use rankwire_runtime::SharedArray;
 pub use rankwire_runtime::{
     Buffer, Communicator, Complex, Element, ElementType, Error, ErrorKind, MAX_TAG, Message, Plain,
     Rank, RecvBuffer, Request, Result, SendBuffer, Source, Status, Tag, TagFilter, op,
 };
-#[cfg(target_os = "linux")]
-pub use rankwire_runtime::SharedArray;
 pub use rankwire_runtime::{Integer, Window};
 pub use settings::Settings;
 

@@ -49,7 +49,7 @@ impl Protocol {
     /// False for a rank that is leaving without `shutdown`, which peers could otherwise keep for ever.
     pub fn serves_large_accesses(&self) -> bool {
         self.leaving.phase < Phase::SayingGoodbye
-            || (self.leaving.shutdown_called && !self.is_done())
+            || (!self.leaving.shutdowns.is_empty() && !self.is_done())
     }
 
     pub fn on_done_reported(&mut self) {
@@ -154,7 +154,7 @@ impl Protocol {
     }
 
     fn is_drained(&self) -> bool {
-        let serves_windows = self.leaving.shutdown_called && self.remote.has_windows();
+        let serves_windows = !self.leaving.shutdowns.is_empty() && self.remote.has_windows();
         !(self.is_moving_bulk() || self.remote.has_work() || serves_windows)
             && self.posted.is_empty()
             && self.paths.iter().all(|path| path.outgoing.peers().next().is_none())

@@ -189,14 +189,12 @@ impl<T: Element> Window<T> {
         let Self { mut hold, home, .. } = self;
         let group = hold.communicator.group().clone();
         let started = hold.end(|engine, id| engine.protocol.close_window(id, &group));
-        hold.communicator.request(
-            "close",
-            started.unwrap_or(Ok(None)),
-            move |_, outcome| match outcome {
+        hold.communicator.request("close", started.unwrap_or(Ok(None)), move |_, outcome| {
+            match outcome {
                 Ok(_) => Ok(take(&home)),
                 Err(fault) => Err(fault.during("close").with_buffer(take(&home))),
-            },
-        )
+            }
+        })
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! What the progress thread sleeps on.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use super::handover::Bell;
@@ -8,33 +9,34 @@ use crate::engine::Wires;
 use crate::os::{Alarm, Interest, Poller, Ready};
 
 pub(super) struct Sleeper {
-    everything: Poller,
-    /// Nested, so that one call stops or resumes watching all transports.
-    transports: Poller,
+    poller: Poller,
+    transports: Vec<OwnedFd>,
     alarm: Alarm,
 }
 
 impl Sleeper {
     pub fn new(wires: &Wires) -> io::Result<Self> {
-        let (everything, transports, alarm) = (Poller::new()?, Poller::new()?, Alarm::new()?);
-        for descriptor in wires.transports().filter_map(|transport| transport.descriptor()) {
-            transports.add(descriptor, 0, Interest::READ)?;
-        }
-        everything.add(&transports, 0, Interest::READ)?;
-        everything.add(&alarm, 0, Interest::READ)?;
-        Ok(Self { everything, transports, alarm })
+        let (poller, alarm) = (Poller::new()?, Alarm::new()?);
+        let descriptors = wires.transports().filter_map(|transport| transport.descriptor());
+        let transports =
+            descriptors.map(|fd| fd.try_clone_to_owned()).collect::<io::Result<Vec<_>>>()?;
+        transports.iter().try_for_each(|fd| poller.add(fd, 0, Interest::READ))?;
+        poller.add(&alarm, 0, Interest::READ)?;
+        Ok(Self { poller, transports, alarm })
     }
 
     pub fn sleep(&self, ready: &mut Vec<Ready>) {
         ready.clear();
-        self.everything.wait(ready).expect("the progress thread's descriptors are open");
+        self.poller.wait(ready).expect("the progress thread's descriptors are open");
     }
 }
 
 impl Bell for Sleeper {
     fn watch(&self, descriptors: bool) {
         let interest = if descriptors { Interest::READ } else { Interest::NONE };
-        self.everything.modify(&self.transports, 0, interest).expect("the transports are watched");
+        for fd in &self.transports {
+            self.poller.modify(fd, 0, interest).expect("the transports are watched");
+        }
     }
 
     fn set_alarm(&self, delay: Option<Duration>) {

@@ -241,7 +241,7 @@ impl Tcp {
     }
 
     pub(super) fn hang_up(&mut self, peer: Rank) {
-        self.last_speaker.take_if(|speaker| *speaker == peer);
+        self.end_conversation();
         for lane in [Lane::Priority, Lane::Bulk] {
             self.replace(peer, lane, Connection::Closed);
         }

@@ -7,6 +7,7 @@
 mod bulk;
 mod connect;
 mod greeting;
+mod partner;
 mod socket;
 mod traffic;
 
@@ -20,10 +21,13 @@ use rankwire_runtime::os::{Interest, Poller, Ready};
 use rankwire_runtime::transport::{Inbox, Profile, Setup, Sink, Source, Transport};
 
 use connect::{Connection, Door};
+use partner::Conversation;
 
-/// A polling caller reads the socket that spoke last directly, which saves a system call on each
-/// message, and asks about the others only this often.
-const DIRECT_READS: u32 = 4;
+/// During a conversation, the other sockets are asked about once in this many polls.
+const POLLS_PER_LOOK: u32 = 4;
+/// Up to here, a payload takes less time than the round trip of a rendezvous on a fast link. On a
+/// slow one, the window refuses it sooner.
+const EAGER_LIMIT: usize = 256 << 10;
 /// What is left of a longer eager payload goes straight to its place.
 const READ_BUFFER: usize = 20 << 10;
 
@@ -90,8 +94,8 @@ pub struct Tcp {
     links: Box<[Option<Box<Link>>]>,
     /// Peers with something to do at the next flush.
     pending: Vec<Rank>,
-    last_speaker: Option<Rank>,
-    direct_reads_left: u32,
+    conversation: Conversation,
+    polls: u32,
     /// The sources and sinks held for all peers.
     spans: usize,
     buffer: Box<[u8]>,
@@ -111,8 +115,8 @@ impl Tcp {
             addresses: vec![None; setup.size].into(),
             links: (0..setup.size).map(|_| None).collect(),
             pending: Vec::new(),
-            last_speaker: None,
-            direct_reads_left: 0,
+            conversation: Conversation::default(),
+            polls: 0,
             spans: 0,
             buffer: vec![0; READ_BUFFER].into(),
             ready: Vec::new(),
@@ -173,7 +177,9 @@ impl Tcp {
 
 impl Transport for Tcp {
     fn profile(&self) -> Profile {
-        Profile::new("tcp")
+        let mut profile = Profile::new("tcp");
+        profile.eager_limit = EAGER_LIMIT;
+        profile
     }
 
     fn address(&self) -> Vec<u8> {
@@ -213,15 +219,14 @@ impl Transport for Tcp {
 
     fn poll(&mut self, now: Instant, inbox: &mut dyn Inbox) -> bool {
         let mut moved = !self.pending.is_empty();
-        if let Some(peer) =
-            self.last_speaker.filter(|_| self.direct_reads_left > 0 && self.spans == 0)
-        {
-            self.direct_reads_left -= 1;
+        let partner = self.conversation.partner();
+        if let Some(peer) = partner {
             let read = self.read_priority(peer, inbox);
             moved |= !matches!(read, Ok(false));
             self.check(peer, read.map(drop));
-        } else {
-            self.direct_reads_left = DIRECT_READS;
+        }
+        self.polls = self.polls.wrapping_add(1);
+        if partner.is_none() || self.spans > 0 || self.polls.is_multiple_of(POLLS_PER_LOOK) {
             let mut ready = std::mem::take(&mut self.ready);
             self.poller.check(&mut ready).expect("the poller's descriptor is open");
             moved |= !ready.is_empty();
@@ -243,7 +248,7 @@ impl Transport for Tcp {
     }
 
     fn prepare_sleep(&mut self, now: Instant) -> Option<Instant> {
-        self.direct_reads_left = 0;
+        self.end_conversation();
         (!self.pending.is_empty()).then_some(now)
     }
 }

@@ -19,7 +19,10 @@ impl Tcp {
     ) -> io::Result<()> {
         match lane {
             _ if !ready.read && !ready.broken => {}
-            Lane::Priority => _ = self.read_priority(peer, inbox)?,
+            Lane::Priority => {
+                self.read_priority(peer, inbox)?;
+                self.note_speaker(peer)?;
+            }
             Lane::Bulk if !self.link(peer).reader.sinks.is_empty() => {
                 self.read_bulk(peer, inbox)?
             }
@@ -57,6 +60,7 @@ impl Tcp {
             _ => 0,
         };
         if written < parts.iter().map(|part| part.len()).sum() {
+            self.end_conversation();
             self.link(peer).owes_writable = true;
             self.ensure_dialled(peer, Lane::Priority)?;
             self.watch(peer, Lane::Priority, |interest| interest.write = true)?;
@@ -93,9 +97,6 @@ impl Tcp {
             if count < room {
                 break;
             }
-        }
-        if total > 0 {
-            self.last_speaker = Some(peer);
         }
         Ok(total > 0)
     }

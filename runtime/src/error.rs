@@ -47,6 +47,8 @@ pub enum ErrorKind {
     Limit,
     /// The job could not be started or joined.
     Setup,
+    /// A reduction's closure panicked, on this rank or on another.
+    Panicked,
 }
 
 /// A failure that is not yet tied to an operation. One fault may end many.

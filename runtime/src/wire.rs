@@ -43,8 +43,8 @@ pub(crate) enum Frame<'a> {
     Goodbye,
     /// Everything before a goodbye has been read.
     Farewell,
-    /// The sender has been waiting in this collective for a while.
-    Stalled { collective: CollectiveId, signature: Signature },
+    /// The sender has been waiting in this collective for a while, for one of `expects` messages.
+    Stalled { collective: CollectiveId, signature: Signature, expects: u32 },
     /// The sender has finished this collective, and will send nothing more for it.
     Ended { collective: CollectiveId, signature: Option<Signature> },
     /// This collective has failed.

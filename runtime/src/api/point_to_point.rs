@@ -362,7 +362,7 @@ fn into_elements<T: Element>(
     Ok(Message { data, status })
 }
 
-fn decode<V: DeserializeOwned>(bytes: &[u8]) -> Result<V, Fault> {
+pub(super) fn decode<V: DeserializeOwned>(bytes: &[u8]) -> Result<V, Fault> {
     let cause = match postcard::take_from_bytes(bytes) {
         Ok((value, [])) => return Ok(value),
         Ok((_, rest)) => format!("{} bytes are left over", rest.len()),

@@ -32,6 +32,12 @@ impl Collectives {
         self.ledger.early_count
     }
 
+    /// Whether a message in this context could still be received.
+    #[inline]
+    pub fn may_be_used(&mut self, context: u64) -> bool {
+        self.ledger.may_be_used(context)
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         self.next_stall_check.filter(|_| !self.is_idle())
     }
@@ -138,18 +144,8 @@ impl Protocol {
         self.membership.blame(peer, ErrorKind::Mismatch, what)
     }
 
-    pub fn on_stalled(&mut self, peer: Rank, id: CollectiveId, signature: Signature) {
-        self.on_stalled_expecting(peer, id, signature, 0);
-    }
-
     /// The peer waits for some of the `expects` messages that it thinks this rank sends it.
-    fn on_stalled_expecting(
-        &mut self,
-        peer: Rank,
-        id: CollectiveId,
-        signature: Signature,
-        expects: u32,
-    ) {
+    pub fn on_stalled(&mut self, peer: Rank, id: CollectiveId, signature: Signature, expects: u32) {
         if self.is_yet_to_come(id) {
             return self.collectives.ledger.keep(id, Early::Stalled(peer, signature, expects));
         }
@@ -253,7 +249,7 @@ impl Protocol {
             match early {
                 Early::Message(arrival) => self.keep_for_step(arrival),
                 Early::Stalled(peer, signature, expects) => {
-                    self.on_stalled_expecting(peer, id, signature, expects)
+                    self.on_stalled(peer, id, signature, expects)
                 }
                 Early::Abort(fault) => self.on_abort(id, fault),
             }
@@ -361,6 +357,7 @@ impl Protocol {
     /// Forgets a communicator. Its collectives that are under way run on.
     pub fn free_context(&mut self, context: u64) {
         self.collectives.ledger.free(context);
+        self.discard_unreceived_in(context);
         let awaited = self.collectives.ledger.awaited().filter(|id| id.context == context);
         for id in awaited.collect::<Vec<_>>() {
             self.replay_early(id);
@@ -377,9 +374,10 @@ impl Protocol {
         for (_, run) in &mut self.collectives.runs {
             if run.quiet_since.take_if(|since| *since + STALL <= now).is_some() {
                 let (collective, signature) = (run.id, run.signature());
-                notices.extend(
-                    run.awaited().map(|peer| (peer, Frame::Stalled { collective, signature })),
-                );
+                notices.extend(run.awaited().map(|peer| {
+                    let expects = run.receives_from(peer).len() as u32;
+                    (peer, Frame::Stalled { collective, signature, expects })
+                }));
             }
         }
         let quiet = self.collectives.runs.iter().filter_map(|(_, run)| run.quiet_since);

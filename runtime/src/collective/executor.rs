@@ -4,6 +4,7 @@
 //! its memory free.
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
@@ -11,7 +12,7 @@ use slab::Slab;
 
 use super::agreement::STALL;
 use super::ledger::Ledger;
-use super::op::{Kernel, Reduction};
+use super::op::{Closure, Kernel, Reduction};
 use super::place::Area;
 use super::schedule::{Action, Schedule, StepId};
 use super::{Place, Signature};
@@ -19,7 +20,7 @@ use crate::engine::Wires;
 use crate::error::Fault;
 use crate::group::Group;
 use crate::memory::{Block, Region};
-use crate::protocol::{Arrival, Mode, OpId, Outgoing, Owner, Protocol};
+use crate::protocol::{Arrival, Chore, Mode, OpId, Outgoing, Owner, Protocol};
 use crate::wire::{CollectiveId, Label};
 use crate::{ErrorKind, Map, Rank};
 
@@ -70,6 +71,32 @@ pub(crate) struct StepOf {
     pub(super) step: StepId,
 }
 
+/// A reduction by a user's closure. Its step stays under way, and so its memory valid, until the
+/// result is reported.
+pub(crate) struct Combination {
+    step: StepOf,
+    closure: Closure,
+    from: Region,
+    into: Region,
+    from_first: bool,
+}
+
+impl Combination {
+    pub fn run(self) -> (StepOf, Result<(), Fault>) {
+        let Self { step, closure, from, mut into, from_first } = self;
+        let combine = AssertUnwindSafe(|| closure(into.bytes_mut(), from.bytes(), from_first));
+        let result = catch_unwind(combine).unwrap_or_else(|panic| {
+            let message = panic.downcast_ref::<String>().map(String::as_str);
+            let message = message.or(panic.downcast_ref().copied()).unwrap_or("no message");
+            let fault = Fault::new(ErrorKind::Panicked, message);
+            // Its destructor is users' code too, and must not keep the step from ending.
+            let _ = catch_unwind(AssertUnwindSafe(|| drop(panic))).map_err(std::mem::forget);
+            Err(fault)
+        });
+        (step, result)
+    }
+}
+
 pub(super) enum State {
     /// Waits for this many steps, or with none for its turn. A receive's message may be here already.
     Blocked(u32, Option<Box<Arrival>>),
@@ -97,6 +124,13 @@ pub(super) struct Run {
 impl Run {
     pub fn signature(&self) -> Signature {
         self.call.schedule.signature
+    }
+
+    fn closure(&self) -> Option<Closure> {
+        match &self.call.reduction.as_ref()?.kernel {
+            Kernel::Custom(closure) => Some(closure.clone()),
+            Kernel::Builtin(_) => None,
+        }
     }
 
     fn region(&self, place: Place) -> Region {
@@ -161,6 +195,7 @@ impl Collectives {
             Some((Reduction { kernel: Kernel::Builtin(kernel), .. }, first)) => {
                 kernel(target.bytes_mut(), source.bytes(), first)
             }
+            Some(_) => unreachable!("a closure runs as a chore"),
             None => {
                 target.bytes_mut().copy_from_slice(source.bytes());
                 Ok(())
@@ -261,9 +296,14 @@ impl Protocol {
                 run.states[step.step as usize] = State::Posted;
                 run.under_way -= 1;
             }
-            (Action::Copy { .. } | Action::Reduce { .. }, _) => {
-                self.collectives.local.push_back((step, 0));
-            }
+            (action, _) => match (action, run.closure()) {
+                (Action::Reduce { from, into, from_first }, Some(closure)) => {
+                    let (from, into) = (run.region(from), run.region(into));
+                    let combination = Combination { step, closure, from, into, from_first };
+                    self.operations.chores.push(Chore::Combine(combination));
+                }
+                _ => self.collectives.local.push_back((step, 0)),
+            },
         }
     }
 
@@ -278,10 +318,8 @@ impl Protocol {
     ) -> Option<Region> {
         let run = &mut self.collectives.runs[step.run];
         let Area::Found(area) = into.area else { return Some(run.region(into)) };
-        let (limit, align) = (
-            crate::node::Tuning::default().max_allocation,
-            run.call.found.as_ref().expect("it finds").align,
-        );
+        let (limit, align) =
+            (self.tuning.max_allocation, run.call.found.as_ref().expect("it finds").align);
         let what = if len > limit as u64 {
             format!("and a receive may allocate {limit}; raise RANKWIRE_MAX_ALLOCATION")
         } else if let Some(mut block) = Block::zeroed(len as usize, align) {
@@ -297,7 +335,11 @@ impl Protocol {
     }
 
     fn finish_step(&mut self, StepOf { run: key, step }: StepOf, result: Result<(), Fault>) {
-        if let Err(fault) = result {
+        if let Err(mut fault) = result {
+            if fault.kind == ErrorKind::Panicked {
+                let what = format_args!("panicked in its closure: {}", fault.cause);
+                fault = self.membership.blame(self.rank, fault.kind, what);
+            }
             self.fail_run(key, fault);
         }
         let run = &mut self.collectives.runs[key];
@@ -321,6 +363,9 @@ impl Protocol {
             let collectives = &mut self.collectives;
             let mut run = collectives.runs.remove(key);
             collectives.running.remove(&run.id);
+            if let Some(Reduction { kernel: Kernel::Custom(closure), .. }) = run.call.reduction {
+                self.operations.chores.push(Chore::Release(Box::new(closure)));
+            }
             if let Some(found) = run.call.found {
                 found.replace(run.found.into_iter().map(|area| Some(area?.1)).collect());
             }

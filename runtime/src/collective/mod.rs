@@ -14,7 +14,7 @@ mod spec;
 mod team;
 
 pub(crate) use algorithms::Algorithm;
-pub(crate) use executor::{Call, Collectives, Found, StepOf};
+pub(crate) use executor::{Call, Collectives, Combination, Found, StepOf};
 pub use layout::{Layout, Neighbours};
 use place::Place;
 use schedule::Builder;

@@ -95,8 +95,9 @@ fn frame() -> impl Strategy<Value = Frame<'static>> {
         1 => any::<u32>().prop_map(|round_trip_us| Frame::Probe { round_trip_us }),
         1 => any::<bool>().prop_map(|idle| Frame::Echo { idle }),
         1 => prop_oneof![Just(Frame::Hush), Just(Frame::Goodbye)],
-        2 => (collective(), signature())
-            .prop_map(|(collective, signature)| Frame::Stalled { collective, signature }),
+        2 => (collective(), signature(), 0..3_u32).prop_map(|(collective, signature, expects)| {
+            Frame::Stalled { collective, signature, expects }
+        }),
         1 => (collective(), prop::option::of(signature()))
             .prop_map(|(collective, signature)| Frame::Ended { collective, signature }),
         1 => (collective(), any::<Option<u32>>()).prop_map(|(collective, peer)| {

@@ -1,5 +1,6 @@
 //! The engine behind its lock, and the progress thread.
 
+use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -91,7 +92,12 @@ impl Shared {
         let engine = &mut self.lock().engine;
         engine.turn(now);
         engine.flush();
-        engine.prepare_sleep(now)
+        // Chores run after this, and may leave work behind.
+        if engine.protocol.operations.chores.is_empty() {
+            engine.prepare_sleep(now)
+        } else {
+            Some(now)
+        }
     }
 
     #[inline]
@@ -152,11 +158,21 @@ impl Shared {
 
     #[cold]
     fn do_chores(&self, chores: Vec<Chore>) {
-        for chore in chores {
+        let mut chores = VecDeque::from(chores);
+        while let Some(chore) = chores.pop_front() {
             // A panic in a user's waker or destructor must not take the other operations with it.
             let _ = catch_unwind(AssertUnwindSafe(|| match chore {
                 Chore::Wake(waker) => waker.wake(),
                 Chore::Release(keepsake) => drop(keepsake),
+                Chore::Combine(combination) => {
+                    let (step, result) = combination.run();
+                    // What follows from it joins this loop, so that the stack doesn't grow.
+                    self.call(|engine| {
+                        engine.protocol.collectives.step_ended(step, result);
+                        engine.pump();
+                        chores.extend(engine.protocol.operations.chores.drain(..));
+                    });
+                }
                 Chore::Report(stage) => {
                     (self.report)(stage);
                     if stage == Stage::Done {

@@ -53,7 +53,7 @@ pub(crate) struct Protocol {
     pub links: Links,
     pub membership: Membership,
     leaving: Leaving,
-    tuning: Tuning,
+    pub tuning: Tuning,
     /// Marks this engine's spans.
     identity: u64,
 

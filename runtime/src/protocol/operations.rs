@@ -6,7 +6,7 @@ use slab::Slab;
 
 use super::Protocol;
 use super::receive::{Delivery, Receive};
-use crate::collective::StepOf;
+use crate::collective::{Combination, StepOf};
 use crate::error::Fault;
 use crate::node::Stage;
 use crate::remote::ChunkEnd;
@@ -34,6 +34,7 @@ pub(crate) enum Chore {
     Wake(Waker),
     Release(Keepsake),
     Report(Stage),
+    Combine(Combination),
 }
 
 enum Watcher {

@@ -176,9 +176,9 @@ impl Protocol {
                 let goodbyes = &mut self.links.get(peer).goodbyes;
                 *goodbyes = goodbyes.checked_sub(1).ok_or("a farewell without a goodbye")?;
             }
-            Frame::Stalled { collective, signature } => {
+            Frame::Stalled { collective, signature, expects } => {
                 if self.has_room_for_envelope(peer) {
-                    self.on_stalled(peer, collective, signature);
+                    self.on_stalled(peer, collective, signature, expects);
                 }
             }
             Frame::Ended { collective, signature } => self.on_ended(peer, collective, signature),

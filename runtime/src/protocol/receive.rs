@@ -246,9 +246,17 @@ impl Protocol {
             self.receive_of(op).state = State::Filling(describe());
             self.receive_ended(op, Ok(()));
         }
-        if self.is_open() {
+        if self.is_open() && self.collectives.may_be_used(arrival.envelope.context) {
             self.unexpected.insert(pattern, arrival.order, arrival);
         } else {
+            self.discard_unreceived(arrival);
+        }
+    }
+
+    /// Lets go of the messages that wait in a freed communicator.
+    pub fn discard_unreceived_in(&mut self, context: u64) {
+        while let Some((key, _)) = self.unexpected.find(Pattern::new(context, None, None)) {
+            let arrival = self.unexpected.remove(key);
             self.discard_unreceived(arrival);
         }
     }

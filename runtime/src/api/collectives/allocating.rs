@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::launch::Task;
 use crate::api::loan::{NOTHING, Output, corrupt};
+use crate::api::point_to_point::decode;
 use crate::collective::{Found, Kind, Spec};
 use crate::element::{Shape, unpack_all};
 use crate::error::Fault;
@@ -137,10 +138,6 @@ impl Communicator {
             move |_, input, _| finish(input, found.take()),
         )
     }
-}
-
-fn decode<V: DeserializeOwned>(bytes: &[u8]) -> Result<V, Fault> {
-    postcard::from_bytes(bytes).map_err(|cause| Fault::new(ErrorKind::Corrupt, cause))
 }
 
 fn encode<V: Serialize>(value: &V) -> Result<Vec<u8>, Fault> {

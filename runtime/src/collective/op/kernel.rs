@@ -1,6 +1,8 @@
 //! An operation as a run-time value, and the loop that applies it.
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
+
 use super::Operator;
 use crate::element::Shape;
 use crate::error::Fault;
@@ -19,7 +21,11 @@ pub struct Reduction {
 #[derive(Clone)]
 pub(crate) enum Kernel {
     Builtin(fn(&mut [u8], &[u8], bool) -> Combined),
+    /// Users' code, which is neither run nor dropped under the engine's lock.
+    Custom(Closure),
 }
+
+pub(crate) type Closure = Arc<dyn Fn(&mut [u8], &[u8], bool) -> Combined + Send + Sync>;
 
 type Combined = Result<(), Fault>;
 

@@ -3,12 +3,14 @@
 //! A built-in operation on `T` also works on arrays of `T`, element by element.
 
 mod builtin;
+mod custom;
 mod kernel;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Element;
-pub(crate) use kernel::{Kernel, Reduction};
+pub use custom::Custom;
+pub(crate) use kernel::{Closure, Kernel, Reduction};
 
 /// An operation that combines elements of type `T`.
 pub trait Reduce<T: Element>: sealed::Sealed<T> {}

@@ -12,7 +12,7 @@ use rustix::net::{self, RecvFlags, SendFlags, Shutdown};
 
 use super::bell::{DOORBELL_BYTES, Doorbell, SLOTS};
 use super::door::{self, Hello, Name, Visitor};
-use super::layout::{CLOSED, Layout};
+use super::layout::{CLOSED, Layout, WANTS_ROOM};
 use super::memory::Memory;
 use super::process::{self, Mark, Process};
 use super::ring::{Reader, Writer};
@@ -152,6 +152,17 @@ impl Incoming {
     /// Rings the peer's doorbell. Returns whether the peer is asleep.
     pub fn ring(&self) -> bool {
         self.doorbell.ring(self.slot)
+    }
+
+    /// Follows reading from either ring.
+    #[inline]
+    pub fn announce_room(&mut self) {
+        if (self.priority.take_made_room() | self.bulk.take_made_room())
+            && WANTS_ROOM.take(&self.memory)
+            && self.ring()
+        {
+            self.connection.wake_peer();
+        }
     }
 
     pub fn is_peer_asleep(&self) -> bool {

@@ -33,7 +33,9 @@ pub(super) struct Link {
     state: State,
     outgoing: Option<Outgoing>,
     incoming: Option<Incoming>,
-    pub loans: Loans,
+    loans: Loans,
+    /// False only if there is nothing to do but pass on priority bytes, which keeps that quick.
+    has_chores: bool,
     is_postponed: bool,
     owes_writable: bool,
     /// Bytes were written since the peer's flag was last checked.
@@ -54,6 +56,7 @@ impl Link {
             outgoing: None,
             incoming: None,
             loans: Loans::default(),
+            has_chores: false,
             is_postponed: false,
             owes_writable: false,
             has_news: false,
@@ -61,6 +64,11 @@ impl Link {
             choice: Choice::new(),
             idle_polls: None,
         }
+    }
+
+    pub fn loans(&mut self) -> &mut Loans {
+        self.has_chores = true;
+        &mut self.loans
     }
 
     /// Opens the outgoing channel on first use. Returns whether it is open.
@@ -131,7 +139,7 @@ impl Link {
     /// Whether the link is about to fail without the peer's channel, which may be at the door.
     #[inline]
     pub fn may_miss_last_bytes(&self) -> bool {
-        matches!(self.state, State::Ending(_)) && self.incoming.is_none()
+        self.has_chores && matches!(self.state, State::Ending(_)) && self.incoming.is_none()
     }
 
     #[inline]
@@ -139,7 +147,9 @@ impl Link {
         self.open(home);
         let taken = self.outgoing.as_mut().map_or(0, |to| to.priority.write(&to.memory, parts));
         self.has_news |= taken > 0;
-        self.owes_writable |= taken < parts.iter().map(|part| part.len()).sum();
+        if taken < parts.iter().map(|part| part.len()).sum() {
+            (self.owes_writable, self.has_chores) = (true, true);
+        }
         taken
     }
 
@@ -155,9 +165,16 @@ impl Link {
         })
     }
 
-    /// Continues output. Returns whether anything moved.
     #[inline]
-    pub fn flush(&mut self, inbox: &mut dyn Inbox) -> bool {
+    pub fn flush(&mut self, inbox: &mut dyn Inbox) {
+        self.announce();
+        if self.has_chores {
+            self.continue_output(inbox);
+        }
+    }
+
+    /// Returns whether anything moved.
+    fn continue_output(&mut self, inbox: &mut dyn Inbox) -> bool {
         if matches!(self.state, State::Fenced) {
             return self.loans.return_all(self.peer, inbox);
         }
@@ -178,19 +195,38 @@ impl Link {
 
     #[inline]
     fn announce(&mut self) {
-        if let Some(to) = &self.outgoing
-            && std::mem::take(&mut self.has_news)
+        if self.has_news
+            && let Some(to) = &self.outgoing
             && WANTS_BYTES.take(&to.memory)
             // Until the peer's doorbell has come, the connection has to do.
             && self.incoming.as_ref().is_none_or(Incoming::ring)
         {
             to.connection.wake_peer();
         }
+        self.has_news = false;
     }
 
     /// Takes in what has arrived and continues output. Returns whether anything moved.
     #[inline]
     pub fn poll(&mut self, now: Instant, home: &mut Home, inbox: &mut dyn Inbox) -> bool {
+        if !self.has_chores {
+            let Some(from) = &mut self.incoming else { return false };
+            if !from.priority.has_bytes(&from.memory) {
+                return false;
+            }
+            if from.deliver(self.peer, STEP, &mut home.scratch, inbox).is_ok() {
+                from.announce_room();
+                return true;
+            }
+        }
+        let moved = self.poll_in_full(now, home, inbox);
+        self.has_chores =
+            self.owes_writable || !self.loans.is_empty() || !matches!(self.state, State::Working);
+        moved
+    }
+
+    #[inline(never)]
+    fn poll_in_full(&mut self, now: Instant, home: &mut Home, inbox: &mut dyn Inbox) -> bool {
         let was_ending = matches!(self.state, State::Ending(_));
         let received = self.receive(now, home, inbox).unwrap_or_else(|cause| {
             self.end(cause, home);
@@ -210,7 +246,7 @@ impl Link {
             self.owes_writable = false;
             inbox.writable(self.peer);
         }
-        self.flush(inbox) || received || is_writable
+        self.continue_output(inbox) || received || is_writable
     }
 
     #[inline]
@@ -226,12 +262,7 @@ impl Link {
         if !self.loans.sinks.is_empty() {
             bulk = self.loans.receive(self.peer, from, STEP, inbox)?;
         }
-        if (from.priority.take_made_room() | from.bulk.take_made_room())
-            && WANTS_ROOM.take(&from.memory)
-            && from.ring()
-        {
-            from.connection.wake_peer();
-        }
+        from.announce_room();
         if !self.loans.reads.is_empty() && matches!(self.state, State::Working) {
             match self.loans.read(self.peer, from, inbox) {
                 Ok(read) => bulk += read,
@@ -256,8 +287,8 @@ impl Link {
         if let Some(from) = &mut self.incoming {
             WANTS_BYTES.raise(&from.memory);
             has_work |= !loans.reads.is_empty()
-                || !matches!(from.priority.available(&from.memory), Ok(0))
-                || !loans.sinks.is_empty() && !matches!(from.bulk.available(&from.memory), Ok(0));
+                || from.priority.has_bytes(&from.memory)
+                || !loans.sinks.is_empty() && from.bulk.has_bytes(&from.memory);
         }
         if let Some(to) = &mut self.outgoing
             && (self.owes_writable || !loans.sources.is_empty())
@@ -283,6 +314,7 @@ impl Link {
     }
 
     fn hang_up(&mut self, home: &Home) {
+        self.has_chores = true;
         self.outgoing.take().inspect(|outgoing| outgoing.close(&home.poller));
         self.incoming.as_ref().inspect(|incoming| incoming.connection.hang_up(&home.poller));
     }

@@ -167,7 +167,8 @@ impl Transport for Shm {
         let mut profile = Profile::new("shm");
         profile.paced = false;
         profile.eager_limit = 64 << 10;
-        profile.batch = 0;
+        // Two dozen small messages share a fence, and the reader starts on them early.
+        profile.batch = 512;
         profile.max_window = 1 << 20;
         profile.max_piece = 256 << 10;
         profile
@@ -204,11 +205,11 @@ impl Transport for Shm {
     fn send_bulk(&mut self, peer: Rank, source: Source) {
         let link = self.links.to(peer);
         link.open(&mut self.home);
-        link.loans.sources.push_back(source);
+        link.loans().sources.push_back(source);
     }
 
     fn recv_bulk(&mut self, peer: Rank, sink: Sink) {
-        self.links.to(peer).loans.sinks.push_back(sink);
+        self.links.to(peer).loans().sinks.push_back(sink);
     }
 
     fn expose(&mut self, peer: Rank, source: Source) -> Result<RemoteKey, Source> {
@@ -217,14 +218,14 @@ impl Transport for Shm {
         // between cores that share a cache, and 7 for both between cores that don't.
         let fits_ring = source.len() <= Layout::for_peers(self.home.peers).bulk().capacity;
         if !fits_ring && link.open(&mut self.home) {
-            Ok(link.loans.expose(source))
+            Ok(link.loans().expose(source))
         } else {
             Err(source)
         }
     }
 
     fn withdraw(&mut self, peer: Rank, key: RemoteKey) {
-        self.links.to(peer).loans.withdraw(key);
+        self.links.to(peer).loans().withdraw(key);
     }
 
     fn can_read(&mut self, peer: Rank) -> bool {
@@ -232,7 +233,7 @@ impl Transport for Shm {
     }
 
     fn read(&mut self, peer: Rank, key: RemoteKey, offset: u64, sink: Sink) {
-        self.links.to(peer).loans.queue_read(key, offset, sink);
+        self.links.to(peer).loans().queue_read(key, offset, sink);
     }
 
     fn flush(&mut self, _now: Instant, inbox: &mut dyn Inbox) {

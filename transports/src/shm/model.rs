@@ -143,7 +143,8 @@ fn stream(messages: &'static [&'static [u64]]) {
     });
     let mut reader = Reader::new(RING);
     for expected in messages.concat() {
-        receiver.wait_until(WANTS_BYTES, &memory, || reader.available(&*memory).unwrap() > 0);
+        receiver.wait_until(WANTS_BYTES, &memory, || reader.has_bytes(&*memory));
+        assert!(reader.available(&*memory).unwrap() > 0);
         let mut word = [0; WORD];
         assert_eq!(reader.read(&*memory, &mut word), WORD);
         assert_eq!(u64::from_ne_bytes(word), expected);

@@ -121,6 +121,13 @@ impl Reader {
         Self { shape, next: 0, offset: 0, left: 0, published: 0, made_room: false }
     }
 
+    /// Whether [`available`](Self::available) would find bytes or an error.
+    #[inline]
+    pub fn has_bytes<M: Memory>(&self, memory: &M) -> bool {
+        let header = || memory.load(self.shape.start + self.shape.index(self.next), Relaxed);
+        self.left > 0 || self.shape.length_in(header(), self.next) > 0
+    }
+
     /// How many bytes the next [`read`](Self::read) can take. More may follow them.
     #[inline]
     pub fn available<M: Memory>(&mut self, memory: &M) -> io::Result<usize> {

@@ -3,6 +3,9 @@
 //! A frame is its length in two little-endian bytes, then a [`Frame`] in postcard's encoding. An
 //! eager frame is followed by its payload. The bulk lane has no framing: it carries the granted
 //! bytes in the order of the grants. Counters have 64 bits and never wrap.
+//!
+//! The commonest frame, a user's eager message, has a compact form that is quicker to write and
+//! read: `| 0x7f | element: u8 | context: u32 | tag: u32 | len: u16 |`, used when its values fit.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +17,9 @@ use crate::{ElementType, ErrorKind, Tag};
 pub const WIRE_VERSION: u32 = 1;
 
 pub(crate) const PREFIX: usize = 2;
+/// Starts the compact form. Postcard starts with a variant's index, which is far lower.
+const COMPACT: u8 = 0x7f;
+const COMPACT_LEN: usize = 12;
 /// No frame is longer, without its prefix and payload.
 pub(crate) const MAX_FRAME: usize = SMALL_ACCESS + 64;
 /// The longest text in a frame.
@@ -78,8 +84,43 @@ pub(crate) struct CollectiveId {
     pub sequence: u64,
 }
 
+impl Envelope {
+    /// Reads the body of an eager frame in its compact form.
+    #[inline]
+    pub fn from_compact(body: &[u8]) -> Option<Self> {
+        let &[COMPACT, element, c0, c1, c2, c3, t0, t1, t2, t3, l0, l1] = body else { return None };
+        let (tag, element) =
+            (Tag::from_le_bytes([t0, t1, t2, t3]), ElementType::from_byte(element));
+        Some(Self {
+            context: u32::from_le_bytes([c0, c1, c2, c3]).into(),
+            len: u16::from_le_bytes([l0, l1]).into(),
+            label: Label::Tagged { tag, element },
+        })
+    }
+}
+
 impl<'a> Frame<'a> {
+    #[inline]
     pub fn append_to(&self, out: &mut Vec<u8>) {
+        match self.to_compact() {
+            Some(bytes) => out.extend_from_slice(&bytes),
+            None => self.append_in_full(out),
+        }
+    }
+
+    #[inline]
+    fn to_compact(self) -> Option<[u8; PREFIX + COMPACT_LEN]> {
+        let Self::Eager(Envelope { context, len, label: Label::Tagged { tag, element } }) = self
+        else {
+            return None;
+        };
+        let [c0, c1, c2, c3] = u32::try_from(context).ok()?.to_le_bytes();
+        let [l0, l1] = u16::try_from(len).ok()?.to_le_bytes();
+        let ([t0, t1, t2, t3], element) = (tag.to_le_bytes(), element.to_byte()?);
+        Some([COMPACT_LEN as u8, 0, COMPACT, element, c0, c1, c2, c3, t0, t1, t2, t3, l0, l1])
+    }
+
+    fn append_in_full(&self, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(&[0; PREFIX]);
         *out = postcard::to_extend(self, std::mem::take(out)).expect("a vector takes any frame");
@@ -89,6 +130,9 @@ impl<'a> Frame<'a> {
 
     /// Reads a frame without its prefix.
     pub fn parse(body: &'a [u8]) -> Option<Self> {
+        if let Some(envelope) = Envelope::from_compact(body) {
+            return Some(Self::Eager(envelope));
+        }
         match postcard::take_from_bytes(body) {
             Ok((frame, [])) => Some(frame),
             _ => None,

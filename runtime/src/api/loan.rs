@@ -21,6 +21,13 @@ pub(crate) struct Regions {
     pub output: Region,
 }
 
+impl Regions {
+    #[inline]
+    fn len(&self) -> usize {
+        self.input.len() + self.output.len()
+    }
+}
+
 /// Whether an operation looks at, or leaves in place, what its output held before.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Output {
@@ -31,11 +38,9 @@ pub(crate) enum Output {
 /// For the side that an operation doesn't have.
 pub(crate) const NOTHING: Vec<u8> = Vec::new();
 
-/// The packed forms of elements that are not plain.
-struct Staging {
-    _input: Vec<u8>,
-    output: Vec<u8>,
-}
+/// The packed forms of elements that are not plain: the input's and the output's. Boxed, so that
+/// requests for plain ones stay small.
+struct Staging(Option<Box<(Vec<u8>, Vec<u8>)>>);
 
 impl Staging {
     /// # Safety
@@ -57,16 +62,19 @@ impl Staging {
         // SAFETY: the caller's promise, and moving a vector leaves its bytes in place.
         let regions =
             unsafe { Regions { input: Region::reading(input), output: Region::writing(output) } };
-        (Self { _input: packed, output: staged }, regions)
+        let is_plain = S::PLAIN.is_some() && R::PLAIN.is_some();
+        (Self((!is_plain).then(|| Box::new((packed, staged)))), regions)
     }
 
     /// Unpacks what an operation has written.
     #[inline]
     fn settle<R: Element>(self, output: &mut [R], outcome: Outcome) -> Outcome {
         let delivery = outcome?;
-        if R::PLAIN.is_none() {
-            let written = delivery.as_ref().map_or(self.output.len(), |delivery| delivery.bytes);
-            for (place, element) in output.iter_mut().zip(unpack_all(&self.output[..written])) {
+        if R::PLAIN.is_none()
+            && let Some((_, staged)) = self.0.as_deref()
+        {
+            let written = delivery.as_ref().map_or(staged.len(), |delivery| delivery.bytes);
+            for (place, element) in output.iter_mut().zip(unpack_all(&staged[..written])) {
                 *place = element.map_err(corrupt::<R>)?;
             }
         }
@@ -111,7 +119,7 @@ impl Communicator {
     ) -> Request<T> {
         // SAFETY: all three move into a closure that is neither called nor dropped before the end.
         let (staging, regions) = unsafe { Staging::lend(&input, &mut output, old) };
-        let started = self.shared().call(|engine| {
+        let started = self.shared().call_moving(regions.len(), |engine| {
             engine.protocol.check_open()?;
             start(engine, regions)
         });
@@ -137,7 +145,7 @@ impl Communicator {
         // SAFETY: this call returns only after the end. It unwinds only if the engine panics, and
         // then nothing touches the engine again.
         let (staging, regions) = unsafe { Staging::lend(input, output, old) };
-        let started = self.shared().call(|engine| {
+        let started = self.shared().call_moving(regions.len(), |engine| {
             engine.protocol.check_open()?;
             start(engine, regions)
         });

@@ -54,6 +54,17 @@ impl ElementType {
         Self((hash as u64) << 32 | (size as u64 & SIZE_MASK) << 8 | COMPOSITE)
     }
 
+    /// Built-in types fit in a byte.
+    #[inline]
+    pub(crate) fn to_byte(self) -> Option<u8> {
+        self.0.try_into().ok()
+    }
+
+    #[inline]
+    pub(crate) fn from_byte(byte: u8) -> Self {
+        Self(byte.into())
+    }
+
     /// Whether a message of one type may be received as the other.
     pub(crate) fn matches(self, other: Self) -> bool {
         self == other || self == Self::BYTES || other == Self::BYTES

@@ -60,6 +60,9 @@ struct Item<T> {
 /// Lists of slab indices, one for each pattern. An index is in at most one of them.
 #[derive(Default)]
 struct Lists {
+    /// A list that began while there was no other, kept out of the map. Most programs have only
+    /// one at a time, and then nothing is hashed.
+    lone: Option<(Pattern, Ends)>,
     ends: Map<Pattern, Ends>,
     neighbours: Vec<Neighbours>,
 }
@@ -79,18 +82,30 @@ struct Neighbours {
 impl Lists {
     const ALONE: Neighbours = Neighbours { before: NONE, after: NONE };
 
+    #[inline]
     fn first(&self, pattern: Pattern) -> Option<usize> {
-        self.ends.get(&pattern).map(|ends| ends.first as usize)
+        match self.lone {
+            Some((lone, ends)) if lone == pattern => Some(ends.first as usize),
+            _ => self.ends.get(&pattern).map(|ends| ends.first as usize),
+        }
     }
 
     /// Keeps the list sorted. An index belongs at the back, unless its message is being offered
     /// again, and then it belongs near the front.
+    #[inline]
     fn insert(&mut self, pattern: Pattern, index: usize, goes_before: impl Fn(usize) -> bool) {
         if self.neighbours.len() <= index {
             self.neighbours.resize(index + 1, Self::ALONE);
         }
         let new = index as u32;
-        let ends = self.ends.entry(pattern).or_insert(Ends { first: NONE, last: NONE });
+        let empty = Ends { first: NONE, last: NONE };
+        if self.lone.is_none() && self.ends.is_empty() {
+            self.lone = Some((pattern, empty));
+        }
+        let ends = match &mut self.lone {
+            Some((lone, ends)) if *lone == pattern => ends,
+            _ => self.ends.entry(pattern).or_insert(empty),
+        };
         let (mut before, mut after) = (ends.last, NONE);
         if before != NONE && goes_before(before as usize) {
             (before, after) = (NONE, ends.first);
@@ -103,8 +118,14 @@ impl Lists {
         Self::bridge(&mut self.neighbours, ends, new, after);
     }
 
+    #[inline]
     fn remove(&mut self, pattern: Pattern, index: usize) {
         let Neighbours { before, after } = self.neighbours[index];
+        if let Some((_, ends)) = self.lone.as_mut().filter(|lone| lone.0 == pattern) {
+            Self::bridge(&mut self.neighbours, ends, before, after);
+            self.lone.take_if(|(_, ends)| ends.first == NONE);
+            return;
+        }
         let Entry::Occupied(mut ends) = self.ends.entry(pattern) else {
             unreachable!("a listed index has a list");
         };
@@ -115,6 +136,7 @@ impl Lists {
         }
     }
 
+    #[inline]
     fn bridge(neighbours: &mut [Neighbours], ends: &mut Ends, before: u32, after: u32) {
         match before {
             NONE => ends.first = after,
@@ -147,6 +169,7 @@ impl<T> Posted<T> {
     }
 
     /// Returns the key that [`Self::remove`] takes.
+    #[inline]
     pub fn push(&mut self, pattern: Pattern, value: T) -> usize {
         self.next_order += 1;
         self.of_form[pattern.form()] += 1;
@@ -163,6 +186,7 @@ impl<T> Posted<T> {
     }
 
     /// Removes the earliest receive that accepts the message.
+    #[inline]
     pub fn take(&mut self, message: Pattern) -> Option<T> {
         let forms = (0..FORMS).filter(|&form| self.of_form[form] > 0);
         let heads = forms.filter_map(|form| self.lists.first(message.widened(form)));
@@ -204,10 +228,12 @@ impl<T> Unexpected<T> {
     }
 
     /// The earliest message that the pattern accepts, and the key that [`Self::remove`] takes.
+    #[inline]
     pub fn find(&mut self, pattern: Pattern) -> Option<(usize, &T)> {
-        if self.items.is_empty() {
-            return None;
-        }
+        if self.items.is_empty() { None } else { self.search(pattern) }
+    }
+
+    fn search(&mut self, pattern: Pattern) -> Option<(usize, &T)> {
         let form = pattern.form();
         let lists = self.lists[form].get_or_insert_with(|| {
             let mut items: Vec<_> = self.items.iter().collect();

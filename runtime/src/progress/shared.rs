@@ -13,7 +13,7 @@ use super::sleeper::Sleeper;
 use super::waiting::Waiting;
 use crate::engine::Engine;
 use crate::node::{Report, Stage};
-use crate::protocol::Chore;
+use crate::protocol::{Chore, SMALL};
 
 /// The time of a simulation.
 pub type Clock = Arc<dyn Fn() -> Instant + Send + Sync>;
@@ -70,14 +70,30 @@ impl Shared {
     /// Starts or changes something, sends what that makes due, and leaves the rest in good hands.
     #[inline]
     pub fn call<R>(&self, change: impl FnOnce(&mut Engine) -> R) -> R {
+        self.call_moving(usize::MAX, change)
+    }
+
+    /// A [`call`](Self::call) that sends and receives at most `bytes`. Reading the clock is a third of a small
+    /// one's cost, and only large payloads are timed, so a burst makes do with a recent reading.
+    #[inline]
+    pub fn call_moving<R>(&self, bytes: usize, change: impl FnOnce(&mut Engine) -> R) -> R {
         let mut locked = self.lock();
         let State { engine, handover, waiting } = &mut *locked;
-        let now = self.now();
-        engine.protocol.now = now;
-        let result = change(engine);
-        engine.pump();
         waiting.note_call();
-        if let Drive::Threads(sleeper) = &self.drive {
+        let is_timed = waiting.is_reading_due() || bytes > SMALL || !handover.is_leased();
+        if is_timed {
+            engine.protocol.now = self.now();
+        }
+        let result = change(engine);
+        if !is_timed && engine.protocol.is_moving_bulk() {
+            engine.protocol.now = self.now();
+        }
+        engine.pump();
+        if let Drive::Threads(sleeper) = &self.drive
+            && is_timed
+        {
+            let now = engine.protocol.now;
+            handover.extend(now, waiting.lease, engine, sleeper);
             handover.after_call(now, engine, sleeper);
         }
         if engine.protocol.is_over() {
@@ -141,8 +157,15 @@ impl Shared {
         let mut ready = Vec::new();
         loop {
             let may_sleep = {
-                let State { engine, handover, .. } = &mut *self.lock();
-                let may_sleep = handover.on_wake(Instant::now(), engine, sleeper);
+                let caller_is_inside = self.state.try_lock().is_err();
+                let State { engine, handover, waiting } = &mut *self.lock();
+                let now = Instant::now();
+                // A call has outlasted the lease. Taking over now could keep the caller off its
+                // core for a whole time slice.
+                if caller_is_inside {
+                    handover.extend(now, waiting.lease, engine, sleeper);
+                }
+                let may_sleep = handover.on_wake(now, engine, sleeper);
                 if engine.protocol.is_over() {
                     return;
                 }

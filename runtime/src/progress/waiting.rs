@@ -28,7 +28,17 @@ const SLICE: Duration = Duration::from_micros(25);
 const LONG_TURN_BYTES: usize = 512 << 10;
 const LONG_TURN: Duration = Duration::from_millis(2);
 
+/// The lease where ranks outnumber cores. Callers there are off their core for longer than
+/// [`LEASE`] all the time, and each would wake its thread to wait in the same queue.
+const SHARED_CORE_LEASE: Duration = Duration::from_millis(4);
+/// In a burst of small calls, one in this many reads the clock: every microsecond or two.
+const CALLS_PER_READING: u32 = 16;
+/// Likewise for turns that find nothing, which take 20 ns on shared memory and 300 on sockets.
+const TURNS_PER_READING: u32 = 8;
+
 pub(super) struct Waiting {
+    pub lease: Duration,
+    calls: u32,
     /// Zero where ranks outnumber cores.
     yield_after: Duration,
     crowded_until: Instant,
@@ -58,13 +68,29 @@ pub(crate) enum Polled {
 impl Waiting {
     pub fn new(spin: bool, now: Instant) -> Self {
         let yield_after = if spin { SPIN_WITHOUT_YIELDING } else { Duration::ZERO };
-        Self { yield_after, crowded_until: now, polling: false, slicer: None, last_glance: now }
+        let lease = if spin { LEASE } else { SHARED_CORE_LEASE };
+        Self {
+            lease,
+            calls: 0,
+            yield_after,
+            crowded_until: now,
+            polling: false,
+            slicer: None,
+            last_glance: now,
+        }
     }
 
     /// A new operation deserves a new wait, by whichever future comes first.
     #[inline]
     pub fn note_call(&mut self) {
         self.slicer = None;
+    }
+
+    /// Counts a small call, and returns whether it is the one to read the clock.
+    #[inline]
+    pub fn is_reading_due(&mut self) -> bool {
+        self.calls = (self.calls + 1) % CALLS_PER_READING;
+        self.calls == 0
     }
 }
 
@@ -103,8 +129,9 @@ impl Shared {
         let State { engine, handover, waiting } = &mut *self.lock();
         let Drive::Threads(sleeper) = &self.drive else { return look(engine) };
         let now = Instant::now();
-        if now < std::mem::replace(&mut waiting.last_glance, now) + LEASE / 2 {
-            handover.lease(now, LEASE / 4, LEASE, sleeper);
+        let previous = std::mem::replace(&mut waiting.last_glance, now);
+        if handover.is_leased() || now < previous + LEASE {
+            handover.lease(now, waiting.lease / 2, waiting.lease, sleeper);
         }
         engine.turn(now);
         let result = look(engine);
@@ -116,9 +143,14 @@ impl Shared {
     #[inline]
     pub fn poll(&self, op: OpId, sliced: bool) -> Polled {
         let mut locked = self.lock();
-        let State { engine, waiting, .. } = &mut *locked;
+        let State { engine, handover, waiting } = &mut *locked;
         let slicer = waiting.slicer.take_if(|slicer| slicer.op == op);
         if let Some(outcome) = engine.protocol.operations.collect(op) {
+            if let Drive::Threads(sleeper) = &self.drive
+                && waiting.is_reading_due()
+            {
+                handover.extend(Instant::now(), waiting.lease, engine, sleeper);
+            }
             return Polled::Ended(outcome);
         }
         let Drive::Threads(sleeper) = &self.drive else { return Polled::HandedOver };
@@ -140,20 +172,34 @@ impl Shared {
     ) -> Polled {
         let Slicer { op, mut idle_since, seen_at: began } = wait;
         let (mut now, mut long_lease, mut moved) = (began, false, true);
+        let (lease, mut quick_turns) = (locked.waiting.lease, 0);
         locked.waiting.polling = true;
         let polled = loop {
             let State { engine, handover, waiting } = &mut *locked;
-            long_lease |= engine.protocol.bulk_in_flight() >= LONG_TURN_BYTES;
+            long_lease |= engine.protocol.is_moving_bulk()
+                && lease < LONG_TURN
+                && engine.protocol.bulk_in_flight() >= LONG_TURN_BYTES;
             match (long_lease, moved) {
+                _ if quick_turns > 0 => {}
                 (true, _) => handover.lease(now, LONG_TURN / 2, LONG_TURN, sleeper),
-                (false, true) => handover.lease(now, LEASE / 8, LEASE, sleeper),
+                (false, true) => handover.lease(now, lease / 8, lease, sleeper),
                 // Renews early while there is nothing else to do.
-                (false, false) => handover.lease(now, LEASE / 3, LEASE, sleeper),
+                (false, false) => handover.lease(now, lease / 2, lease, sleeper),
             }
             moved = engine.turn(now);
             if let Some(outcome) = engine.protocol.operations.collect(op) {
                 break Polled::Ended(outcome);
             }
+            // The clock and its arithmetic cost several times an idle turn of shared memory.
+            quick_turns = (quick_turns + 1) % TURNS_PER_READING;
+            if !moved
+                && quick_turns > 0
+                && !waiting.yield_after.is_zero()
+                && !engine.protocol.is_moving_bulk()
+            {
+                continue;
+            }
+            quick_turns = 0;
             now = Instant::now();
             if moved {
                 idle_since = now;
@@ -169,7 +215,8 @@ impl Shared {
                 thread::yield_now();
                 locked = self.lock();
                 let before = std::mem::replace(&mut now, Instant::now());
-                if now > before + SLOW_YIELD {
+                // Where ranks share cores, the others' turns make every yield slow.
+                if now > before + SLOW_YIELD && !locked.waiting.yield_after.is_zero() {
                     locked.waiting.crowded_until = now + CROWDED_FOR;
                 }
             }
@@ -180,7 +227,7 @@ impl Shared {
         };
         locked.waiting.polling = false;
         if long_lease && locked.handover.is_leased() {
-            locked.handover.lease(Instant::now(), Duration::ZERO, LEASE, sleeper);
+            locked.handover.lease(Instant::now(), Duration::ZERO, lease, sleeper);
         }
         polled
     }

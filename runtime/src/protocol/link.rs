@@ -135,6 +135,7 @@ impl Links {
 
     /// Sends a frame and a small payload. If `batch` is not zero and this continues a burst, they
     /// wait for more, up to that many bytes.
+    #[inline]
     pub(super) fn send_small(
         &mut self,
         peer: Rank,
@@ -149,7 +150,7 @@ impl Links {
         link.outbox.extend_from_slice(payload);
         let last = link.last_send.replace((turn, now));
         if link.backlog() < batch
-            && last.is_some_and(|(then, at)| then == turn && now < at + BURST_GAP)
+            && last.is_some_and(|(then, at)| then == turn && (now == at || now < at + BURST_GAP))
         {
             self.defer(peer);
         } else {
@@ -180,6 +181,7 @@ impl Links {
     }
 
     /// Gives credits back. They travel once a quarter has collected, or with another receipt.
+    #[inline]
     pub(super) fn free_credits(&mut self, peer: Rank, credits: usize) {
         let enough = self.credit / 4;
         // A peer that is gone has no link, and needs no credits.
@@ -228,11 +230,11 @@ impl Links {
         any
     }
 
+    #[inline]
     pub(super) fn has_work(&self) -> bool {
         !self.due.is_empty()
     }
 
-    #[inline]
     pub(super) fn write_due(&mut self, wires: &mut Wires) {
         for peer in self.due.drain(..) {
             let Some(link) = &mut self.links[peer] else { continue };

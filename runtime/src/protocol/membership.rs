@@ -146,6 +146,7 @@ impl Membership {
         self.gone + usize::from(self.is_reachable(rank)) == self.states.len()
     }
 
+    #[inline]
     pub(super) fn has_work(&self) -> bool {
         !self.to_fence.is_empty()
     }
@@ -212,7 +213,7 @@ impl Protocol {
         }
     }
 
-    #[inline]
+    #[cold]
     pub(super) fn fence_lost_peers(&mut self, wires: &mut Wires) {
         while let Some(peer) = self.membership.to_fence.pop() {
             wires.to(peer).fence(peer);

@@ -40,7 +40,7 @@ pub(crate) use receive::{Arrival, Delivery, Target, Wanted};
 
 /// Payloads up to this size are small: only credits limit them, and bulk makes way for them.
 /// One takes 33 us on a gigabit link.
-const SMALL: usize = 4 << 10;
+pub(crate) const SMALL: usize = 4 << 10;
 
 /// One rank's protocol state.
 pub(crate) struct Protocol {
@@ -106,22 +106,37 @@ impl Protocol {
     }
 
     /// Does a bounded amount of what has become possible, and hands the output to the transports.
+    #[inline]
     pub fn advance(&mut self, wires: &mut Wires) {
-        self.fence_lost_peers(wires);
-        self.run_schedules(wires);
-        self.advance_remote(wires);
+        if self.membership.has_work() {
+            self.fence_lost_peers(wires);
+        }
+        if self.collectives.has_work() {
+            self.run_schedules(wires);
+        }
+        if self.remote.has_work() {
+            self.advance_remote(wires);
+        }
         if self.is_moving_bulk() {
-            self.withdraw_exposures(wires);
-            for path in 0..self.paths.len() {
-                self.grant(wires, path);
-                self.send_granted(wires, path);
-            }
+            self.move_bulk(wires);
         }
         self.continue_leaving();
-        self.links.write_due(wires);
+        if self.links.has_work() {
+            self.links.write_due(wires);
+        }
+    }
+
+    #[inline(never)]
+    fn move_bulk(&mut self, wires: &mut Wires) {
+        self.withdraw_exposures(wires);
+        for path in 0..self.paths.len() {
+            self.grant(wires, path);
+            self.send_granted(wires, path);
+        }
     }
 
     /// Whether another [`Self::advance`] has something to do.
+    #[inline]
     pub fn has_work(&self) -> bool {
         self.collectives.has_work()
             || self.remote.has_work()
@@ -131,6 +146,7 @@ impl Protocol {
     }
 
     /// Acts on the timers that have run out.
+    #[inline]
     pub fn expire(&mut self) {
         self.give_up_broken_links();
         self.report_stalled_collectives();
@@ -142,6 +158,7 @@ impl Protocol {
         paths.chain(self.membership.deadline()).chain(self.collectives.deadline()).min()
     }
 
+    #[inline]
     pub fn is_moving_bulk(&self) -> bool {
         !self.inbound.is_empty() || !self.outbound.is_empty()
     }
@@ -166,6 +183,7 @@ impl Protocol {
     }
 
     /// Reports that one transfer of an operation has ended, and no longer uses its memory.
+    #[inline]
     fn transfer_ended(&mut self, owner: Owner, result: Result<(), Fault>) {
         match owner {
             Owner::Send(op) => self.send_ended(op, result),
@@ -175,6 +193,7 @@ impl Protocol {
         }
     }
 
+    #[inline]
     fn path(&mut self, peer: Rank) -> &mut Path {
         &mut self.paths[usize::from(self.routes[peer])]
     }

@@ -2,8 +2,6 @@
 
 use std::task::Waker;
 
-use slab::Slab;
-
 use super::Protocol;
 use super::receive::{Delivery, Receive};
 use crate::collective::{Combination, StepOf};
@@ -50,30 +48,45 @@ enum Watcher {
 pub(super) struct Operation {
     /// A send-receive has two parts, and all others one. It has ended when none is left.
     parts: u8,
-    fault: Option<Fault>,
+    fault: Option<Box<Fault>>,
     pub receive: Option<Receive>,
     watcher: Watcher,
 }
 
 #[derive(Default)]
 pub(crate) struct Operations {
-    table: Slab<Operation>,
+    /// Entries are large, so they are reused in place and never moved in or out.
+    table: Vec<Operation>,
+    vacant: Vec<OpId>,
     pub chores: Vec<Chore>,
     /// The first failure that no handle was left to report.
     pub unreported: Option<Fault>,
 }
 
 impl Operations {
+    #[inline]
     pub fn start(&mut self) -> OpId {
-        let operation =
-            Operation { parts: 1, fault: None, receive: None, watcher: Watcher::Nobody };
-        OpId(self.table.insert(operation))
+        let op = self.vacant.pop().unwrap_or_else(|| self.grow());
+        self.table[op.0].parts = 1;
+        op
+    }
+
+    #[cold]
+    fn grow(&mut self) -> OpId {
+        self.table.push(Operation {
+            parts: 0,
+            fault: None,
+            receive: None,
+            watcher: Watcher::Nobody,
+        });
+        OpId(self.table.len() - 1)
     }
 
     pub fn add_part(&mut self, op: OpId) {
         self.table[op.0].parts += 1;
     }
 
+    #[inline]
     pub(super) fn receive(&mut self, op: OpId) -> &mut Option<Receive> {
         &mut self.table[op.0].receive
     }
@@ -81,11 +94,23 @@ impl Operations {
     /// Collects the outcome, if the operation has ended.
     #[inline]
     pub fn collect(&mut self, op: OpId) -> Option<Outcome> {
-        if self.table[op.0].parts > 0 {
-            return None;
+        self.has_ended(op).then(|| self.remove(op))
+    }
+
+    #[inline]
+    fn has_ended(&self, op: OpId) -> bool {
+        self.table[op.0].parts == 0
+    }
+
+    #[inline]
+    fn remove(&mut self, op: OpId) -> Outcome {
+        self.vacant.push(op);
+        let Operation { fault, receive, watcher, .. } = &mut self.table[op.0];
+        if !matches!(watcher, Watcher::Nobody) {
+            *watcher = Watcher::Nobody;
         }
-        let operation = self.table.remove(op.0);
-        Some(operation.fault.map_or(Ok(operation.receive.and_then(Receive::into_delivery)), Err))
+        let delivery = receive.take().and_then(Receive::into_delivery);
+        fault.take().map_or(Ok(delivery), |fault| Err(*fault))
     }
 
     /// Has `waker` woken when the operation ends, or nobody.
@@ -99,10 +124,18 @@ impl Operations {
 
 impl Protocol {
     /// Ends one part of an operation.
+    #[inline]
     pub fn part_ended(&mut self, op: OpId, result: Result<(), Fault>) {
+        match (&mut self.operations.table[op.0], &result) {
+            (Operation { parts, fault: None, watcher: Watcher::Nobody, .. }, Ok(())) => *parts -= 1,
+            _ => self.watched_or_failed_part_ended(op, result),
+        }
+    }
+
+    fn watched_or_failed_part_ended(&mut self, op: OpId, result: Result<(), Fault>) {
         let operation = &mut self.operations.table[op.0];
         if let Err(fault) = result {
-            operation.fault.get_or_insert(fault);
+            operation.fault.get_or_insert_with(|| Box::new(fault));
         }
         operation.parts -= 1;
         if operation.parts > 0 {
@@ -135,10 +168,11 @@ impl Protocol {
 
     fn bury(&mut self, op: OpId, name: &'static str, keepsake: Keepsake) {
         self.offer_again(op);
-        let operation = self.operations.table.remove(op.0);
+        let is_receive = self.operations.receive(op).is_some();
+        let outcome = self.operations.remove(op);
         self.operations.chores.push(Chore::Release(keepsake));
         // A receive that failed has lost nothing of this rank's.
-        if let Some(fault) = operation.fault.filter(|_| operation.receive.is_none()) {
+        if let Some(fault) = outcome.err().filter(|_| !is_receive) {
             self.note_unreported(name, fault);
         }
     }

@@ -138,6 +138,18 @@ impl Protocol {
 
     #[inline]
     fn on_frame(&mut self, peer: Rank, frame: &[u8], rest: &mut &[u8]) -> Result<(), Violation> {
+        match Envelope::from_compact(&frame[wire::PREFIX..]) {
+            Some(envelope) => self.on_eager(peer, envelope, rest),
+            None => self.on_full_frame(peer, frame, rest),
+        }
+    }
+
+    fn on_full_frame(
+        &mut self,
+        peer: Rank,
+        frame: &[u8],
+        rest: &mut &[u8],
+    ) -> Result<(), Violation> {
         let frame = Frame::parse(&frame[wire::PREFIX..]).ok_or("a frame that can't be read")?;
         if let Frame::Eager(envelope) = frame {
             return self.on_eager(peer, envelope, rest);

@@ -41,6 +41,15 @@ pub(crate) enum Target {
     Nowhere,
 }
 
+impl Target {
+    /// The common case, with nothing left to check: the same type, and just the buffer's length.
+    #[inline]
+    fn exact_fit(&self, message: &Delivery) -> Option<Region> {
+        let Self::Into(region, shape) = self else { return None };
+        (shape.kind == message.element && region.len() == message.bytes).then_some(*region)
+    }
+}
+
 /// Which messages a receive accepts.
 #[derive(Clone, Copy)]
 pub(crate) struct Wanted<'a> {
@@ -81,17 +90,22 @@ enum State {
     Probing {
         group: Arc<Group>,
     },
-    Filling(Delivery),
-    /// Filling, only to offer the message again.
-    Returning(Delivery),
-    Full(Delivery),
+    Matched(Delivery, Fill),
     Empty,
 }
 
+enum Fill {
+    Filling,
+    /// Filling, only to offer the message again.
+    Returning,
+    Full,
+}
+
 impl Receive {
+    #[inline]
     pub fn into_delivery(self) -> Option<Delivery> {
         match self.state {
-            State::Full(delivery) => Some(delivery),
+            State::Matched(delivery, Fill::Full) => Some(delivery),
             _ => None,
         }
     }
@@ -99,6 +113,7 @@ impl Receive {
 
 impl Delivery {
     /// Describes a user's message. Those of collectives never come here.
+    #[inline]
     fn of(peer: Rank, envelope: &Envelope, order: u64) -> Self {
         let Label::Tagged { tag, element } = envelope.label else {
             unreachable!("collectives match their own messages");
@@ -122,6 +137,7 @@ impl Protocol {
     }
 
     /// Starts a receive or a probe. If it is refused, it has taken nothing.
+    #[inline]
     pub fn receive(&mut self, wanted: Wanted<'_>, target: Target) -> Result<OpId, Fault> {
         let pattern = wanted.pattern();
         let Some((key, found)) = self.unexpected.find(pattern) else {
@@ -142,7 +158,8 @@ impl Protocol {
         let mut delivery = Delivery::of(found.peer, &found.envelope, found.order);
         let room = self.make_room(target, &mut delivery)?;
         let op = self.operations.start();
-        *self.operations.receive(op) = Some(Receive { target, state: State::Filling(delivery) });
+        *self.operations.receive(op) =
+            Some(Receive { target, state: State::Matched(delivery, Fill::Filling) });
         if let Target::Nowhere = target {
             self.receive_ended(op, Ok(()));
         } else {
@@ -153,7 +170,6 @@ impl Protocol {
     }
 
     /// Finds memory of the message's exact length, or says why the target won't do.
-    #[inline]
     fn make_room(&self, target: Target, message: &mut Delivery) -> Result<Region, Fault> {
         let (Target::Into(_, shape) | Target::Allocate(shape)) = target else {
             return Ok(Region::EMPTY);
@@ -214,11 +230,15 @@ impl Protocol {
         loop {
             let op = self.posted.take(delivery.pattern())?;
             let receive = self.receive_of(op);
+            if let Some(room) = receive.target.exact_fit(&delivery) {
+                receive.state = State::Matched(delivery, Fill::Filling);
+                return Some((room, Owner::Receive(op)));
+            }
             receive.state = State::Empty;
             let target = receive.target;
             match self.make_room(target, &mut delivery) {
                 Ok(room) => {
-                    self.receive_of(op).state = State::Filling(delivery);
+                    self.receive_of(op).state = State::Matched(delivery, Fill::Filling);
                     return Some((room, Owner::Receive(op)));
                 }
                 Err(fault) => self.part_ended(op, Err(fault)),
@@ -243,7 +263,7 @@ impl Protocol {
         let pattern = describe().pattern();
         while let Some(index) = self.probes.iter().position(|probe| probe.0.accepts(pattern)) {
             let (_, op) = self.probes.swap_remove(index);
-            self.receive_of(op).state = State::Filling(describe());
+            self.receive_of(op).state = State::Matched(describe(), Fill::Filling);
             self.receive_ended(op, Ok(()));
         }
         if self.is_open() && self.collectives.may_be_used(arrival.envelope.context) {
@@ -284,15 +304,16 @@ impl Protocol {
         }
     }
 
+    #[inline]
     pub(super) fn receive_ended(&mut self, op: OpId, result: Result<(), Fault>) {
         let state = &mut self.receive_of(op).state;
-        let (delivery, returning) = match std::mem::replace(state, State::Empty) {
-            State::Filling(delivery) => (Some(delivery), None),
-            State::Returning(delivery @ Delivery { peer, .. }) => (Some(delivery), Some(peer)),
-            _ => (None, None),
+        let returning = match state {
+            State::Matched(delivery, Fill::Returning) => Some(delivery.peer),
+            _ => None,
         };
-        if let Some(delivery) = delivery.filter(|_| result.is_ok()) {
-            *state = State::Full(delivery);
+        match (state, &result) {
+            (State::Matched(_, fill), Ok(())) => *fill = Fill::Full,
+            (state, _) => *state = State::Empty,
         }
         self.part_ended(op, result);
         if let Some(peer) = returning {
@@ -304,9 +325,9 @@ impl Protocol {
     pub(super) fn give_back(&mut self, op: OpId) {
         self.offer_again(op);
         let Some(Receive { state, .. }) = self.operations.receive(op) else { return };
-        if let State::Filling(delivery) = std::mem::replace(state, State::Empty) {
+        if let State::Matched(delivery, fill @ Fill::Filling) = state {
             self.membership.begin_return(delivery.peer);
-            *state = State::Returning(delivery);
+            *fill = Fill::Returning;
         }
     }
 
@@ -352,11 +373,12 @@ impl Protocol {
 
     /// Puts back the message of a receive whose result nobody will see.
     pub(super) fn offer_again(&mut self, op: OpId) {
-        let Some(Receive { target, state: state @ State::Full(_) }) = self.operations.receive(op)
+        let Some(Receive { target, state: state @ State::Matched(_, Fill::Full) }) =
+            self.operations.receive(op)
         else {
             return;
         };
-        let State::Full(message) = std::mem::replace(state, State::Empty) else { return };
+        let State::Matched(message, _) = std::mem::replace(state, State::Empty) else { return };
         let Delivery { peer, tag, bytes, block, context, element, order } = message;
         let payload = match (*target, block) {
             (Target::Into(region, _), _) => region.bytes()[..bytes].to_vec(),
@@ -368,6 +390,7 @@ impl Protocol {
         self.on_arrival(Arrival { peer, envelope, order, payload: Payload::Returned(payload) });
     }
 
+    #[inline]
     fn receive_of(&mut self, op: OpId) -> &mut Receive {
         self.operations.receive(op).as_mut().expect("the operation is a receive")
     }

@@ -38,12 +38,14 @@ pub(super) struct Handover {
     /// False while callers hold the lease, which ends with the alarm.
     watching: bool,
     alarm: Option<Instant>,
+    /// When a caller last turned the engine.
+    turned_at: Option<Instant>,
 }
 
 impl Handover {
     /// The descriptors start out watched, and the alarm unset.
     pub fn new() -> Self {
-        Self { watching: true, alarm: None }
+        Self { watching: true, alarm: None, turned_at: None }
     }
 
     #[inline]
@@ -55,12 +57,32 @@ impl Handover {
     /// so a wide range is cheap.
     #[inline]
     pub fn lease(&mut self, now: Instant, least: Duration, most: Duration, bell: &impl Bell) {
+        self.turned_at = Some(now);
         if self.watching {
             self.watching = false;
             bell.watch(false);
         }
         if self.alarm.is_none_or(|alarm| alarm < now + least || alarm > now + most) {
             self.set_alarm(now, Some(now + most), bell);
+        }
+    }
+
+    /// Renews a lease that is half over, and turns the engine if nobody has for a whole one. A long
+    /// burst of calls then neither wakes the thread nor starves the engine.
+    #[inline]
+    pub fn extend(
+        &mut self,
+        now: Instant,
+        lease: Duration,
+        engine: &mut impl Driven,
+        bell: &impl Bell,
+    ) {
+        if self.is_leased() && self.alarm.is_none_or(|alarm| alarm < now + lease / 2) {
+            self.set_alarm(now, Some(now + lease), bell);
+            if self.turned_at.is_none_or(|then| then + lease <= now) {
+                self.turned_at = Some(now);
+                engine.turn(now);
+            }
         }
     }
 

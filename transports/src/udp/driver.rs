@@ -9,11 +9,21 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rankwire_runtime::os::{Interest, Poller};
 
-use super::protocol::{LANES, Lane, Outbox, Train};
+use super::protocol::{LANES, Lane, Outbox, PAGE, Train, skew};
 use super::ring::BUFFERS;
 use super::rings::Rings;
 use super::routes::Routes;
 use super::socket::{MAX_ARRIVAL, Outcome, Socket};
+
+/// Where arrivals lie until they are handled. Its pages are touched only as they are needed.
+struct Space(Vec<u8>);
+
+impl Space {
+    fn buffers(&mut self) -> &mut [[u8; MAX_ARRIVAL]; BUFFERS] {
+        let start = skew(&self.0);
+        self.0[start..].as_chunks_mut().0.first_chunk_mut().expect("there is a page to spare")
+    }
+}
 
 pub struct Driver {
     pub sockets: [Socket; 2],
@@ -22,7 +32,7 @@ pub struct Driver {
     watching_output: [bool; 2],
     poller: Poller,
     pub rings: Rings,
-    space: Box<[[u8; MAX_ARRIVAL]; BUFFERS]>,
+    space: Space,
     outcomes: Vec<Outcome>,
 }
 
@@ -39,7 +49,7 @@ impl Driver {
             watching_output: [false; 2],
             poller,
             rings,
-            space: bytemuck::zeroed_box(),
+            space: Space(vec![0; BUFFERS * MAX_ARRIVAL + PAGE]),
             outcomes: Vec::new(),
         })
     }
@@ -118,7 +128,7 @@ impl Driver {
             return count;
         };
         let socket = self.sockets[Lane::Bulk as usize].as_fd();
-        ring.receive(socket, &mut self.space, take).unwrap_or_else(|error| {
+        ring.receive(socket, self.space.buffers(), take).unwrap_or_else(|error| {
             self.rings.abandon(&error);
             // Some may have been handed over before the error.
             1
@@ -126,7 +136,7 @@ impl Driver {
     }
 
     fn receive_plainly(&mut self, lane: Lane, limit: usize, mut take: impl FnMut(&[u8])) -> usize {
-        let (socket, space) = (&self.sockets[lane as usize], &mut self.space[0]);
+        let (socket, space) = (&self.sockets[lane as usize], &mut self.space.buffers()[0]);
         (0..limit).map_while(|_| socket.receive(space).map(&mut take)).count()
     }
 

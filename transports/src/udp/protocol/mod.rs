@@ -24,7 +24,7 @@ use rankwire_runtime::Rank;
 use rankwire_runtime::transport::{Inbox, Sink, Source};
 
 use link::Link;
-pub use outbox::{Outbox, Train};
+pub use outbox::{Outbox, PAGE, Train, skew};
 use wire::Stamp;
 
 /// A length of time, or a time counted from any fixed start.

@@ -12,9 +12,18 @@ use super::wire::{Stamp, Writer};
 const MAX_SEGMENTS: usize = 64;
 const MAX_TRAIN: usize = 65_507;
 
+pub const PAGE: usize = 4096;
+
 /// No train starts beyond this. Two full ones stay in the L2 cache until the kernel copies them.
 const FULL_BYTES: usize = 100 << 10;
 const FULL_TRAINS: usize = 32;
+
+/// How far into a buffer to start, so as to be in the middle of a page. The kernel's buffers mostly
+/// start a page and a large allocation starts 16 bytes in, and Zen 3 copies 20 times slower between
+/// addresses that are under 32 bytes apart modulo a page.
+pub fn skew(buffer: &[u8]) -> usize {
+    (PAGE / 2).wrapping_sub(buffer.as_ptr().addr()) % PAGE
+}
 
 /// Datagrams for one peer that lie end to end. All but the last have the same size.
 #[derive(Clone, Debug)]
@@ -91,7 +100,7 @@ impl Outbox {
             !send(train, &self.bytes[train.bytes.clone()])
         });
         if self.trains.is_empty() {
-            self.bytes.clear();
+            self.bytes.resize(skew(&self.bytes), 0);
         }
     }
 

@@ -78,7 +78,7 @@ fn a_request_that_cannot_be_measured_is_refused_with_its_cause() {
         (2, "latency --sizes 12", "12 is not a multiple of 8 bytes"),
         (2, "latency --sizes 0", "give a size from 1 to 256MiB"),
         (2, "latency --seconds NaN", "give a number from 0.01 to 3600"),
-        (2, "matching --sizes 2000000", "at most 1000000 receives"),
+        (2, "matching --sizes 2000000", "2000000 is over 1000000 receives"),
         (2, "rate --of alltoall", "--of applies only to collectives and overlap"),
     ] {
         let output = bench(ranks, flags);

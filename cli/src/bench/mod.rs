@@ -23,6 +23,7 @@ use clap::ValueEnum;
 use collectives::Collective;
 use link::{Api, Link};
 use measure::Plan;
+use payload::WORD;
 use report::{Printer, Record};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -135,9 +136,20 @@ impl Case {
         };
         let case = name_of(self);
         Err(format!(
-            "{case} needs {needed} 2 ranks, and this job has {ranks}; try `rankwire run -n 2 rankwire bench {case}`"
+            "{case} needs {needed} 2 ranks, and this job has {ranks}; \
+             try `rankwire run -n 2 rankwire bench {case}`"
         )
         .into())
+    }
+
+    fn check_size(self, size: usize) -> Result<()> {
+        let fault = match self {
+            Case::Matching if size > MOST_POSTED => format!("is over {MOST_POSTED} receives"),
+            Case::Matching => return Ok(()),
+            _ if size % WORD != 0 => format!("is not a multiple of {WORD} bytes"),
+            _ => return Ok(()),
+        };
+        Err(format!("--sizes: {size} {fault}").into())
     }
 
     async fn run(self, link: &Link, plan: &Plan) -> Result<Record> {
@@ -166,20 +178,7 @@ impl Args {
     fn plans(&self, ranks: usize, printer: &Printer) -> Result<Vec<Plan>> {
         self.case.check_ranks(ranks)?;
         let sizes = if self.sizes.is_empty() { self.case.default_sizes() } else { &self.sizes };
-        for size in sizes {
-            if self.case == Case::Matching && *size > MOST_POSTED {
-                return Err(format!(
-                    "--sizes: matching posts at most {MOST_POSTED} receives, not {size}"
-                )
-                .into());
-            } else if self.case != Case::Matching && size % payload::WORD != 0 {
-                return Err(format!(
-                    "--sizes: {size} is not a multiple of {} bytes",
-                    payload::WORD
-                )
-                .into());
-            }
-        }
+        sizes.iter().try_for_each(|&size| self.case.check_size(size))?;
         let collectives: Vec<_> = match (self.case, self.of.as_slice()) {
             (Case::Collectives, []) => {
                 Collective::value_variants().iter().copied().map(Some).collect()

@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::time::Instant;
 
-use rankwire::{Request, op};
+use rankwire::{Layout, Request, op};
 
 use super::Result;
 use super::link::{Api, Link};
@@ -17,7 +17,10 @@ const ROOT: usize = 0;
 pub enum Collective {
     Allreduce,
     Broadcast,
+    Allgather,
     Alltoall,
+    Gatherv,
+    Scatter,
 }
 
 enum Started {
@@ -29,6 +32,7 @@ struct Operation<'a> {
     link: &'a Link,
     kind: Collective,
     block: usize,
+    layout: Layout,
     outgoing: Vec<u64>,
     incoming: Vec<u64>,
 }
@@ -40,12 +44,16 @@ impl<'a> Operation<'a> {
         let (sent, received) = match kind {
             Collective::Allreduce => (1, 1),
             Collective::Broadcast => (at_root, 1),
+            Collective::Allgather => (1, all),
             Collective::Alltoall => (all, all),
+            Collective::Gatherv => (1, at_root * all),
+            Collective::Scatter => (at_root * all, 1),
         };
         let outgoing =
             (0..sent).flat_map(|index| Payload::new(link.rank, index).words(block)).collect();
+        let layout = Layout::from_counts(vec![block; all]);
         let mut operation =
-            Operation { link, kind, block, outgoing, incoming: vec![0; received * block] };
+            Operation { link, kind, block, layout, outgoing, incoming: vec![0; received * block] };
         if kind == Collective::Broadcast && link.rank == ROOT {
             operation.incoming = take(&mut operation.outgoing);
         }
@@ -56,7 +64,10 @@ impl<'a> Operation<'a> {
         self.incoming.chunks(self.block).enumerate().try_for_each(|(index, block)| {
             let expected = match self.kind {
                 Collective::Allreduce => Payload::sum(self.link.ranks),
-                Collective::Broadcast => Payload::new(index, 0),
+                Collective::Broadcast | Collective::Allgather | Collective::Gatherv => {
+                    Payload::new(index, 0)
+                }
+                Collective::Scatter => Payload::new(ROOT, self.link.rank),
                 Collective::Alltoall => Payload::new(index, self.link.rank),
             };
             check(expected, block)
@@ -79,12 +90,16 @@ impl<'a> Operation<'a> {
 
     fn start(&mut self) -> Started {
         let (world, incoming) = (&self.link.world, take(&mut self.incoming));
+        let mut outgoing = || take(&mut self.outgoing);
         match self.kind {
             Collective::Allreduce => Started::InPlace(world.allreduce(incoming, op::Sum)),
             Collective::Broadcast => Started::InPlace(world.broadcast(ROOT, incoming)),
-            Collective::Alltoall => {
-                Started::Apart(world.alltoall(take(&mut self.outgoing), incoming))
+            Collective::Allgather => Started::Apart(world.allgather(outgoing(), incoming)),
+            Collective::Alltoall => Started::Apart(world.alltoall(outgoing(), incoming)),
+            Collective::Gatherv => {
+                Started::Apart(world.gatherv(ROOT, outgoing(), incoming, &self.layout))
             }
+            Collective::Scatter => Started::Apart(world.scatter(ROOT, outgoing(), incoming)),
         }
     }
 
@@ -104,7 +119,10 @@ impl<'a> Operation<'a> {
         match self.kind {
             Collective::Allreduce => world.allreduce_slice(outgoing, incoming, op::Sum),
             Collective::Broadcast => world.broadcast_slice(ROOT, incoming),
+            Collective::Allgather => world.allgather_slice(outgoing, incoming),
             Collective::Alltoall => world.alltoall_slice(outgoing, incoming),
+            Collective::Gatherv => world.gatherv_slice(ROOT, outgoing, incoming, &self.layout),
+            Collective::Scatter => world.scatter_slice(ROOT, outgoing, incoming),
         }
     }
 

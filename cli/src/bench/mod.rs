@@ -10,6 +10,7 @@ mod measure;
 mod messages;
 mod payload;
 mod process;
+mod remote;
 mod report;
 
 use std::pin::pin;
@@ -24,6 +25,7 @@ use collectives::Collective;
 use link::{Api, Link};
 use measure::Plan;
 use payload::WORD;
+use remote::Readers;
 use report::{Printer, Record};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -95,6 +97,10 @@ enum Case {
     Collectives,
     /// How much of a collective hides behind arithmetic that takes equally long
     Overlap,
+    /// Reads from a rank that computes all the time (2 ranks)
+    BusyRead,
+    /// Every rank computes for 200 us, then reads from a random rank
+    Hashtable,
     /// The CPU and memory of ranks that do nothing
     Idle,
     /// Start, pass a barrier and exit; time the launcher from outside for the whole cost
@@ -110,6 +116,7 @@ impl Case {
             Case::Loaded => &[16 * MIB],
             Case::Matching => &[100, 30_000],
             Case::Incast => &[MIB],
+            Case::BusyRead | Case::Hashtable => &[64],
             Case::Halo => &[KIB, 4 * KIB, 16 * KIB, 64 * KIB],
             Case::Collectives => &[8, 64 * KIB, 4 * MIB],
         }
@@ -125,7 +132,12 @@ impl Case {
 
     fn check_ranks(self, ranks: usize) -> Result<()> {
         let needed = match self {
-            Case::Latency | Case::Bandwidth | Case::Rate | Case::Loaded | Case::Matching
+            Case::Latency
+            | Case::Bandwidth
+            | Case::Rate
+            | Case::Loaded
+            | Case::Matching
+            | Case::BusyRead
                 if ranks != 2 =>
             {
                 "exactly"
@@ -146,7 +158,10 @@ impl Case {
         let fault = match self {
             Case::Matching if size > MOST_POSTED => format!("is over {MOST_POSTED} receives"),
             Case::Matching => return Ok(()),
-            _ if size % WORD != 0 => format!("is not a multiple of {WORD} bytes"),
+            Case::BusyRead | Case::Hashtable if size > LARGEST_SIZE / remote::ENTRIES => {
+                format!("is over the largest entry, {} bytes", LARGEST_SIZE / remote::ENTRIES)
+            }
+            _ if !size.is_multiple_of(WORD) => format!("is not a multiple of {WORD} bytes"),
             _ => return Ok(()),
         };
         Err(format!("--sizes: {size} {fault}").into())
@@ -163,6 +178,8 @@ impl Case {
             Case::Halo => messages::halo(link, plan).await,
             Case::Collectives => collectives::alone(link, plan).await,
             Case::Overlap => collectives::overlap(link, plan).await,
+            Case::BusyRead => remote::probe(link, plan, Readers::First).await,
+            Case::Hashtable => remote::probe(link, plan, Readers::All).await,
             Case::Idle => process::idle(link, plan).await,
             Case::Startup => process::startup(link).await,
         }

@@ -129,7 +129,7 @@ pub fn size_text(bytes: usize) -> String {
 }
 
 pub fn three_digits(value: f64) -> String {
-    let decimals = [100.0, 10.0, 1.0].iter().take_while(|&&step| value.abs() < step).count();
+    let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 6.0) as usize;
     format!("{value:.decimals$}")
 }
 

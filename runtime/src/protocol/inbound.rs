@@ -64,6 +64,7 @@ impl Protocol {
         }
         let inbound = Inbound { peer, owner, offer, into, asked: 0, lent: 0, fault: None };
         let transfer = self.inbound.insert(inbound);
+        self.bulk_bytes += into.len();
         self.arrivals += 1;
         let wanting = &mut self.links.get(peer).wanting;
         wanting.by_size.insert((into.len(), self.arrivals));
@@ -160,7 +161,8 @@ impl Protocol {
         if inbound.lent > 0 || (inbound.fault.is_none() && inbound.asked < inbound.into.len()) {
             return;
         }
-        let Inbound { peer, owner, offer, fault, .. } = self.inbound.remove(transfer);
+        let Inbound { peer, owner, offer, fault, into, .. } = self.inbound.remove(transfer);
+        self.bulk_bytes -= into.len();
         if fault.is_none() && offer.key.is_some() {
             self.send_taken(peer, offer);
         }

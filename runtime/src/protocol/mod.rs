@@ -67,6 +67,7 @@ pub(crate) struct Protocol {
     routes: Box<[u8]>,
     inbound: Slab<Inbound>,
     outbound: Slab<Outbound>,
+    bulk_bytes: usize,
     /// Outbound transfers whose exposure is to be withdrawn.
     withdrawals: Vec<usize>,
 }
@@ -101,6 +102,7 @@ impl Protocol {
             routes,
             inbound: Slab::new(),
             outbound: Slab::new(),
+            bulk_bytes: 0,
             withdrawals: Vec::new(),
         }
     }
@@ -163,9 +165,9 @@ impl Protocol {
         !self.inbound.is_empty() || !self.outbound.is_empty()
     }
 
-    /// The large bytes that are on their way, in both directions.
+    /// The length of all open transfers, in both directions.
     pub fn bulk_in_flight(&self) -> usize {
-        self.paths.iter().map(|path| path.incoming.in_flight() + path.outgoing.in_flight()).sum()
+        self.bulk_bytes
     }
 
     /// Sends a frame the way a small message goes: in a burst if it may wait, and ahead of bulk.

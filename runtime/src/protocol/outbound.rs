@@ -99,6 +99,7 @@ impl Protocol {
         let whole = Source::lent(payload, Ticket { engine: self.identity, transfer });
         let key = (payload.len() > 0).then(|| wires.to(peer).expose(peer, whole).ok()).flatten();
         let lent = usize::from(key.is_some());
+        self.bulk_bytes += payload.len();
         self.outbound.insert(Outbound {
             peer,
             owner,
@@ -238,7 +239,8 @@ impl Protocol {
 
     fn end_outbound_if_free(&mut self, transfer: usize) {
         if let Outbound { lent: 0, key: None, result: Some(_), .. } = self.outbound[transfer] {
-            let Outbound { owner, result, .. } = self.outbound.remove(transfer);
+            let Outbound { owner, result, payload, .. } = self.outbound.remove(transfer);
+            self.bulk_bytes -= payload.len();
             self.transfer_ended(owner, result.unwrap_or(Ok(())));
         }
     }

@@ -23,7 +23,8 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn write(&mut self, to: &Socket, mut sent: impl FnMut(Source)) -> io::Result<()> {
+    /// Returns whether it stopped because the socket is full.
+    pub fn write(&mut self, to: &Socket, mut sent: impl FnMut(Source)) -> io::Result<bool> {
         let mut budget = TURN_BYTES;
         while let Some(source) = self.sources.front().filter(|_| budget > 0) {
             let len = u32::try_from(source.len()).map_err(io::Error::other)?;
@@ -36,12 +37,12 @@ impl Writer {
             self.written += count;
             budget = budget.saturating_sub(count);
             if self.written < HEADER + source.len() {
-                break;
+                return Ok(budget > 0);
             }
             self.written = 0;
             sent(self.sources.pop_front().expect("the source that was written"));
         }
-        Ok(())
+        Ok(false)
     }
 }
 

@@ -94,6 +94,8 @@ pub struct Tcp {
     links: Box<[Option<Box<Link>>]>,
     /// Peers with something to do at the next flush.
     pending: Vec<Rank>,
+    /// Peers whose bulk had used up its turn, and goes on at the next poll.
+    unfinished: Vec<Rank>,
     conversation: Conversation,
     polls: u32,
     /// The sources and sinks held for all peers.
@@ -115,6 +117,7 @@ impl Tcp {
             addresses: vec![None; setup.size].into(),
             links: (0..setup.size).map(|_| None).collect(),
             pending: Vec::new(),
+            unfinished: Vec::new(),
             conversation: Conversation::default(),
             polls: 0,
             spans: 0,
@@ -218,6 +221,7 @@ impl Transport for Tcp {
     }
 
     fn poll(&mut self, now: Instant, inbox: &mut dyn Inbox) -> bool {
+        self.pending.append(&mut self.unfinished);
         let mut moved = !self.pending.is_empty();
         let partner = self.conversation.partner();
         if let Some(peer) = partner {
@@ -249,6 +253,6 @@ impl Transport for Tcp {
 
     fn prepare_sleep(&mut self, now: Instant) -> Option<Instant> {
         self.end_conversation();
-        (!self.pending.is_empty()).then_some(now)
+        (!self.pending.is_empty() || !self.unfinished.is_empty()).then_some(now)
     }
 }

@@ -121,11 +121,14 @@ impl Tcp {
         else {
             return self.ensure_dialled(peer, Lane::Bulk);
         };
-        writer.write(socket, |source| {
+        let write = writer.write(socket, |source| {
             self.spans -= 1;
             inbox.sent(peer, source);
         })?;
-        let (read, write) = (!reader.sinks.is_empty(), !writer.sources.is_empty());
+        if !write && !writer.sources.is_empty() && !self.unfinished.contains(&peer) {
+            self.unfinished.push(peer);
+        }
+        let read = !reader.sinks.is_empty();
         self.watch(peer, Lane::Bulk, |interest| {
             *interest = Interest { read: interest.read || read, write }
         })

@@ -45,6 +45,8 @@ pub(crate) enum Frame<'a> {
     Probe { round_trip_us: u32 },
     /// Answers a probe. `idle` says that no bulk of the answering rank could have delayed it.
     Echo { idle: bool },
+    /// Means nothing, and shifts what follows.
+    Padding(&'a [u8]),
     /// No more envelopes follow. Asks for a farewell.
     Goodbye,
     /// Everything before a goodbye has been read.

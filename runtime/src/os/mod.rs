@@ -2,9 +2,11 @@
 
 #[cfg(target_os = "linux")]
 mod epoll;
+mod low_water;
 
 #[cfg(target_os = "linux")]
 pub use epoll::{Alarm, Poller};
+pub use low_water::set_low_water;
 
 /// What a descriptor is watched for. Errors and hang-ups are reported whatever it says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

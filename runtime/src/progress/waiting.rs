@@ -24,7 +24,9 @@ const SLOW_YIELD: Duration = Duration::from_micros(500);
 const CROWDED_FOR: Duration = Duration::from_millis(20);
 /// The longest that a future polls before it lets other tasks run.
 const SLICE: Duration = Duration::from_micros(25);
-/// With this much in flight, one system call can outlast the lease.
+/// The same beside large transfers, where each slice costs two renewals and one write takes 130 us.
+const LONG_SLICE: Duration = Duration::from_micros(300);
+/// With this much under way, one system call can outlast the lease.
 const LONG_TURN_BYTES: usize = 512 << 10;
 const LONG_TURN: Duration = Duration::from_millis(2);
 
@@ -171,22 +173,22 @@ impl Shared {
         sliced: bool,
     ) -> Polled {
         let Slicer { op, mut idle_since, seen_at: began } = wait;
-        let (mut now, mut long_lease, mut moved) = (began, false, true);
+        let (mut now, mut long_lease) = (began, false);
         let (lease, mut quick_turns) = (locked.waiting.lease, 0);
         locked.waiting.polling = true;
         let polled = loop {
             let State { engine, handover, waiting } = &mut *locked;
             long_lease |= engine.protocol.is_moving_bulk()
                 && lease < LONG_TURN
-                && engine.protocol.bulk_in_flight() >= LONG_TURN_BYTES;
-            match (long_lease, moved) {
+                && engine.protocol.bulk_under_way() >= LONG_TURN_BYTES;
+            match (long_lease, now == began) {
                 _ if quick_turns > 0 => {}
                 (true, _) => handover.lease(now, LONG_TURN / 2, LONG_TURN, sleeper),
-                (false, true) => handover.lease(now, lease / 8, lease, sleeper),
-                // Renews early while there is nothing else to do.
-                (false, false) => handover.lease(now, lease / 2, lease, sleeper),
+                // Renewing takes 4 us, which cost least as a wait begins: no answer is here yet.
+                (false, true) => handover.lease(now, lease / 2, lease, sleeper),
+                (false, false) => handover.lease(now, lease / 4, lease, sleeper),
             }
-            moved = engine.turn(now);
+            let moved = engine.turn(now);
             if let Some(outcome) = engine.protocol.operations.collect(op) {
                 break Polled::Ended(outcome);
             }
@@ -220,7 +222,8 @@ impl Shared {
                     locked.waiting.crowded_until = now + CROWDED_FOR;
                 }
             }
-            if sliced && (woke_others || now >= began + SLICE) {
+            let slice = if long_lease { LONG_SLICE } else { SLICE };
+            if sliced && (woke_others || now >= began + slice) {
                 locked.waiting.slicer = Some(Slicer { op, idle_since, seen_at: now });
                 break Polled::Paused;
             }

@@ -24,6 +24,9 @@ const ENVELOPE_CREDIT: usize = 64;
 
 /// Sends closer together than this are a burst: a few times the cost of a system call.
 const BURST_GAP: Duration = Duration::from_micros(30);
+/// A payload this long likely starts 16 bytes into a page of its own, just as it would in the
+/// kernel's buffer after a bare envelope. AMD's Zen 3 copies 20 times slower between the two.
+const PADDED: usize = 64 << 10;
 /// An empty outbox keeps at most this much memory.
 const KEPT_OUTBOX: usize = 64 << 10;
 
@@ -169,6 +172,9 @@ impl Links {
         let link = self.get(peer);
         if link.arrived > 0 {
             link.append_receipt();
+        }
+        if payload.len() >= PADDED {
+            Frame::Padding(&[0; 128]).append_to(&mut link.outbox);
         }
         frame.append_to(&mut link.outbox);
         link.write(wires, peer, payload);

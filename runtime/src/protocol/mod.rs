@@ -166,7 +166,7 @@ impl Protocol {
     }
 
     /// The length of all open transfers, in both directions.
-    pub fn bulk_in_flight(&self) -> usize {
+    pub fn bulk_under_way(&self) -> usize {
         self.bulk_bytes
     }
 

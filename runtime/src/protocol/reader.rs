@@ -158,7 +158,7 @@ impl Protocol {
             return Err("requests without reading the answers");
         }
         match frame {
-            Frame::Eager(_) => {}
+            Frame::Eager(_) | Frame::Padding(_) => {}
             Frame::Announce { envelope, transfer, key } => {
                 check(&envelope)?;
                 if self.has_room_for_envelope(peer) {

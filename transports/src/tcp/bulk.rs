@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 
+use rankwire_runtime::os::set_low_water;
 use rankwire_runtime::transport::{Sink, Source};
 use socket2::Socket;
 
@@ -14,6 +15,8 @@ use super::socket::{self, TURN_BYTES};
 /// its page and the kernel's buffers start at zero, and AMD's Zen 3 copies between addresses that
 /// are under 32 bytes apart, modulo a page, at 0.7 GB/s instead of 16.
 const HEADER: usize = 128;
+/// Above this, wake-ups are rare enough, and copying should overlap the arrival.
+const MAX_LOW_WATER: usize = 128 << 10;
 
 #[derive(Default)]
 pub(super) struct Writer {
@@ -53,6 +56,7 @@ pub(super) struct Reader {
     header: [u8; HEADER],
     header_filled: usize,
     record_left: usize,
+    low_water: usize,
 }
 
 impl Default for Reader {
@@ -63,11 +67,22 @@ impl Default for Reader {
             header: [0; HEADER],
             header_filled: 0,
             record_left: 0,
+            low_water: 1,
         }
     }
 }
 
 impl Reader {
+    /// Has the socket wake a sleeper once for the first sink, and a polling caller for every byte.
+    pub fn set_low_water(&mut self, socket: &Socket, sleeping: bool) -> io::Result<()> {
+        let Some(sink) = self.sinks.front() else { return Ok(()) };
+        let wanted = if sleeping { (sink.len() - self.filled).min(MAX_LOW_WATER) } else { 1 };
+        if std::mem::replace(&mut self.low_water, wanted) == wanted {
+            return Ok(());
+        }
+        set_low_water(socket, wanted)
+    }
+
     pub fn read(&mut self, from: &Socket, mut received: impl FnMut(Sink)) -> io::Result<()> {
         let mut budget = TURN_BYTES;
         while let Some(sink) = self.sinks.front_mut().filter(|_| budget > 0) {

@@ -98,6 +98,10 @@ pub struct Tcp {
     unfinished: Vec<Rank>,
     conversation: Conversation,
     polls: u32,
+    /// Nobody has polled since the last sleep began.
+    sleeping: bool,
+    /// The last poll ended a sleep.
+    woken: bool,
     /// The sources and sinks held for all peers.
     spans: usize,
     buffer: Box<[u8]>,
@@ -120,6 +124,8 @@ impl Tcp {
             unfinished: Vec::new(),
             conversation: Conversation::default(),
             polls: 0,
+            sleeping: false,
+            woken: false,
             spans: 0,
             buffer: vec![0; READ_BUFFER].into(),
             ready: Vec::new(),
@@ -221,6 +227,7 @@ impl Transport for Tcp {
     }
 
     fn poll(&mut self, now: Instant, inbox: &mut dyn Inbox) -> bool {
+        self.woken = std::mem::take(&mut self.sleeping);
         self.pending.append(&mut self.unfinished);
         let mut moved = !self.pending.is_empty();
         let partner = self.conversation.partner();
@@ -252,6 +259,7 @@ impl Transport for Tcp {
     }
 
     fn prepare_sleep(&mut self, now: Instant) -> Option<Instant> {
+        self.sleeping = true;
         self.end_conversation();
         (!self.pending.is_empty() || !self.unfinished.is_empty()).then_some(now)
     }

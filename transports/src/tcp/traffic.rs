@@ -110,7 +110,8 @@ impl Tcp {
         reader.read(socket, |sink| {
             self.spans -= 1;
             inbox.received(peer, sink);
-        })
+        })?;
+        reader.set_low_water(socket, self.woken)
     }
 
     /// Also opens the lane, and watches it, as its sources and sinks require.
@@ -128,6 +129,7 @@ impl Tcp {
         if !write && !writer.sources.is_empty() && !self.unfinished.contains(&peer) {
             self.unfinished.push(peer);
         }
+        reader.set_low_water(socket, self.woken || self.sleeping)?;
         let read = !reader.sinks.is_empty();
         self.watch(peer, Lane::Bulk, |interest| {
             *interest = Interest { read: interest.read || read, write }

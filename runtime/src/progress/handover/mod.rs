@@ -15,7 +15,7 @@ mod tests;
 use std::time::{Duration, Instant};
 
 /// The longest that the engine stands still after a caller has left.
-pub(crate) const LEASE: Duration = Duration::from_micros(200);
+pub(crate) const LEASE: Duration = Duration::from_micros(300);
 
 /// The engine, as the hand-over sees it.
 pub(crate) trait Driven {

@@ -1,17 +1,19 @@
 //! Joins the protocol to the transports.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::Rank;
 use crate::loopback::Loopback;
 use crate::node::{Peer, Tuning};
-use crate::progress::{Driven, LEASE};
+use crate::progress::Driven;
 use crate::protocol::{OpId, Outgoing, Owner, Protocol};
 use crate::transport::{Profile, Transport};
 
 /// Output can complete work that causes more output. What is left after this waits for a turn.
 const MAX_ROUNDS: usize = 4;
+/// How long the rest of a burst waits for company when no caller holds the lease.
+const DEFERRAL: Duration = Duration::from_micros(100);
 
 /// The transports, and which one reaches each peer.
 pub(crate) struct Wires {
@@ -129,7 +131,7 @@ impl Driven for Engine {
             return Some(now);
         }
         let transports = self.wires.transports.iter_mut().filter_map(|t| t.prepare_sleep(now));
-        let deferred = self.protocol.links.has_deferred().then(|| now + LEASE);
+        let deferred = self.protocol.links.has_deferred().then(|| now + DEFERRAL);
         transports.chain(self.protocol.deadline()).chain(deferred).min()
     }
 }

@@ -1,11 +1,12 @@
 //! Who drives the engine: a waiting caller if there is one, and otherwise a sleeping thread.
 
+mod habit;
 mod handover;
 mod shared;
 mod sleeper;
 mod waiting;
 
-pub(crate) use handover::{Driven, LEASE};
+pub(crate) use handover::Driven;
 pub use shared::Clock;
 pub(crate) use shared::Shared;
 pub(crate) use waiting::Polled;

@@ -79,7 +79,7 @@ impl Shared {
     pub fn call_moving<R>(&self, bytes: usize, change: impl FnOnce(&mut Engine) -> R) -> R {
         let mut locked = self.lock();
         let State { engine, handover, waiting } = &mut *locked;
-        waiting.note_call();
+        waiting.note_call(bytes);
         let is_timed = waiting.is_reading_due() || bytes > SMALL || !handover.is_leased();
         if is_timed {
             engine.protocol.now = self.now();

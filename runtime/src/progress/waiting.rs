@@ -8,6 +8,7 @@ use std::task::{Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::habit::Habit;
 use super::handover::{Driven, LEASE};
 use super::shared::{Drive, Locked, Shared, State};
 use super::sleeper::Sleeper;
@@ -49,6 +50,7 @@ pub(super) struct Waiting {
     /// The future that wakes itself to poll on.
     slicer: Option<Slicer>,
     last_glance: Instant,
+    habit: Habit,
 }
 
 #[derive(Clone, Copy)]
@@ -79,12 +81,14 @@ impl Waiting {
             polling: false,
             slicer: None,
             last_glance: now,
+            habit: Habit::new(now),
         }
     }
 
     /// A new operation deserves a new wait, by whichever future comes first.
     #[inline]
-    pub fn note_call(&mut self) {
+    pub fn note_call(&mut self, bytes: usize) {
+        self.habit.note_call(bytes);
         self.slicer = None;
     }
 
@@ -176,6 +180,7 @@ impl Shared {
         let (mut now, mut long_lease) = (began, false);
         let (lease, mut quick_turns) = (locked.waiting.lease, 0);
         locked.waiting.polling = true;
+        locked.waiting.habit.note_return(began);
         let polled = loop {
             let State { engine, handover, waiting } = &mut *locked;
             long_lease |= engine.protocol.is_moving_bulk()
@@ -228,9 +233,13 @@ impl Shared {
                 break Polled::Paused;
             }
         };
-        locked.waiting.polling = false;
-        if long_lease && locked.handover.is_leased() {
-            locked.handover.lease(Instant::now(), Duration::ZERO, lease, sleeper);
+        let State { engine, handover, waiting } = &mut *locked;
+        waiting.polling = false;
+        let now = if long_lease { Instant::now() } else { now };
+        if waiting.habit.note_leaving(now, matches!(polled, Polled::Ended(_))) {
+            handover.release(now, engine, sleeper);
+        } else if long_lease && handover.is_leased() {
+            handover.lease(now, Duration::ZERO, lease, sleeper);
         }
         polled
     }

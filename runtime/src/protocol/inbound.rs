@@ -79,7 +79,12 @@ impl Protocol {
         if self.paths[index].wanting.is_empty() {
             return;
         }
-        self.paths[index].incoming.set_aside_stalled(self.now);
+        let window = &mut self.paths[index].incoming;
+        window.set_aside_stalled(self.now);
+        // Grants for short messages go in groups, which share their system calls and wake-ups.
+        if !window.admits(window.piece(self.now), self.now) {
+            return;
+        }
         while let Some((peer, age)) = self.next_wanted(index) {
             let path = &mut self.paths[index];
             let transfer = self.links.get(peer).wanting.by_age[&age];

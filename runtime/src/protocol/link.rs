@@ -23,7 +23,7 @@ const MAX_CREDIT: usize = 1 << 20;
 const ENVELOPE_CREDIT: usize = 64;
 
 /// Sends closer together than this are a burst: a few times the cost of a system call.
-const BURST_GAP: Duration = Duration::from_micros(30);
+const BURST_GAP: Duration = Duration::from_micros(60);
 /// A payload this long likely starts 16 bytes into a page of its own, just as it would in the
 /// kernel's buffer after a bare envelope. AMD's Zen 3 copies 20 times slower between the two.
 const PADDED: usize = 64 << 10;
@@ -43,7 +43,7 @@ pub(super) struct Link {
     blocked: bool,
     due: bool,
     deferred: bool,
-    /// The turn and time of the last small send.
+    /// The turn and time of the last send.
     last_send: Option<(u64, Instant)>,
 
     /// Credits of ours that the peer has not yet returned.
@@ -65,6 +65,13 @@ pub(super) struct Link {
 impl Link {
     pub fn backlog(&self) -> usize {
         self.outbox.len() - self.written
+    }
+
+    /// Notes a send, and returns whether it closely follows another with no wait in between.
+    #[inline]
+    fn continues_burst(&mut self, turn: u64, now: Instant) -> bool {
+        let last = self.last_send.replace((turn, now));
+        last.is_some_and(|(then, at)| then == turn && (now == at || now < at + BURST_GAP))
     }
 
     /// Offers the outbox to the transport, with `payload` after it, and keeps what is not taken.
@@ -151,25 +158,29 @@ impl Links {
         let link = self.get(peer);
         frame.append_to(&mut link.outbox);
         link.outbox.extend_from_slice(payload);
-        let last = link.last_send.replace((turn, now));
-        if link.backlog() < batch
-            && last.is_some_and(|(then, at)| then == turn && (now == at || now < at + BURST_GAP))
-        {
+        if link.continues_burst(turn, now) && link.backlog() < batch {
             self.defer(peer);
         } else {
             self.make_due(peer);
         }
     }
 
-    /// Sends a frame and its payload at once, copying only what the transport can't take.
+    /// Sends a frame and its payload at once, copying only what the transport can't take. Within a
+    /// burst, one that leaves room in the batch waits for more.
     pub(super) fn send_large(
         &mut self,
         wires: &mut Wires,
         peer: Rank,
         frame: Frame<'_>,
         payload: &[u8],
+        batch: usize,
+        now: Instant,
     ) {
+        let turn = self.turn;
         let link = self.get(peer);
+        if link.continues_burst(turn, now) && link.backlog() + 2 * payload.len() <= batch {
+            return self.send_small(peer, frame, payload, batch, now);
+        }
         if link.arrived > 0 {
             link.append_receipt();
         }

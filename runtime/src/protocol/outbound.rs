@@ -76,15 +76,15 @@ impl Protocol {
         }
         link.credits_spent += credit_cost(len);
         let (frame, payload) = (Frame::Eager(message.envelope()), message.payload.bytes());
+        if paced {
+            path.outgoing.depart(peer, len, self.now);
+        }
+        let batch = if message.mode == Mode::Standard { path.profile.batch } else { 0 };
         if len <= SMALL {
-            let batch = if message.mode == Mode::Standard { path.profile.batch } else { 0 };
             self.links.send_small(peer, frame, payload, batch, self.now);
             self.note_small_message_sent(peer);
         } else {
-            if paced {
-                path.outgoing.depart(peer, len, self.now);
-            }
-            self.links.send_large(wires, peer, frame, payload);
+            self.links.send_large(wires, peer, frame, payload, batch, self.now);
         }
         true
     }
@@ -112,8 +112,7 @@ impl Protocol {
         });
         let (envelope, key) = (message.envelope(), key.map(|key| key.0));
         let frame = Frame::Announce { envelope, transfer: transfer as u64, key };
-        let standard = message.mode == Mode::Standard && payload.len() <= SMALL;
-        let batch = if standard { self.path(peer).profile.batch } else { 0 };
+        let batch = if message.mode == Mode::Standard { self.path(peer).profile.batch } else { 0 };
         self.links.send_small(peer, frame, &[], batch, self.now);
     }
 

@@ -15,6 +15,8 @@ use super::socket::{self, TURN_BYTES};
 /// its page and the kernel's buffers start at zero, and AMD's Zen 3 copies between addresses that
 /// are under 32 bytes apart, modulo a page, at 0.7 GB/s instead of 16.
 const HEADER: usize = 128;
+/// Short records share a system call and an offload packet.
+const RECORDS_PER_WRITE: usize = 16;
 /// Above this, wake-ups are rare enough, and copying should overlap the arrival.
 const MAX_LOW_WATER: usize = 128 << 10;
 
@@ -28,24 +30,31 @@ pub(super) struct Writer {
 impl Writer {
     /// Returns whether it stopped because the socket is full.
     pub fn write(&mut self, to: &Socket, mut sent: impl FnMut(Source)) -> io::Result<bool> {
-        let mut budget = TURN_BYTES;
-        while let Some(source) = self.sources.front().filter(|_| budget > 0) {
+        if self.sources.is_empty() {
+            return Ok(false);
+        }
+        let mut headers = [[0; HEADER]; RECORDS_PER_WRITE];
+        let mut parts = [IoSlice::new(&[]); 2 * RECORDS_PER_WRITE];
+        let (mut skip, mut offered) = (self.written, 0);
+        for ((source, header), pair) in
+            self.sources.iter().zip(&mut headers).zip(parts.chunks_mut(2))
+        {
             let len = u32::try_from(source.len()).map_err(io::Error::other)?;
-            let mut header = [0; HEADER];
             header[..4].copy_from_slice(&len.to_le_bytes());
-            let payload = &source[self.written.saturating_sub(HEADER)..];
-            let parts =
-                [&header[self.written.min(HEADER)..], &payload[..payload.len().min(budget)]];
-            let count = socket::write(to, &parts.map(IoSlice::new))?;
-            self.written += count;
-            budget = budget.saturating_sub(count);
-            if self.written < HEADER + source.len() {
-                return Ok(budget > 0);
+            for (part, bytes) in pair.iter_mut().zip([&header[..], source]) {
+                let unwritten = &bytes[skip.min(bytes.len())..];
+                skip -= bytes.len() - unwritten.len();
+                *part = IoSlice::new(&unwritten[..unwritten.len().min(TURN_BYTES - offered)]);
+                offered += part.len();
             }
-            self.written = 0;
+        }
+        let count = socket::write(to, &parts[..2 * self.sources.len().min(RECORDS_PER_WRITE)])?;
+        self.written += count;
+        while let Some(source) = self.sources.front().filter(|s| self.written >= HEADER + s.len()) {
+            self.written -= HEADER + source.len();
             sent(self.sources.pop_front().expect("the source that was written"));
         }
-        Ok(false)
+        Ok(count < offered)
     }
 }
 

@@ -28,6 +28,8 @@ const POLLS_PER_LOOK: u32 = 4;
 /// Up to here, a payload takes less time than the round trip of a rendezvous on a fast link. On a
 /// slow one, the window refuses it sooner.
 const EAGER_LIMIT: usize = 256 << 10;
+/// The kernel's cost is mostly by offload packet, and one holds up to 64 KB.
+const BATCH: usize = 56 << 10;
 /// What is left of a longer eager payload goes straight to its place.
 const READ_BUFFER: usize = 20 << 10;
 
@@ -187,7 +189,7 @@ impl Tcp {
 impl Transport for Tcp {
     fn profile(&self) -> Profile {
         let mut profile = Profile::new("tcp");
-        profile.eager_limit = EAGER_LIMIT;
+        (profile.eager_limit, profile.batch) = (EAGER_LIMIT, BATCH);
         profile
     }
 

@@ -10,8 +10,9 @@ use socket2::{Domain, Socket, Type};
 
 use super::Lane;
 
-/// The most that one connection moves before the others get a look: some 100 us of copying.
-pub(super) const TURN_BYTES: usize = 512 << 10;
+/// The most that one connection moves before the others get a look: some 100 us of copying. A
+/// little over a power of two, so that headers leave no crumb for another turn.
+pub(super) const TURN_BYTES: usize = 520 << 10;
 /// DSCP AF42, for switches that have priorities. Linux's own queues read it as "low delay".
 const PRIORITY_CLASS: u32 = 36 << 2;
 /// The kernel's own limit is over two minutes.

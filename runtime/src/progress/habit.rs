@@ -1,0 +1,69 @@
+//! Guesses whether the program will compute after this wait, from what it did before.
+//!
+//! A caller that comes straight back should keep the lease, and one that leaves should not: its
+//! peers would wait until the lease ran out. Guessing wrong costs two system calls one way, and at
+//! most one lease the other.
+
+use std::time::{Duration, Instant};
+
+/// An absence this long, beyond what its calls explain, is computing.
+const ABSENCE_NS: u64 = 60_000;
+/// What a call may take: this, and a nanosecond for each byte up to the most that one copies.
+const CALL_NS: u64 = 1000;
+const MOST_COPIED: usize = 256 << 10;
+/// After one absence, this many waits end by giving the lease back. A step often has several.
+const WAITS: u32 = 12;
+
+pub(super) struct Habit {
+    left_at: Instant,
+    /// How much of the time since then may have been spent in calls.
+    explained_ns: u64,
+    wary_waits: u32,
+}
+
+impl Habit {
+    pub fn new(now: Instant) -> Self {
+        Self { left_at: now, explained_ns: 0, wary_waits: 0 }
+    }
+
+    #[inline]
+    pub fn note_call(&mut self, bytes: usize) {
+        self.explained_ns += CALL_NS + bytes.min(MOST_COPIED) as u64;
+    }
+
+    /// A caller starts to poll.
+    #[inline]
+    pub fn note_return(&mut self, now: Instant) {
+        if now > self.left_at + Duration::from_nanos(ABSENCE_NS + self.explained_ns) {
+            self.wary_waits = WAITS;
+        }
+    }
+
+    /// A caller stops polling. Returns whether its wait has ended and it is likely to stay away.
+    #[inline]
+    pub fn note_leaving(&mut self, now: Instant, ended: bool) -> bool {
+        (self.left_at, self.explained_ns) = (now, 0);
+        let stays_away = ended && self.wary_waits > 0;
+        self.wary_waits -= u32::from(stays_away);
+        stays_away
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_time_that_calls_do_not_explain_counts_as_computing() {
+        let start = Instant::now();
+        let at = |micros| start + Duration::from_micros(micros);
+        let mut habit = Habit::new(start);
+        (0..256).for_each(|_| habit.note_call(8));
+        habit.note_return(at(200));
+        assert!(!habit.note_leaving(at(200), true));
+        habit.note_return(at(400));
+        assert!(!habit.note_leaving(at(400), false));
+        assert!((0..WAITS).all(|_| habit.note_leaving(at(400), true)));
+        assert!(!habit.note_leaving(at(400), true));
+    }
+}

@@ -25,6 +25,12 @@ pub fn shell(script: &str) {
     run(Command::new("sh").args(["-ec", script, TESTBED]));
 }
 
+/// Ends this rank with success, whether or not it has shut down.
+pub fn finish() -> ! {
+    println!("rank finished");
+    process::exit(0)
+}
+
 fn run(command: &mut Command) {
     let output = command.stdin(Stdio::null()).output().unwrap();
     let said = [output.stdout, output.stderr].concat();
@@ -60,7 +66,7 @@ impl Cluster {
             assert!(world.transport((world.rank() + 1) % world.size()).starts_with("udp"));
             body(&world).unwrap();
             world.shutdown().wait().unwrap();
-            return println!("rank finished");
+            finish();
         }
         match env::var(PART).as_deref() {
             Ok("agent") => process::exit((serve_agent() != ExitCode::SUCCESS).into()),

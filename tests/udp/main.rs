@@ -10,7 +10,7 @@ use rankwire::testing::Ranks;
 use rankwire::{Communicator, Result};
 use rustix::process::{Pid, Signal, kill_process};
 
-use cluster::{Cluster, shell};
+use cluster::{Cluster, finish, shell};
 
 /// Around one datagram, one train, the eager limit and the window.
 const SIZES: [usize; 9] = [0, 8, 1400, 1500, 9000, 32 << 10, 64 << 10, 200_001, 1 << 20];
@@ -41,6 +41,14 @@ fn messages_arrive_whole_and_in_order_through_heavy_loss() {
         exchange(world, 3)?;
         // Each of these ends in a datagram that nothing follows.
         (0..200).try_for_each(|_| world.barrier().wait())
+    });
+}
+
+#[test]
+fn ranks_that_exit_at_once_strand_nobody_though_last_acks_are_lost() {
+    Cluster { hosts: 5, loss_per_mille: 80, prepare: "" }.run(|world| {
+        exchange(world, 1)?;
+        finish()
     });
 }
 

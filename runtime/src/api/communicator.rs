@@ -35,8 +35,8 @@ struct Inner {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        // With the last communicator the rank leaves, which is what its peers should be told.
-        if Arc::strong_count(&self.session) > 1 {
+        // Otherwise the rank is about to leave or die, which is what its peers should be told.
+        if Arc::strong_count(&self.session) > 1 && !std::thread::panicking() {
             self.session.shared.call(|engine| engine.protocol.free_context(self.group.context));
         }
     }

@@ -250,6 +250,13 @@ impl Spec {
             (AlltoallvAlloc, _) => (paired(&all, &self.inputs(input, size)?), &all[..]),
             _ => (paired(&all, &vec![input; size]), &all[..]),
         };
+        let sends = sent.iter().filter(|&&(to, _)| to == rank).count();
+        let expects = sources.iter().filter(|&&from| from == Some(rank)).count();
+        if sends != expects {
+            return refuse(format_args!(
+                "this rank sends itself {sends} blocks, but expects {expects}"
+            ));
+        }
         let found: Vec<_> = sources.iter().map(|_| builder.found()).collect();
         algorithms::exchange(builder, &sent, &paired(sources, &found));
         Ok(())

@@ -5,6 +5,7 @@
 
 use super::Algorithm::{self, *};
 use super::chain;
+use super::pairwise::OVERLAP;
 use crate::collective::{Kind, Team};
 
 /// All times are in microseconds.
@@ -17,10 +18,15 @@ struct Link {
     per_byte: f64,
 }
 
-/// Gigabit Ethernet through a switch, and a system call for each message.
-const NETWORK: Link = Link { latency: 25.0, overhead: 4.0, per_byte: 1.0 / 120.0 };
+/// Gigabit Ethernet through a switch. Two ranks on a link with no delay swap 8 bytes in 13-19 us,
+/// nearly all of it in one send and one receive.
+const NETWORK: Link = Link { latency: 15.0, overhead: 8.0, per_byte: 1.0 / 120.0 };
 /// Shared memory: half a microsecond from end to end, and 5 GB/s.
 const HOST: Link = Link { latency: 0.3, overhead: 0.15, per_byte: 1.0 / 5000.0 };
+
+/// The time lost when all ranks send long blocks to all at once, since grants pile up at some
+/// senders while others have none: 0.4 to 1.3 times the wire's on 4 and 8 hosts.
+const COLLISIONS: f64 = 0.5;
 
 const ALL: [Algorithm; 11] =
     [Direct, Doubling, Dissemination, Flat, Binomial, Halving, Bruck, Chain, Ring, Pairwise, Hosts];
@@ -59,7 +65,7 @@ impl Model {
         use Kind::*;
         let Link { latency, overhead, per_byte } = if self.hosts > 1 { NETWORK } else { HOST };
         let (p, others) = (self.ranks as f64, self.ranks as f64 - 1.0);
-        let (hop, wire) = (latency + overhead, len as f64 * per_byte);
+        let (hop, wire) = (latency + 2.0 * overhead, len as f64 * per_byte);
         // Ranks that all send at once share their host's link.
         let shared = wire * if self.hosts > 1 { self.crowd as f64 } else { 1.0 };
         let rounds = f64::from(self.ranks.next_power_of_two().ilog2());
@@ -67,7 +73,7 @@ impl Model {
             true => (rounds, 0.0),
             false => (rounds - 1.0, 2.0),
         };
-        let fan = |wire: f64| latency + others * (overhead + wire);
+        let fan = |wire: f64| latency + overhead + others * (overhead + wire);
         let one_way = |algorithm, wire: f64, shared: f64| match algorithm {
             Flat => fan(wire),
             _ => rounds * (hop + shared),
@@ -76,26 +82,33 @@ impl Model {
             Flat => fan(wire),
             _ => rounds * hop + others * wire + p / 2.0 * wire,
         };
-        let all_at_once = latency + others * (2.0 * overhead + shared);
-        let exchange = hop + overhead;
+        let phased = latency + others * (2.0 * overhead + shared);
+        let all_at_once = phased
+            + if len.saturating_mul(self.ranks - 1) > OVERLAP {
+                (others - 1.0) * shared * COLLISIONS
+            } else {
+                0.0
+            };
+        // Only a pipeline hides the copying or reducing.
+        let local = len as f64 * HOST.per_byte;
         Some(match (kind, algorithm) {
             (Barrier | Broadcast | Reduce | Allreduce | Allgather | Allgatherv, Hosts) => {
                 return (self.commutes || self.ordered_by_host).then(|| self.by_hosts(kind, len));
             }
-            (Barrier, Dissemination) => rounds * exchange,
+            (Barrier, Dissemination) => rounds * hop,
             (Barrier | Allreduce, Flat | Binomial) => 2.0 * one_way(algorithm, wire, shared),
             (Broadcast | Reduce, Flat | Binomial) => one_way(algorithm, wire, shared),
             (Broadcast | Reduce | Scan | ExclusiveScan, Chain) => {
                 let segments = chain::segments(len, self.ranks) as f64;
                 others * (hop + wire / segments) + (segments - 1.0) * (overhead + wire / segments)
             }
-            (Allreduce, Doubling) => (doublings + folds) * (exchange + shared),
+            (Allreduce, Doubling) => (doublings + folds) * (hop + shared) + doublings * local,
             (Allreduce, Halving) => {
                 let kept = 1.0 - 1.0 / (1 << self.ranks.ilog2()) as f64;
-                2.0 * (doublings * exchange + kept * shared) + folds * (hop + shared)
+                2.0 * (doublings * hop + kept * shared) + local + folds * (hop + shared)
             }
-            (Allreduce, Ring) if self.commutes => 2.0 * others * (exchange + wire / p),
-            (Scan | ExclusiveScan, Doubling) => rounds * (exchange + shared),
+            (Allreduce, Ring) if self.commutes => 2.0 * others * (hop + wire / p),
+            (Scan | ExclusiveScan, Doubling) => rounds * (hop + shared),
             (Gather | Scatter, Flat | Binomial) => blocks_one_way,
             (Gatherv | Scatterv, Flat) => blocks_one_way,
             (Allgather | Allgatherv | ReduceScatter | ReduceScatterv, Flat | Binomial) => {
@@ -103,14 +116,14 @@ impl Model {
             }
             (Allgather | Allgatherv | ReduceScatter | ReduceScatterv, Direct) => all_at_once,
             (Allgather | Allgatherv | ReduceScatter | ReduceScatterv, Ring) if self.commutes => {
-                others * (exchange + wire)
+                others * (hop + wire)
             }
-            (Allgather | Allgatherv, Bruck) => {
-                rounds * exchange + others * shared + p * len as f64 * HOST.per_byte
-            }
-            (Alltoall, Bruck) => rounds * (exchange + p / 2.0 * shared),
-            (Alltoall | Alltoallv | Exchange, Direct) => all_at_once,
-            (Alltoall | Alltoallv, Pairwise) => others * (latency / 2.0 + 2.0 * overhead + shared),
+            (Allgather | Allgatherv, Bruck) => rounds * hop + others * shared + p * local,
+            (Alltoall, Bruck) => rounds * (hop + p / 2.0 * shared),
+            (Alltoall, Direct) => all_at_once,
+            // No length is shared, and the phases hold only long blocks back.
+            (Alltoallv, Direct) => f64::INFINITY,
+            (Alltoall | Alltoallv | Exchange, Pairwise) => phased,
             _ => return None,
         })
     }

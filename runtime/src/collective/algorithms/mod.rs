@@ -22,7 +22,7 @@ use super::{Builder, Kind, Place};
 use crate::Rank;
 use Algorithm::*;
 pub(super) use cost::available;
-pub(super) use direct::exchange;
+pub(super) use pairwise::exchange;
 use tree::Tree;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

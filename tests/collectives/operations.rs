@@ -1,0 +1,93 @@
+//! What the operations compute, and closures that misbehave.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use rankwire::op::*;
+use rankwire::{Communicator, Complex, Element, ErrorKind, Plan};
+
+use crate::{assert_says, assert_undisturbed, simulate};
+
+/// Long enough for the vectorised loop and its tail.
+async fn check<T: Element + Copy + Debug + PartialEq>(
+    world: &Communicator,
+    op: impl Reduce<T>,
+    values: [T; 3],
+    expected: T,
+) {
+    assert_eq!(world.allreduce(vec![values[world.rank()]; 67], op).await.unwrap(), [expected; 67]);
+}
+
+#[test]
+fn each_operation_computes_what_it_says() {
+    simulate(3, async |world| {
+        let (world, nan, complex) = (&world, f64::NAN, Complex::new);
+        check(world, Sum, [200_u8, 100, 1], 45).await;
+        check(world, Sum, [1_i128 << 100, -1, 2], (1 << 100) + 1).await;
+        check(world, Sum, [[1.0_f32, 2.0], [0.5, 0.0], [4.0, -3.0]], [5.5, -1.0]).await;
+        check(world, Sum, [complex(1.0, 2.0); 3], complex(3.0, 6.0)).await;
+        check(world, Product, [-2_i32, 3, 7], -42).await;
+        check(
+            world,
+            Product,
+            [complex(0.0, 1.0), complex(0.0, 2.0), complex(1.0, 1.0)],
+            complex(-2.0, -2.0),
+        )
+        .await;
+        check(world, Min, [4_i16, -3, 0], -3).await;
+        check(world, Max, [4_usize, 9, 0], 9).await;
+        check(world, Min, [nan, 2.0, nan], 2.0).await;
+        check(world, Max, [-1.0, nan, -2.0], -1.0).await;
+        check(world, And, [true, true, false], false).await;
+        check(world, And, [1_i32, 2, 4], 1).await;
+        check(world, Or, [false, true, false], true).await;
+        check(world, Or, [0_u64, 8, 0], 1).await;
+        check(world, Xor, [true, true, true], true).await;
+        check(world, Xor, [1_i8, 2, 0], 0).await;
+        check(world, BitAnd, [7_u16, 6, 14], 6).await;
+        check(world, BitOr, [1_i64, 3, 8], 11).await;
+        check(world, BitXor, [1_u32, 3, 8], 10).await;
+        check(world, MinLoc, [(2.0, 9_usize), (nan, 0), (2.0, 4)], (2.0, 4)).await;
+        check(world, MaxLoc, [(5_i32, 1_i32), (7, 8), (7, 3)], (7, 3)).await;
+        check(world, Custom::new(|a: u32, b| a.max(b)).commutative(), [1, 5, 2], 5).await;
+        check(world, Custom::new(Option::or), [None, Some('b'), Some('c')], Some('b')).await;
+    });
+}
+
+#[test]
+fn a_closure_that_panics_fails_the_collective_on_every_rank() {
+    simulate(5, async |world| {
+        let picky =
+            Custom::new(|a: u32, b| if a.max(b) == 3 { panic!("no threes") } else { a.max(b) });
+        for (_, plan) in Plan::allreduce(&world, picky.commutative()).with_each_algorithm() {
+            let data = vec![world.rank() as u32 % 4; 3000];
+            let error = plan.start_in_place(data).await.unwrap_err();
+            assert_says(&error, ErrorKind::Panicked, ") panicked in its closure: no threes");
+            assert_eq!(error.into_buffer::<Vec<u32>>().unwrap().len(), 3000);
+            assert_undisturbed(&world).await;
+        }
+    });
+}
+
+/// Takes the engine's lock when it is dropped.
+struct Caller(Communicator);
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        self.0.try_probe(self.0.rank(), 0).unwrap();
+    }
+}
+
+#[test]
+fn a_closure_is_run_and_dropped_outside_the_engines_lock() {
+    simulate(3, async |world| {
+        let caller = Arc::new(Caller(world.clone()));
+        let watched = Arc::downgrade(&caller);
+        let op = Custom::new(move |a: u8, b| {
+            drop(Caller(caller.0.clone()));
+            a + b
+        });
+        assert_eq!(world.allreduce(vec![1], op).await.unwrap(), [3]);
+        assert_eq!(watched.strong_count(), 0);
+    });
+}

@@ -1,0 +1,38 @@
+//! What the algorithms that the cost model chooses put on the network.
+
+use rankwire::Communicator;
+use rankwire::op::Sum;
+use rankwire_transports::sim::Simulation;
+
+const LEN: usize = 256 << 10;
+
+/// How many times `LEN` bytes go from one host to another, with 12 ranks dealt round 3 hosts.
+fn crossings(program: impl AsyncFn(Communicator)) -> u64 {
+    let simulation = Simulation::new(1, 12).hosts(|rank| rank % 3);
+    simulation.run(async |world, _| program(world).await).counters.bytes_between_hosts / LEN as u64
+}
+
+#[test]
+fn long_messages_enter_each_host_no_more_often_than_they_must() {
+    let data = || vec![1_u8; LEN];
+    assert_eq!(crossings(async |world| drop(world.broadcast(4, data()).await.unwrap())), 2);
+    assert_eq!(crossings(async |world| drop(world.reduce(4, data(), Sum).await.unwrap())), 2);
+    // A ring takes 3 x 22 / 12, and two levels 4.
+    assert!(crossings(async |world| drop(world.allreduce(data(), Sum).await.unwrap())) <= 5);
+    // A ring takes 3 x 11 and two levels 3 x 8, against 12 x 8 for sending directly.
+    let all = || vec![0; 12 * LEN];
+    assert!(crossings(async |world| drop(world.allgather(data(), all()).await.unwrap())) <= 33);
+}
+
+#[test]
+fn short_collectives_take_far_fewer_messages_than_there_are_pairs_of_ranks() {
+    const RANKS: usize = 128;
+    let outcome = Simulation::new(1, RANKS).run(async |world, clock| {
+        let blocks = world.allgather(vec![1_u8], vec![0; RANKS]).await.unwrap().1;
+        world.alltoall(blocks, vec![0; RANKS]).await.unwrap();
+        world.allreduce(vec![1_u8], Sum).await.unwrap();
+        clock.network().counters().packets
+    });
+    let packets = outcome.results.into_iter().flatten().min().unwrap();
+    assert!(packets <= (3 * RANKS * RANKS.ilog2() as usize) as u64, "{packets}");
+}

@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 use std::time::Instant;
 
 use rankwire_runtime::Rank;
-use rankwire_runtime::transport::Inbox;
+use rankwire_runtime::transport::{Inbox, Source};
 use rustix::io::Errno;
 
 use super::channel::{Home, Incoming, Outgoing};
@@ -13,9 +13,10 @@ use super::door::{Name, Visitor};
 use super::layout::{WANTS_BYTES, WANTS_ROOM};
 use super::loans::Loans;
 
-/// The most that a poll copies on each lane, each way. It takes 5 to 20 us, which is how long a
-/// small message waits for it.
-const STEP: usize = 64 << 10;
+/// The most that a poll copies on each lane, each way, which a small message may have to wait for.
+/// Beside a stream, 16, 32 and 64 KiB gave round trips a p99 of 30, 45 and 90 us, and left the
+/// stream 5.5, 5.7 and 6.1 GB/s.
+const STEP: usize = 16 << 10;
 
 enum State {
     Working,
@@ -40,6 +41,10 @@ pub(super) struct Link {
     owes_writable: bool,
     /// Bytes were written since the peer's flag was last checked.
     has_news: bool,
+    /// The last poll delivered priority bytes and left bulk alone.
+    made_way: bool,
+    /// A source was queued on an idle bulk lane since the last flush.
+    starts_bulk: bool,
     can_read: Option<bool>,
     choice: Choice,
     /// Polls since anything moved, or `None` while the link is not polled at all.
@@ -60,6 +65,8 @@ impl Link {
             is_postponed: false,
             owes_writable: false,
             has_news: false,
+            made_way: false,
+            starts_bulk: false,
             can_read: None,
             choice: Choice::new(),
             idle_polls: None,
@@ -153,6 +160,12 @@ impl Link {
         taken
     }
 
+    pub fn send_bulk(&mut self, source: Source, home: &mut Home) {
+        self.open(home);
+        self.starts_bulk |= self.loans.sources.is_empty();
+        self.loans().sources.push_back(source);
+    }
+
     /// Whether the next large message should be read. A sleeping sender is best left asleep.
     pub fn should_read(&mut self) -> bool {
         let Some(incoming) = &self.incoming else { return false };
@@ -169,12 +182,14 @@ impl Link {
     pub fn flush(&mut self, inbox: &mut dyn Inbox) {
         self.announce();
         if self.has_chores {
-            self.continue_output(inbox);
+            // Bulk that is under way is left to the polls, so that a small send stays quick.
+            let starts_bulk = std::mem::take(&mut self.starts_bulk);
+            self.continue_output(starts_bulk, inbox);
         }
     }
 
     /// Returns whether anything moved.
-    fn continue_output(&mut self, inbox: &mut dyn Inbox) -> bool {
+    fn continue_output(&mut self, with_bulk: bool, inbox: &mut dyn Inbox) -> bool {
         if matches!(self.state, State::Fenced) {
             return self.loans.return_all(self.peer, inbox);
         }
@@ -184,7 +199,7 @@ impl Link {
         }
         self.announce();
         if let Some(to) = &mut self.outgoing
-            && !self.loans.sources.is_empty()
+            && with_bulk
             && self.loans.send(self.peer, to, STEP, inbox)
         {
             (moved, self.has_news) = (true, true);
@@ -246,7 +261,7 @@ impl Link {
             self.owes_writable = false;
             inbox.writable(self.peer);
         }
-        self.continue_output(inbox) || received || is_writable
+        self.continue_output(!self.made_way, inbox) || received || is_writable
     }
 
     #[inline]
@@ -258,6 +273,13 @@ impl Link {
     ) -> io::Result<bool> {
         let Some(from) = &mut self.incoming else { return Ok(false) };
         let delivered = from.deliver(self.peer, STEP, &mut home.scratch, inbox)?;
+        // The caller may be waiting for those bytes, so bulk makes way, though never twice in a row.
+        self.made_way = delivered && !self.made_way;
+        if self.made_way {
+            from.announce_room();
+            self.choice.note_poll(now, 0, self.loans.waiting());
+            return Ok(true);
+        }
         let mut bulk = 0;
         if !self.loans.sinks.is_empty() {
             bulk = self.loans.receive(self.peer, from, STEP, inbox)?;

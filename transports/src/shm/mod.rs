@@ -203,9 +203,7 @@ impl Transport for Shm {
     }
 
     fn send_bulk(&mut self, peer: Rank, source: Source) {
-        let link = self.links.to(peer);
-        link.open(&mut self.home);
-        link.loans().sources.push_back(source);
+        self.links.to(peer).send_bulk(source, &mut self.home);
     }
 
     fn recv_bulk(&mut self, peer: Rank, sink: Sink) {

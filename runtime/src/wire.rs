@@ -152,3 +152,26 @@ pub(crate) fn clip(text: &str) -> &str {
     let end = (0..=text.len().min(MAX_TEXT)).rfind(|&end| text.is_char_boundary(end));
     &text[..end.unwrap_or(0)]
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_eager_frame_reads_back_on_both_sides_of_each_limit_of_the_compact_form() {
+        let composite = ElementType::named("Pair", 16, &[]);
+        for (context, len, element, is_compact) in [
+            (u64::from(u32::MAX), 65_535, ElementType::VALUE, true),
+            (1 << 32, 0, ElementType::BYTES, false),
+            (0, 65_536, ElementType::BYTES, false),
+            (0, 16, composite, false),
+        ] {
+            let label = Label::Tagged { tag: crate::MAX_TAG, element };
+            let (frame, mut bytes) = (Frame::Eager(Envelope { context, len, label }), Vec::new());
+            frame.append_to(&mut bytes);
+            assert_eq!(frame_len(&bytes), Some(bytes.len()));
+            assert_eq!(Frame::parse(&bytes[PREFIX..]), Some(frame));
+            assert_eq!(bytes[PREFIX] == COMPACT, is_compact);
+        }
+    }
+}

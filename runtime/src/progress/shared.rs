@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{io, process, thread};
 
 use super::handover::{Driven, Handover};
@@ -14,6 +14,9 @@ use super::waiting::Waiting;
 use crate::engine::Engine;
 use crate::node::{Report, Stage};
 use crate::protocol::{Chore, SMALL};
+
+/// Long enough for a caller to get its core back and call again.
+const GRACE: Duration = Duration::from_micros(40);
 
 /// The time of a simulation.
 pub type Clock = Arc<dyn Fn() -> Instant + Send + Sync>;
@@ -147,7 +150,7 @@ impl Shared {
     /// An expiring lease wakes the thread, which then finds that the job is over.
     fn stop_thread(&self, state: &mut State) {
         if let Drive::Threads(sleeper) = &self.drive {
-            let soon = std::time::Duration::ZERO;
+            let soon = Duration::ZERO;
             state.handover.lease(Instant::now(), soon, soon, sleeper);
         }
     }
@@ -164,6 +167,9 @@ impl Shared {
                 // core for a whole time slice.
                 if caller_is_inside {
                     handover.extend(now, waiting.lease, engine, sleeper);
+                } else if std::mem::take(&mut waiting.leased_by_glance) && handover.is_leased() {
+                    // Likewise for a loop of tests that an interrupt caught between two of them.
+                    handover.lease(now, GRACE, GRACE, sleeper);
                 }
                 let may_sleep = handover.on_wake(now, engine, sleeper);
                 if engine.protocol.is_over() {

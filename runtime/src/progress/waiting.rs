@@ -51,6 +51,8 @@ pub(super) struct Waiting {
     slicer: Option<Slicer>,
     last_glance: Instant,
     habit: Habit,
+    /// A glance has renewed the lease since the thread last found it expired.
+    pub leased_by_glance: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -82,6 +84,7 @@ impl Waiting {
             slicer: None,
             last_glance: now,
             habit: Habit::new(now),
+            leased_by_glance: false,
         }
     }
 
@@ -137,6 +140,7 @@ impl Shared {
         let now = Instant::now();
         let previous = std::mem::replace(&mut waiting.last_glance, now);
         if handover.is_leased() || now < previous + LEASE {
+            waiting.leased_by_glance = true;
             handover.lease(now, waiting.lease / 2, waiting.lease, sleeper);
         }
         engine.turn(now);

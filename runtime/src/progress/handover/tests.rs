@@ -181,6 +181,22 @@ fn no_wake_up_is_lost_whatever_a_caller_does_and_whenever_it_leaves() {
 }
 
 #[test]
+fn a_long_burst_of_calls_keeps_the_lease_and_still_serves_packets() {
+    loom::model(|| {
+        let (kernel, locked) = start();
+        let (handover, engine) = &mut *locked.lock().unwrap();
+        handover.lease(kernel.now(), LEASE / 2, LEASE, &kernel);
+        kernel.deliver_packet();
+        for _ in 0..20 {
+            kernel.with(|machine| machine.now += LEASE / 10);
+            handover.extend(kernel.now(), LEASE, engine, &kernel);
+            assert!(kernel.with(|machine| machine.alarm > Some(machine.now)));
+        }
+        assert_eq!(kernel.with(|machine| (machine.served, machine.watched)), (1, false));
+    });
+}
+
+#[test]
 fn packets_wake_nobody_while_a_caller_holds_the_lease() {
     loom::model(|| {
         let (kernel, locked) = start();

@@ -18,6 +18,9 @@ pub(super) const QUIET_DELAY: Duration = Duration::from_micros(1500);
 const HUSHED_DELAY: Duration = Duration::from_micros(150);
 /// How long one small message keeps the window short.
 pub(super) const HUSH: Duration = Duration::from_millis(4);
+/// Where the window is fixed there is no queue, and a small message waits only for the piece being
+/// copied. Reading this much from another process takes 12 us, and 256 KiB takes 70.
+const HUSHED_COPY: usize = 32 << 10;
 /// One piece of this queue arrives while the grant for the next one travels.
 const PIECES: usize = 2;
 /// Pieces are whole pages, so that each is aligned as its message is.
@@ -238,5 +241,8 @@ impl Window {
             },
         };
         (self.quiet, self.hushed) = (size(QUIET_DELAY), size(HUSHED_DELAY));
+        if self.floor == self.max {
+            self.hushed.piece = self.hushed.piece.min(HUSHED_COPY);
+        }
     }
 }

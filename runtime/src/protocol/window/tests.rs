@@ -34,6 +34,15 @@ fn a_small_message_shortens_the_window_for_a_while() {
 }
 
 #[test]
+fn a_small_message_shortens_only_the_pieces_of_a_fixed_window() {
+    let now = Instant::now();
+    let mut window = Window::fixed(1 << 20, now);
+    window.hush(now);
+    assert_eq!((window.size(now).window, window.piece(now)), (1 << 20, HUSHED_COPY));
+    assert!(window.piece(now + HUSH) > HUSHED_COPY);
+}
+
+#[test]
 fn a_silent_peer_stops_counting_until_it_moves_again() {
     let now = Instant::now();
     let mut window = Window::fixed(1000, now);

@@ -46,6 +46,7 @@ pub(super) struct Link {
     /// A source was queued on an idle bulk lane since the last flush.
     starts_bulk: bool,
     can_read: Option<bool>,
+    found_asleep: bool,
     choice: Choice,
     /// Polls since anything moved, or `None` while the link is not polled at all.
     pub idle_polls: Option<u32>,
@@ -68,6 +69,7 @@ impl Link {
             made_way: false,
             starts_bulk: false,
             can_read: None,
+            found_asleep: false,
             choice: Choice::new(),
             idle_polls: None,
         }
@@ -169,7 +171,11 @@ impl Link {
     /// Whether the next large message should be read. A sleeping sender is best left asleep.
     pub fn should_read(&mut self) -> bool {
         let Some(incoming) = &self.incoming else { return false };
-        if self.choice.way() == Way::TwoCopies && !incoming.is_peer_asleep() {
+        // Asked only as a run of messages starts: later, it may sleep just because we are reading.
+        if self.loans.sinks.is_empty() && self.loans.reads.is_empty() {
+            self.found_asleep = incoming.is_peer_asleep();
+        }
+        if self.choice.way() == Way::TwoCopies && !self.found_asleep {
             return false;
         }
         *self.can_read.get_or_insert_with(|| {

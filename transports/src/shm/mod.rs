@@ -166,10 +166,13 @@ impl Transport for Shm {
     fn profile(&self) -> Profile {
         let mut profile = Profile::new("shm");
         profile.paced = false;
+        // Eager saves about 1 us, which is a quarter of the time at this size and little beyond.
         profile.eager_limit = 64 << 10;
         // Two dozen small messages share a fence, and the reader starts on them early.
         profile.batch = 512;
+        // Twice the largest ring, so that grants stay ahead of the copying.
         profile.max_window = 1 << 20;
+        // Reads of 64 KiB are a quarter slower than these, and those of 1 MiB no faster.
         profile.max_piece = 256 << 10;
         profile
     }

@@ -140,7 +140,7 @@ impl Settings {
     pub(crate) fn tuning(&self, enough_cores: bool) -> Tuning {
         let spin = self.spin.unwrap_or(enough_cores);
         let Self { eager_limit, max_allocation, max_unexpected, .. } = *self;
-        Tuning { eager_limit, max_allocation, max_unexpected, spin }
+        Tuning { eager_limit, max_allocation, max_unexpected, spin, ..Tuning::default() }
     }
 }
 

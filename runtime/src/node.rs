@@ -37,11 +37,19 @@ pub struct Tuning {
     pub max_unexpected: usize,
     /// False when the host's ranks outnumber its cores.
     pub spin: bool,
+    /// Whether collectives are planned for ranks that take turns on cores. The same on all ranks.
+    pub shared_cores: bool,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { eager_limit: None, max_allocation: 16 << 30, max_unexpected: 1 << 22, spin: true }
+        Self {
+            eager_limit: None,
+            max_allocation: 16 << 30,
+            max_unexpected: 1 << 22,
+            spin: true,
+            shared_cores: false,
+        }
     }
 }
 
@@ -110,8 +118,9 @@ impl Node {
         let peers = peers.into_iter().enumerate();
         let peers: Arc<[_]> =
             peers.map(|(at, peer)| Peer { transport: wires.route(at), ..peer }).collect();
+        let shared_cores = tuning.shared_cores;
         let shared = share(Engine::new(rank, peers.clone(), wires, tuning, now))?;
-        Ok((Self(shared.clone()), Communicator::world(shared, rank, peers, names)))
+        Ok((Self(shared.clone()), Communicator::world(shared, rank, peers, names, shared_cores)))
     }
 
     /// One turn of a manual engine. Returns when it needs the next, if nothing arrives before.

@@ -74,7 +74,9 @@ fn join(
 
     let addresses = cards.iter().map(|card| &card.addresses);
     let (transports, peers) = opened.connect(rank, card::hosts(&cards), addresses)?;
-    let tuning = settings.tuning(card::may_spin(&cards, rank));
+    let mut tuning = settings.tuning(card::may_spin(&cards, rank));
+    // All ranks must plan alike, so rank 0's machine stands for all.
+    tuning.shared_cores = !card::may_spin(&cards, 0);
     let voice = member.voice.clone();
     let dying = Arc::new(AtomicBool::new(false));
     let muted = dying.clone();

@@ -47,6 +47,7 @@ struct Session {
     shared: Arc<Shared>,
     peers: Arc<[Peer]>,
     transport_names: Vec<&'static str>,
+    shared_cores: bool,
     proposals: AtomicU64,
 }
 
@@ -65,10 +66,16 @@ impl Communicator {
         rank: Rank,
         peers: Arc<[Peer]>,
         transport_names: Vec<&'static str>,
+        shared_cores: bool,
     ) -> Self {
         let group = Arc::new(Group::new(0, rank, (0..peers.len()).collect()));
-        let session =
-            Arc::new(Session { shared, peers, transport_names, proposals: AtomicU64::new(0) });
+        let session = Arc::new(Session {
+            shared,
+            peers,
+            transport_names,
+            shared_cores,
+            proposals: AtomicU64::new(0),
+        });
         Self(Arc::new(Inner {
             session,
             group,
@@ -153,7 +160,8 @@ impl Communicator {
     pub(super) fn team(&self) -> &Arc<Team> {
         self.0.team.get_or_init(|| {
             let host = |&peer: &Rank| (peer, &*self.0.session.peers[peer].host);
-            Arc::new(Team::new(self.rank(), self.group().peers().iter().map(host)))
+            let members = self.group().peers().iter().map(host);
+            Arc::new(Team::new(self.rank(), members, self.0.session.shared_cores))
         })
     }
 

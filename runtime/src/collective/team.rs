@@ -14,11 +14,17 @@ pub(crate) struct Team {
     pub(super) host_count: usize,
     /// The most ranks on one host.
     pub(super) crowd: usize,
+    /// Whether a host's ranks take turns on its cores.
+    pub(super) shared_cores: bool,
 }
 
 impl Team {
     /// Takes each rank's peer and host.
-    pub fn new<H: Hash + Eq>(rank: Rank, members: impl Iterator<Item = (Rank, H)>) -> Self {
+    pub fn new<H: Hash + Eq>(
+        rank: Rank,
+        members: impl Iterator<Item = (Rank, H)>,
+        shared_cores: bool,
+    ) -> Self {
         let (mut numbers, mut crowd) = (Map::<H, (u32, usize)>::default(), 0);
         let numbered = members.map(|(peer, host)| {
             let next = numbers.len() as u32;
@@ -28,7 +34,7 @@ impl Team {
             (peer, *number)
         });
         let (peers, hosts) = numbered.unzip();
-        Self { rank, peers, hosts, host_count: numbers.len(), crowd }
+        Self { rank, peers, hosts, host_count: numbers.len(), crowd, shared_cores }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -38,7 +44,8 @@ impl Team {
     /// These ranks in this order, if this rank is among them.
     pub(super) fn of(&self, ranks: &[Rank]) -> Option<Self> {
         let rank = ranks.iter().position(|&rank| rank == self.rank)?;
-        Some(Self::new(rank, ranks.iter().map(|&rank| (self.peers[rank], self.hosts[rank]))))
+        let members = ranks.iter().map(|&rank| (self.peers[rank], self.hosts[rank]));
+        Some(Self::new(rank, members, self.shared_cores))
     }
 
     pub(super) fn host(&self, rank: Rank) -> u32 {

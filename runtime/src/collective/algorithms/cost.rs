@@ -23,6 +23,9 @@ struct Link {
 const NETWORK: Link = Link { latency: 15.0, overhead: 8.0, per_byte: 1.0 / 120.0 };
 /// Shared memory: half a microsecond from end to end, and 5 GB/s.
 const HOST: Link = Link { latency: 0.3, overhead: 0.15, per_byte: 1.0 / 5000.0 };
+/// The same where a receiver must first wait for its turn on a core. With 8 ranks on 2 cores, an
+/// 8 B allreduce took 29 us in the two hops of a flat tree, and 55 in the three of doubling.
+const SHARED_CORES: Link = Link { latency: 12.0, overhead: 0.4, ..HOST };
 
 /// The time lost when all ranks send long blocks to all at once, since grants pile up at some
 /// senders while others have none: 0.4 to 1.3 times the wire's on 4 and 8 hosts.
@@ -36,6 +39,7 @@ struct Model {
     ranks: usize,
     hosts: usize,
     crowd: usize,
+    local: Link,
     commutes: bool,
     ordered_by_host: bool,
 }
@@ -52,7 +56,8 @@ pub(super) fn cheapest(team: &Team, kind: Kind, commutes: bool, len: usize) -> A
 impl Model {
     fn new(team: &Team, commutes: bool) -> Self {
         let (ranks, hosts, crowd) = (team.size(), team.host_count, team.crowd);
-        Self { ranks, hosts, crowd, commutes, ordered_by_host: team.is_ordered_by_host() }
+        let local = if team.shared_cores { SHARED_CORES } else { HOST };
+        Self { ranks, hosts, crowd, local, commutes, ordered_by_host: team.is_ordered_by_host() }
     }
 
     fn best(&self, kind: Kind, len: usize) -> (Algorithm, f64) {
@@ -63,7 +68,8 @@ impl Model {
     /// `None` if the algorithm can't run this collective.
     fn cost(&self, kind: Kind, algorithm: Algorithm, len: usize) -> Option<f64> {
         use Kind::*;
-        let Link { latency, overhead, per_byte } = if self.hosts > 1 { NETWORK } else { HOST };
+        let Link { latency, overhead, per_byte } =
+            if self.hosts > 1 { NETWORK } else { self.local };
         let (p, others) = (self.ranks as f64, self.ranks as f64 - 1.0);
         let (hop, wire) = (latency + 2.0 * overhead, len as f64 * per_byte);
         // Ranks that all send at once share their host's link.

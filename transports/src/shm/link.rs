@@ -47,7 +47,7 @@ pub(super) struct Link {
     starts_bulk: bool,
     can_read: Option<bool>,
     found_asleep: bool,
-    choice: Choice,
+    pub choice: Choice,
     /// Polls since anything moved, or `None` while the link is not polled at all.
     pub idle_polls: Option<u32>,
 }

@@ -89,6 +89,25 @@ fn the_bytes_of_a_peer_that_left_before_it_was_ever_heard_come_before_its_failur
 }
 
 #[test]
+fn a_sender_is_read_for_being_asleep_only_if_it_slept_before_its_messages_began() {
+    let (mut hub, mut spokes) = star(1);
+    say(&mut spokes[0], 0, b"a");
+    settle(&mut hub);
+    let now = Instant::now();
+    let choice = &mut hub.links.to(1).choice;
+    choice.note_poll(now, 1 << 20, Some(choice::Way::TwoCopies));
+    choice.note_poll(now + RETRY, 0, None);
+
+    assert_eq!(spokes[0].prepare_sleep(now), None);
+    assert!(hub.can_read(1));
+    settle(&mut spokes[0]);
+    assert!(!hub.can_read(1));
+    hub.recv_bulk(1, vec![0; 8].into());
+    assert_eq!(spokes[0].prepare_sleep(now), None);
+    assert!(!hub.can_read(1));
+}
+
+#[test]
 fn silent_and_babbling_callers_cost_the_job_nothing() {
     let (mut hub, mut spokes) = star(1);
     let callers: Vec<_> = (0..300).map(|_| door::connect(&hub.door.name).unwrap()).collect();

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::path::Path;
 use super::{Owner, Protocol};
 use crate::Rank;
 use crate::engine::Wires;
@@ -79,7 +80,8 @@ impl Protocol {
         if self.paths[index].wanting.is_empty() {
             return;
         }
-        let window = &mut self.paths[index].incoming;
+        let Path { incoming: window, outgoing, .. } = &mut self.paths[index];
+        window.two_way = !self.outbound.is_empty() || outgoing.in_flight() > 0;
         window.set_aside_stalled(self.now);
         // Grants for short messages go in groups, which share their system calls and wake-ups.
         if !window.admits(window.piece(self.now), self.now) {

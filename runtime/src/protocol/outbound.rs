@@ -180,6 +180,7 @@ impl Protocol {
         if self.paths[path].granted.is_empty() {
             return;
         }
+        self.paths[path].outgoing.two_way = !self.inbound.is_empty();
         self.paths[path].outgoing.set_aside_stalled(self.now);
         while let Some((peer, Piece { transfer, len })) = self.next_piece(path) {
             self.paths[path].outgoing.depart(peer, len, self.now);

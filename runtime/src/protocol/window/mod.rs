@@ -69,6 +69,8 @@ pub(super) struct Window {
     quiet: Size,
     hushed: Size,
     hushed_until: Instant,
+    /// Bulk flows the other way too, so grants and receipts wait in a queue as long as ours.
+    pub two_way: bool,
     flows: Map<Rank, Flow>,
     /// The bytes of the flows that have not stalled.
     in_flight: usize,
@@ -95,6 +97,7 @@ impl Window {
             quiet: Size::default(),
             hushed: Size::default(),
             hushed_until: now,
+            two_way: false,
             flows: Map::default(),
             in_flight: 0,
             sample: Sample { bytes: 0, busy: Duration::ZERO, since: now, limited: false },
@@ -104,7 +107,14 @@ impl Window {
     }
 
     fn size(&self, now: Instant) -> Size {
-        if now < self.hushed_until { self.hushed } else { self.quiet }
+        match (now < self.hushed_until, self.two_way) {
+            (true, _) => self.hushed,
+            (false, false) => self.quiet,
+            (false, true) => {
+                let window = (self.quiet.window + PIECES * self.quiet.piece).min(self.max);
+                Size { window, ..self.quiet }
+            }
+        }
     }
 
     /// How much to ask for at once.

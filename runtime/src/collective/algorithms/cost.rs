@@ -27,7 +27,7 @@ const HOST: Link = Link { latency: 0.3, overhead: 0.15, per_byte: 1.0 / 5000.0 }
 /// 8 B allreduce took 29 us in the two hops of a flat tree, and 55 in the three of doubling.
 const SHARED_CORES: Link = Link { latency: 12.0, overhead: 0.4, ..HOST };
 
-/// The time lost when all ranks send long blocks to all at once, since grants pile up at some
+/// The time lost when long blocks go to several ranks with no phases, since grants pile up at some
 /// senders while others have none: 0.4 to 1.3 times the wire's on 4 and 8 hosts.
 const COLLISIONS: f64 = 0.5;
 
@@ -89,12 +89,8 @@ impl Model {
             _ => rounds * hop + others * wire + p / 2.0 * wire,
         };
         let phased = latency + others * (2.0 * overhead + shared);
-        let all_at_once = phased
-            + if len.saturating_mul(self.ranks - 1) > OVERLAP {
-                (others - 1.0) * shared * COLLISIONS
-            } else {
-                0.0
-            };
+        let long = len.saturating_mul(self.ranks - 1) > OVERLAP;
+        let collisions = if long { (others - 1.0) * shared * COLLISIONS } else { 0.0 };
         // Only a pipeline hides the copying or reducing.
         let local = len as f64 * HOST.per_byte;
         Some(match (kind, algorithm) {
@@ -120,13 +116,17 @@ impl Model {
             (Allgather | Allgatherv | ReduceScatter | ReduceScatterv, Flat | Binomial) => {
                 blocks_one_way + one_way(algorithm, p * wire, p * shared)
             }
-            (Allgather | Allgatherv | ReduceScatter | ReduceScatterv, Direct) => all_at_once,
+            (Allgather | Allgatherv | ReduceScatter | ReduceScatterv, Direct) => {
+                phased + collisions
+            }
             (Allgather | Allgatherv | ReduceScatter | ReduceScatterv, Ring) if self.commutes => {
                 others * (hop + wire)
             }
-            (Allgather | Allgatherv, Bruck) => rounds * hop + others * shared + p * local,
+            (Allgather | Allgatherv, Bruck) => {
+                rounds * hop + others * shared + p * local + collisions
+            }
             (Alltoall, Bruck) => rounds * (hop + p / 2.0 * shared),
-            (Alltoall, Direct) => all_at_once,
+            (Alltoall, Direct) => phased + collisions,
             // No length is shared, and the phases hold only long blocks back.
             (Alltoallv, Direct) => f64::INFINITY,
             (Alltoall | Alltoallv | Exchange, Pairwise) => phased,

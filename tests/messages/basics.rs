@@ -31,7 +31,7 @@ fn messages_on_both_sides_of_every_limit_arrive_intact() {
 #[test]
 fn wildcards_keep_each_senders_order_across_sizes() {
     everywhere(3, |world| {
-        let len = |tag: u32| if tag % 3 == 0 { LARGE } else { 8 };
+        let len = |tag: u32| if tag.is_multiple_of(3) { LARGE } else { 8 };
         if world.rank() > 0 {
             let sends: Vec<_> =
                 (0..12).map(|tag| world.send(0, tag, vec![tag as u8; len(tag)])).collect();
@@ -161,7 +161,7 @@ fn threads_that_race_with_try_recv_get_each_message_once() {
 
 #[test]
 fn many_tasks_and_threads_converse_at_once() {
-    let len = |round: usize| if round % 16 == 0 { LARGE / 4 } else { round };
+    let len = |round: usize| if round.is_multiple_of(16) { LARGE / 4 } else { round };
     everywhere(2, |world| {
         let other = 1 - world.rank();
         let runtime =

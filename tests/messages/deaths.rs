@@ -62,7 +62,7 @@ fn a_rank_that_dies_in_any_way_fails_what_needs_it_by_name() {
     ];
     for transport in TRANSPORTS {
         for end in ends {
-            Ranks::new(3).transport(*transport).observe(
+            Ranks::new(3).transport(transport).observe(
                 |world| wait_for_the_doomed(world, end),
                 |endings| {
                     assert_succeeded(&endings[..2]);
@@ -89,7 +89,7 @@ fn a_rank_that_returns_or_exits_at_once_still_delivers() {
     };
     for transport in TRANSPORTS {
         for exit in [false, true] {
-            let ranks = Ranks::new(3).transport(*transport);
+            let ranks = Ranks::new(3).transport(transport);
             ranks.observe(|world| last_words(world, exit), |endings| assert_succeeded(endings));
         }
     }
@@ -98,7 +98,7 @@ fn a_rank_that_returns_or_exits_at_once_still_delivers() {
 #[test]
 fn a_sender_stopped_in_mid_message_holds_up_nobody_else() {
     for transport in TRANSPORTS {
-        Ranks::new(3).transport(*transport).run(|world| -> Outcome {
+        Ranks::new(3).transport(transport).run(|world| -> Outcome {
             match world.rank() {
                 1 => return Ok(world.send_slice(0, 0, &pattern(1, 64 * LARGE))?),
                 2 => {

@@ -16,7 +16,7 @@ const LARGE: usize = 1 << 20;
 /// Runs the body on each transport in turn.
 fn everywhere(ranks: usize, body: impl Fn(Communicator) -> Result<()> + Copy) {
     for transport in TRANSPORTS {
-        Ranks::new(ranks).transport(*transport).run(body);
+        Ranks::new(ranks).transport(transport).run(body);
     }
 }
 

@@ -70,7 +70,7 @@ impl Transport for Scripted {
 }
 
 /// Starts what `program` does on rank 0 of three, and then lets rank 1 say `script`.
-fn face<R>(script: &[u8], program: impl FnOnce(&Communicator) -> R) -> (Node, R) {
+pub(crate) fn face<R>(script: &[u8], program: impl FnOnce(&Communicator) -> R) -> (Node, R) {
     let (sources, sinks) = (Vec::new(), Vec::new());
     let transport = Scripted { script: Vec::from(script).into_iter(), sources, sinks };
     let config = Config {

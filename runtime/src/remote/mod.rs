@@ -21,6 +21,8 @@ mod part;
 mod sealed;
 #[cfg(target_os = "linux")]
 mod shared_array;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use std::collections::VecDeque;

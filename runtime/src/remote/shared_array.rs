@@ -7,11 +7,13 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::{fmt, io};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::part::plain;
 use super::sealed::{self, Address, Sealed};
 use super::window::within;
 use crate::error::Fault;
-use crate::op::Sum;
 use crate::{Communicator, Element, ElementType, ErrorKind, Rank, Result};
 
 const NAME: &str = "shared_array";
@@ -65,16 +67,8 @@ impl Communicator {
         Err(Fault::new(kind, cause).about(self.group().peers()[rank]).during(NAME))
     }
 
-    fn tell_all<V: serde::Serialize + serde::de::DeserializeOwned>(
-        &self,
-        value: &V,
-    ) -> Result<Vec<V>> {
-        const ROOM: usize = 512;
-        let mut all = vec![0_u8; ROOM * self.size()];
-        postcard::to_slice(value, &mut all[self.rank() * ROOM..][..ROOM]).expect("it is short");
-        let all = self.allreduce(all, Sum).wait().map_err(|error| within(NAME, error))?;
-        let values: Result<_, _> = all.chunks(ROOM).map(postcard::from_bytes).collect();
-        values.map_err(|cause| Fault::new(ErrorKind::Corrupt, cause).during(NAME))
+    fn tell_all<V: Serialize + DeserializeOwned + 'static>(&self, value: &V) -> Result<Vec<V>> {
+        self.allgather_value(value).wait().map_err(|error| within(NAME, error))
     }
 }
 

@@ -28,7 +28,8 @@ use crate::{
 /// - Accesses of up to 4 KiB to one owner take effect in the order in which this rank started them.
 /// - Other ranks are sure to see a put once a [`flush`](Self::flush) has completed.
 /// - Atomics on one element are atomic among themselves. Where other accesses overlap in time and
-///   place, each byte has one of the values written to it, but an element may be torn.
+///   place, each element has one of the values written to it. Only one whose size is not 1, 2, 4 or
+///   8 bytes may be a mixture.
 ///
 /// # Dropping, and `select!`
 ///
@@ -69,8 +70,8 @@ macro_rules! integers {
 
 integers!(u32, i32, u64, i64);
 
-/// What each rank tells all others of its part: its length and its element type, encoded.
-type Record = [u8; 24];
+/// The bytes in which each rank tells all others its part's length and element type.
+const RECORD: usize = 20;
 
 impl Communicator {
     /// Makes a [`Window`] with these elements as this rank's part. This is a collective.
@@ -80,18 +81,20 @@ impl Communicator {
     /// the error holds the elements. In `select!`, the window is made and then dropped.
     pub fn window<T: Element>(&self, elements: Vec<T>) -> Request<Window<T>> {
         let (_, home) = (plain::<T>(), Home::default());
-        let mut records = vec![Record::default(); self.size()];
-        postcard::to_slice(&(elements.len(), T::TYPE), &mut records[self.rank()])
+        let (mut record, records) = (vec![0_u8; RECORD], vec![0; RECORD * self.size()]);
+        postcard::to_slice(&(elements.len(), T::TYPE), &mut record)
             .expect("two numbers fit a record");
         let part = Box::new(Elements { elements, home: home.clone() });
         let exposed = self.shared().call(|engine| engine.protocol.expose(self.group(), part));
         let exchange = match &exposed {
-            Ok(_) => self.allreduce(records.into_flattened(), crate::op::Sum),
-            Err(fault) => self.start("window", |_| Err(fault.clone()), |_, _| Ok(Vec::new())),
+            Ok(_) => self.allgather(record, records),
+            Err(fault) => {
+                self.start("window", |_| Err(fault.clone()), |_, _| Ok(Default::default()))
+            }
         };
         let mut hold = Hold { communicator: self.clone(), id: exposed.ok() };
         exchange.then(move |records| {
-            let lens = records.map_err(|error| within("window", error)).and_then(|records| {
+            let lens = records.map_err(|error| within("window", error)).and_then(|(_, records)| {
                 lens::<T>(&hold.communicator, &records).map_err(|fault| fault.during("window"))
             });
             match lens {
@@ -290,5 +293,5 @@ fn lens<T: Element>(communicator: &Communicator, records: &[u8]) -> Result<Box<[
         let cause = format_args!("rank {rank} ({}) {what}", communicator.host(rank));
         Err(Fault::new(ErrorKind::Mismatch, cause).about(communicator.peer(rank)?))
     };
-    records.chunks_exact(size_of::<Record>()).enumerate().map(len).collect()
+    records.chunks_exact(RECORD).enumerate().map(len).collect()
 }

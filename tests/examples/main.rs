@@ -1,0 +1,74 @@
+//! Runs each application at a small size. They are compiled in, so that no stale binary is tested.
+#![allow(dead_code, reason = "their `main`s are not called")]
+#![allow(clippy::duplicate_mod, reason = "each includes the common module")]
+
+#[path = "../../examples/cg/main.rs"]
+mod cg;
+#[path = "../../examples/fft/main.rs"]
+mod fft;
+#[path = "../../examples/hashtable/main.rs"]
+mod hashtable;
+#[path = "../../examples/md/main.rs"]
+mod md;
+
+use clap::Parser;
+use rankwire::Communicator;
+use rankwire::testing::{Ranks, TRANSPORTS};
+
+type Application<O> = fn(Communicator, O) -> Result<(), Box<dyn std::error::Error>>;
+
+fn options<O: Parser>(flags: &str) -> O {
+    O::parse_from(["example"].into_iter().chain(flags.split(' ')))
+}
+
+fn passes<O: Parser>(ranks: Ranks, run: Application<O>, flags: &str) {
+    ranks.observe(
+        |world| run(world, options(flags)),
+        |endings| {
+            endings.iter().for_each(|ending| assert!(ending.success(), "{}", ending.stderr()));
+            for line in ["compute: ", "waiting: ", "efficiency: ", "checked: "] {
+                assert!(endings[0].stdout().contains(line), "{}", endings[0].stdout());
+            }
+        },
+    );
+}
+
+/// `tiny` leaves some of seven ranks with next to nothing.
+fn examine<O: Parser>(run: Application<O>, small: &str, tiny: &str) {
+    for ranks in [1, 2, 3, 8] {
+        passes(Ranks::new(ranks), run, small);
+    }
+    for transport in TRANSPORTS {
+        passes(Ranks::new(4).transport(transport), run, small);
+    }
+    passes(Ranks::new(6), run, &format!("{small} --no-overlap"));
+    passes(Ranks::new(7), run, tiny);
+    Ranks::new(2).observe(
+        |world| run(world, options(&format!("{small} --spoil"))),
+        |endings| {
+            assert!(endings.iter().all(|ending| ending.code() == Some(1)));
+            assert!(endings.iter().any(|ending| ending.stderr().contains("wrong result")));
+        },
+    );
+}
+
+#[test]
+fn md_matches_one_rank_and_notices_a_wrong_halo() {
+    examine(md::run, "--cells 6,5,4 --steps 70", "--cells 2,2,3 --steps 40");
+}
+
+#[test]
+fn fft_matches_a_serial_transform_and_notices_a_wrong_point() {
+    examine(fft::run, "--size 22 --repeats 1", "--size 3 --repeats 2");
+    passes(Ranks::new(9), fft::run, "--size 2");
+}
+
+#[test]
+fn cg_converges_and_notices_a_wrong_product() {
+    examine(cg::run, "--size 13", "--size 3");
+}
+
+#[test]
+fn hashtable_verifies_its_reads_and_notices_a_wrong_bit() {
+    examine(hashtable::run, "--slots 50 --probes 150 --compute-us 20", "--slots 1 --probes 20");
+}

@@ -38,7 +38,10 @@ fn main() -> Outcome {
     run(rankwire::init().wait()?, options)
 }
 
-pub(crate) fn run(world: Communicator, Options { slots, probes, compute_us, flags }: Options) -> Outcome {
+pub(crate) fn run(
+    world: Communicator,
+    Options { slots, probes, compute_us, flags }: Options,
+) -> Outcome {
     let table = Table::new(&world, slots as usize)?;
     // As many positions as slots, so that some probes hit, some miss and some collide.
     let positions = 1..=u64::from(slots) * world.size() as u64;

@@ -24,6 +24,10 @@ pub struct Brick {
     /// All bricks within reach: the 26 that touch this one, or more if bricks are thin.
     pub offsets: Vec<Offset>,
     pub neighbours: Neighbours,
+    /// The later half of the offsets. Of two neighbours, one lies onward from the other.
+    pub onward: Neighbours,
+    /// The way back from each of those.
+    pub back: Neighbours,
     layers: Offset,
 }
 
@@ -33,7 +37,16 @@ impl Brick {
         let width: Vector = from_fn(|axis| cells[axis] as f64 * CELL / grid.dims()[axis] as f64);
         let layers = width.map(|width| (REACH / width).ceil() as isize);
         let offsets: Vec<_> = between(layers.map(|layer| -layer), layers).collect();
-        Self { neighbours: grid.neighbours(&offsets), grid, width, offsets, layers }
+        let later = &offsets[offsets.len() / 2..];
+        let (onward, back) = (
+            grid.neighbours(later),
+            grid.neighbours(later.iter().map(|offset| offset.map(|step| -step))),
+        );
+        Self { neighbours: grid.neighbours(&offsets), onward, back, grid, width, offsets, layers }
+    }
+
+    pub fn onward_offsets(&self) -> &[Offset] {
+        &self.offsets[self.offsets.len() / 2..]
     }
 
     /// The neighbour that holds a position, by its index in `offsets`, unless this brick does.
@@ -42,15 +55,16 @@ impl Brick {
         (offset != [0; 3]).then(|| self.index(offset))
     }
 
-    /// The neighbours that need to see an atom at this position.
+    /// The onward neighbours that need to see an atom here, by their index in `onward_offsets`.
     pub fn watchers(&self, position: Vector) -> impl Iterator<Item = usize> {
         let [low, high] = [-REACH, REACH].map(|by| self.offset_of(position.map(|x| x + by)));
-        between(low, high).map(|offset| self.index(offset))
+        between(low, high)
+            .filter_map(|offset| self.index(offset).checked_sub(self.offsets.len() / 2))
     }
 
-    /// A position as a neighbour counts it.
-    pub fn seen_from(&self, neighbour: usize, position: Vector) -> Vector {
-        from_fn(|axis| position[axis] - self.offsets[neighbour][axis] as f64 * self.width[axis])
+    /// A position as the brick at this offset counts it.
+    pub fn seen_from(&self, offset: Offset, position: Vector) -> Vector {
+        from_fn(|axis| position[axis] - offset[axis] as f64 * self.width[axis])
     }
 
     fn offset_of(&self, position: Vector) -> Offset {

@@ -83,33 +83,27 @@ impl Pairs {
         }
     }
 
-    /// Adds to the forces on the atoms, and if `mutual` to those on the centres, which are then
-    /// the atoms themselves. Returns the pairs' potential energy.
+    /// Adds the forces of one centre's pairs to its partners. Returns the force on the centre, and
+    /// the pairs' potential energy.
     pub fn push(
         &self,
-        centres: &[Vector],
+        index: usize,
+        centre: Vector,
         atoms: &[Vector],
         forces: &mut [Vector],
-        mutual: bool,
-    ) -> f64 {
-        let (mut energy, mut start) = (0.0, 0);
+    ) -> (Vector, f64) {
+        let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
         let at_cutoff = lennard_jones(CUTOFF * CUTOFF).0;
-        for (index, (&centre, &end)) in centres.iter().zip(&self.ends).enumerate() {
-            let mut reaction = [0.0; 3];
-            for &partner in &self.partners[start..end] {
-                let apart = minus(atoms[partner as usize], centre);
-                let (potential, force) = lennard_jones(square(apart));
-                let counts = f64::from(square(apart) < CUTOFF * CUTOFF);
-                energy += counts * (potential - at_cutoff);
-                add(&mut forces[partner as usize], counts * force, apart);
-                add(&mut reaction, counts * force, apart);
-            }
-            if mutual {
-                add(&mut forces[index], -1.0, reaction);
-            }
-            start = end;
+        let (mut reaction, mut energy) = ([0.0; 3], 0.0);
+        for &partner in &self.partners[start..self.ends[index]] {
+            let apart = minus(atoms[partner as usize], centre);
+            let (potential, force) = lennard_jones(square(apart));
+            let counts = f64::from(square(apart) < CUTOFF * CUTOFF);
+            energy += counts * (potential - at_cutoff);
+            add(&mut forces[partner as usize], counts * force, apart);
+            add(&mut reaction, -counts * force, apart);
         }
-        energy
+        (reaction, energy)
     }
 }
 

@@ -1,10 +1,11 @@
 //! The time step, and all that it communicates.
 //!
-//! A *ghost* is a copy of a neighbour's atom that is within reach of this brick. Both bricks compute
-//! such a pair, so no forces need to travel back.
+//! A *ghost* is a copy of a neighbour's atom that is within reach of this brick. Ghosts go only
+//! onward, so that each pair is computed once, and the forces on them come back.
 
 use std::array::from_fn;
 use std::mem::take;
+use std::ops::Range;
 
 use rankwire::op::{Max, Sum};
 use rankwire::{Communicator, Layout, Result};
@@ -50,8 +51,9 @@ struct Atoms {
 }
 
 struct Halo {
-    /// For each neighbour, the atoms that it has ghosts of.
+    /// For each onward neighbour, the atoms that it has ghosts of.
     watched: Vec<Vec<usize>>,
+    /// Their positions, and later in a step the forces on them.
     outgoing: Vec<Vector>,
     outgoing_layout: Layout,
     ghosts: Vec<Vector>,
@@ -95,22 +97,43 @@ impl System {
         Ok(Energy { atoms: atoms as usize, kinetic: kinetic / atoms, potential: potential / atoms })
     }
 
-    /// Computes the forces while the ghosts' new positions travel.
+    /// Computes half of the interior forces while the ghosts travel, and then the rest.
     fn refresh(&mut self, watch: &mut Stopwatch) -> Result<()> {
         let Self { brick, own, halo, .. } = self;
         watch.compute(|| halo.pack(brick, &own.positions));
         let exchange = watch.begin(|| {
             let (outgoing, ghosts) = (take(&mut halo.outgoing), take(&mut halo.ghosts));
-            let (world, from, into) =
-                (brick.grid.communicator(), &halo.outgoing_layout, &halo.ghost_layout);
-            world.exchange(&brick.neighbours, outgoing, from, ghosts, into)
+            let (from, into) = (&halo.outgoing_layout, &halo.ghost_layout);
+            brick.grid.communicator().exchange(&brick.onward, outgoing, from, ghosts, into)
         });
-        watch.compute(|| own.find_interior_forces());
+        let half = own.positions.len() / 2;
+        watch.compute(|| {
+            own.clear_forces();
+            own.add_interior_forces(0..half);
+        });
         (halo.outgoing, halo.ghosts) = watch.finish(exchange)?;
         if take(&mut self.spoil) {
             halo.ghosts.iter_mut().for_each(|ghost| ghost[0] += 0.01);
         }
-        watch.compute(|| own.add_ghost_forces(&halo.ghosts));
+        self.finish_forces(half, watch)
+    }
+
+    /// Computes the ghosts' forces, and while they travel back, the interior's from atom `first` on.
+    fn finish_forces(&mut self, first: usize, watch: &mut Stopwatch) -> Result<()> {
+        let Self { brick, own, halo, .. } = self;
+        watch.compute(|| own.turn_ghosts_into_forces(&mut halo.ghosts));
+        let exchange = watch.begin(|| {
+            let (forces, room) = (take(&mut halo.ghosts), take(&mut halo.outgoing));
+            let (from, into) = (&halo.ghost_layout, &halo.outgoing_layout);
+            brick.grid.communicator().exchange(&brick.back, forces, from, room, into)
+        });
+        watch.compute(|| own.add_interior_forces(first..own.positions.len()));
+        (halo.ghosts, halo.outgoing) = watch.finish(exchange)?;
+        watch.compute(|| {
+            for (&atom, &force) in halo.watched.iter().flatten().zip(&halo.outgoing) {
+                add(&mut own.forces[atom], 1.0, force);
+            }
+        });
         Ok(())
     }
 
@@ -132,22 +155,21 @@ impl System {
         });
 
         let exchange = watch.begin(|| {
-            world.exchange_alloc(neighbours, take(&mut halo.outgoing), &halo.outgoing_layout)
+            world.exchange_alloc(&brick.onward, take(&mut halo.outgoing), &halo.outgoing_layout)
         });
         watch.compute(|| {
             own.among_themselves.list(&own.positions, &own.positions, &bins, |atom| atom + 1);
-            own.find_interior_forces();
+            own.clear_forces();
         });
         let (outgoing, ghosts) = watch.finish(exchange)?;
         watch.compute(|| {
             halo.ghost_layout = Layout::from_counts(ghosts.iter().map(Vec::len));
             (halo.outgoing, halo.ghosts) = (outgoing, ghosts.concat());
             own.with_ghosts.list(&halo.ghosts, &own.positions, &bins, |_| 0);
-            own.add_ghost_forces(&halo.ghosts);
         });
         self.is_stale = false;
         self.rebuilds += 1;
-        Ok(())
+        self.finish_forces(0, watch)
     }
 }
 
@@ -175,16 +197,29 @@ impl Atoms {
         furthest.sqrt()
     }
 
-    fn find_interior_forces(&mut self) {
+    fn clear_forces(&mut self) {
         self.forces.clear();
         self.forces.resize(self.positions.len(), [0.0; 3]);
-        self.potential =
-            self.among_themselves.push(&self.positions, &self.positions, &mut self.forces, true);
+        self.potential = 0.0;
     }
 
-    fn add_ghost_forces(&mut self, ghosts: &[Vector]) {
-        self.potential +=
-            self.with_ghosts.push(ghosts, &self.positions, &mut self.forces, false) / 2.0;
+    fn add_interior_forces(&mut self, atoms: Range<usize>) {
+        let Self { positions, forces, among_themselves, potential, .. } = self;
+        for atom in atoms {
+            let (force, energy) = among_themselves.push(atom, positions[atom], positions, forces);
+            add(&mut forces[atom], 1.0, force);
+            *potential += energy;
+        }
+    }
+
+    /// Adds the ghosts' forces on the atoms, and replaces each ghost with the force on it.
+    fn turn_ghosts_into_forces(&mut self, ghosts: &mut [Vector]) {
+        let Self { positions, forces, with_ghosts, potential, .. } = self;
+        for (index, ghost) in ghosts.iter_mut().enumerate() {
+            let (force, energy) = with_ghosts.push(index, *ghost, positions, forces);
+            *ghost = force;
+            *potential += energy;
+        }
     }
 
     /// The atoms that stay, and those for each neighbour.
@@ -194,7 +229,9 @@ impl Atoms {
         for (&position, &velocity) in self.positions.iter().zip(&self.velocities) {
             match brick.holder(position) {
                 None => staying.push([position, velocity]),
-                Some(to) => leaving[to].push([brick.seen_from(to, position), velocity]),
+                Some(to) => {
+                    leaving[to].push([brick.seen_from(brick.offsets[to], position), velocity])
+                }
             }
         }
         (staying, leaving)
@@ -204,7 +241,7 @@ impl Atoms {
 impl Halo {
     /// Chooses and packs what the neighbours need. It has no ghosts yet.
     fn around(brick: &Brick, positions: &[Vector]) -> Self {
-        let mut watched = vec![Vec::new(); brick.offsets.len()];
+        let mut watched = vec![Vec::new(); brick.onward_offsets().len()];
         for (atom, &position) in positions.iter().enumerate() {
             brick.watchers(position).for_each(|neighbour| watched[neighbour].push(atom));
         }
@@ -221,9 +258,9 @@ impl Halo {
 
     fn pack(&mut self, brick: &Brick, positions: &[Vector]) {
         self.outgoing.clear();
-        for (neighbour, atoms) in self.watched.iter().enumerate() {
+        for (&offset, atoms) in brick.onward_offsets().iter().zip(&self.watched) {
             self.outgoing
-                .extend(atoms.iter().map(|&atom| brick.seen_from(neighbour, positions[atom])));
+                .extend(atoms.iter().map(|&atom| brick.seen_from(offset, positions[atom])));
         }
     }
 }

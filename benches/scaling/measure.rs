@@ -1,0 +1,116 @@
+//! Runs the examples on two hosts of `benches/testbed`, with one core for each rank.
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use crate::{Case, Problem, Result, output_of};
+
+const TESTBED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/testbed");
+const PIN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/pin");
+const HOSTS: [&str; 2] = ["10.77.0.1", "10.77.0.2"];
+
+/// What a run reported, for each round.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub elapsed: f64,
+    pub compute: f64,
+    pub waiting: f64,
+    /// Of `md`'s lists of pairs.
+    pub rebuilds: f64,
+}
+
+/// The runs of median length.
+pub struct Measured {
+    pub alone: Run,
+    /// On two hosts, with overlap on and off.
+    pub together: [Run; 2],
+}
+
+pub struct Cluster {
+    name: String,
+    binaries: PathBuf,
+    pub cores: Vec<usize>,
+    /// Takes the cluster down when its standard input closes, however this process ends.
+    sweeper: Child,
+}
+
+impl Cluster {
+    pub fn new(binaries: PathBuf) -> Result<Self> {
+        let allowed = sched_getaffinity(None)?;
+        let cores =
+            Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(2));
+        if cores.len() < 2 {
+            return Err("two hosts need two cores".into());
+        }
+        let (name, binaries) =
+            (format!("scaling{}", std::process::id()), std::path::absolute(binaries)?);
+        let sweeper = Command::new("sh")
+            .args(["-c", r#"read -r _; "$0" stop; "$0" down"#, TESTBED])
+            .env("TESTBED", &name)
+            .stdin(Stdio::piped())
+            .process_group(0)
+            .spawn()?;
+        let cluster = Self { name, binaries, cores, sweeper };
+        output_of(cluster.testbed().args(["up", "2", "1gbit"]))
+            .map_err(|error| format!("the test cluster needs root and iproute2: {error}"))?;
+        Ok(cluster)
+    }
+
+    /// The three sorts of run take turns, so that a noisy moment touches them alike.
+    pub fn measure(&self, case: Case, repeats: u8) -> Result<Measured> {
+        let mut runs = [const { Vec::new() }; 3];
+        for _ in 0..repeats {
+            for (runs, (ranks, overlap)) in runs.iter_mut().zip([(1, true), (2, true), (2, false)])
+            {
+                runs.push(self.run(case, ranks, overlap)?);
+            }
+        }
+        let [alone, on, off] = runs.map(|mut runs: Vec<Run>| {
+            runs.sort_by(|a, b| a.elapsed.total_cmp(&b.elapsed));
+            runs[runs.len() / 2]
+        });
+        Ok(Measured { alone, together: [on, off] })
+    }
+
+    /// The example checks its own result, and fails if that is wrong.
+    fn run(&self, case: Case, ranks: usize, overlap: bool) -> Result<Run> {
+        let (example, hosts) = (case.problem.command(), HOSTS[..ranks].join(","));
+        let (program, size) = example.split_once(' ').ok_or("an example has a size")?;
+        let is_md = matches!(case.problem, Problem::Md { .. });
+        let mut command = self.testbed();
+        command.args(["exec", HOSTS[0], "timeout", "60"]).arg(self.binaries.join("rankwire"));
+        command.args(["run", "-n", &ranks.to_string(), "--hosts", &hosts]);
+        command.args(["--rsh", &shlex::try_quote(TESTBED)?]);
+        command.args([PIN, &format!("{},{}", self.cores[0], self.cores[1])]);
+        command.arg(self.binaries.join("examples").join(program)).args(size.split(' '));
+        command.args([if is_md { "--steps" } else { "--repeats" }, &case.rounds.to_string()]);
+        let output = output_of(command.args((!overlap).then_some("--no-overlap")))?;
+        let figure = |name: &str| -> Result<f64> {
+            let line = output.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+            let text = line.ok_or_else(|| format!("{program} printed no {name}"))?;
+            Ok(text.trim_end_matches(" s").parse::<f64>()? / f64::from(case.rounds))
+        };
+        Ok(Run {
+            elapsed: figure("elapsed")?,
+            compute: figure("compute")?,
+            waiting: figure("waiting")?,
+            rebuilds: if is_md { figure("rebuilds")? } else { 0.0 },
+        })
+    }
+
+    fn testbed(&self) -> Command {
+        let mut command = Command::new(TESTBED);
+        command.env("TESTBED", &self.name).stdin(Stdio::null());
+        command
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        // `wait` closes the sweeper's standard input first.
+        _ = self.sweeper.wait();
+    }
+}

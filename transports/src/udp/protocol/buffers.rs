@@ -5,6 +5,8 @@ use std::ops::{Deref, Range};
 
 use rankwire_runtime::transport::{Sink, Source};
 
+use super::prefetch;
+
 /// A copy of part of the priority lane: unacked at the sender, or beyond a hole at the receiver.
 #[derive(Debug, Default)]
 pub struct Stretch {
@@ -108,6 +110,7 @@ impl Pieces<Source> {
             let (start, source) = &self.queue[self.index_of(offset)];
             let rest = &source[(offset - start) as usize..];
             let count = rest.len().min(len);
+            prefetch::ahead(rest, count);
             into.extend_from_slice(&rest[..count]);
             (offset, len) = (offset + count as u64, len - count);
         }

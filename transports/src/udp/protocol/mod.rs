@@ -9,6 +9,7 @@ pub mod fuzz;
 mod link;
 mod outbox;
 mod path;
+mod prefetch;
 mod ranges;
 mod receiver;
 mod round_trip;

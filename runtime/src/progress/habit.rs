@@ -6,8 +6,9 @@
 
 use std::time::{Duration, Instant};
 
-/// An absence this long, beyond what its calls explain, is computing.
-const ABSENCE_NS: u64 = 60_000;
+/// An absence this long, beyond what its calls explain, is computing. At 60 us, the pauses between
+/// short collectives passed for it, and an 8 B allreduce took 35 us instead of 12.
+const ABSENCE_NS: u64 = 100_000;
 /// What a call may take: this, and a nanosecond for each byte up to the most that one copies.
 const CALL_NS: u64 = 1000;
 const MOST_COPIED: usize = 256 << 10;

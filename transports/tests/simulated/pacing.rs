@@ -47,7 +47,7 @@ async fn receive_stream(
     (count / 2 * len) as f64 / (clock.now() - half_time).as_secs_f64()
 }
 
-/// The longest round trip but for the first two, which meet what was granted before the first arrived.
+/// The longest round trip but for the first three, which meet what was granted before the second arrived.
 async fn ping(
     world: &Communicator,
     clock: &Clock,
@@ -63,7 +63,7 @@ async fn ping(
         world.recv::<u64>(to, 1).await.unwrap();
         times.push(clock.now() - sent);
     }
-    times.into_iter().skip(2).max().unwrap()
+    times.into_iter().skip(3).max().unwrap()
 }
 
 async fn echo(world: &Communicator, count: usize) {

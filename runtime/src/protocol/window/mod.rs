@@ -16,7 +16,7 @@ use crate::{Map, Rank};
 pub(super) const QUIET_DELAY: Duration = Duration::from_micros(1500);
 /// The queue that it may build beside small messages.
 const HUSHED_DELAY: Duration = Duration::from_micros(150);
-/// How long one small message keeps the window short.
+/// How long a run of small messages keeps the window short.
 pub(super) const HUSH: Duration = Duration::from_millis(4);
 /// Where the window is fixed there is no queue, and a small message waits only for the piece being
 /// copied. Reading this much from another process takes 12 us, and 256 KiB takes 70.
@@ -68,7 +68,9 @@ pub(super) struct Window {
     round_trip: Duration,
     quiet: Size,
     hushed: Size,
+    both_ways: Size,
     hushed_until: Instant,
+    last_small: Option<Instant>,
     /// Bulk flows the other way too, so grants and receipts wait in a queue as long as ours.
     pub two_way: bool,
     flows: Map<Rank, Flow>,
@@ -96,7 +98,9 @@ impl Window {
             round_trip: Duration::ZERO,
             quiet: Size::default(),
             hushed: Size::default(),
+            both_ways: Size::default(),
             hushed_until: now,
+            last_small: None,
             two_way: false,
             flows: Map::default(),
             in_flight: 0,
@@ -110,10 +114,7 @@ impl Window {
         match (now < self.hushed_until, self.two_way) {
             (true, _) => self.hushed,
             (false, false) => self.quiet,
-            (false, true) => {
-                let window = (self.quiet.window + PIECES * self.quiet.piece).min(self.max);
-                Size { window, ..self.quiet }
-            }
+            (false, true) => self.both_ways,
         }
     }
 
@@ -145,8 +146,12 @@ impl Window {
         fits
     }
 
+    /// Notes a small message. A lone one, such as a barrier at the end of a transfer, foretells no
+    /// others, and hushing for it cost the next 4 MiB exchange 4 ms.
     pub fn hush(&mut self, now: Instant) {
-        self.hushed_until = now + HUSH;
+        if self.last_small.replace(now).is_some_and(|last| now < last + HUSH) {
+            self.hushed_until = now + HUSH;
+        }
     }
 
     pub fn set_round_trip(&mut self, round_trip: Duration) {
@@ -250,7 +255,13 @@ impl Window {
                 large => large - large % PAGE,
             },
         };
-        (self.quiet, self.hushed) = (size(QUIET_DELAY), size(HUSHED_DELAY));
+        // Two directions wait for each other's queues, so the one with the smaller window idles, and
+        // then measures a lower rate. Rounding the rate to a power of two makes both ends agree.
+        let level = (self.rate() / FIRST_RATE).log2().round().exp2() * FIRST_RATE;
+        let agreed = QUIET_DELAY.mul_f64(level / self.rate());
+        let both_ways = Size { window: size(2 * agreed).window, ..size(agreed) };
+        (self.quiet, self.hushed, self.both_ways) =
+            (size(QUIET_DELAY), size(HUSHED_DELAY), both_ways);
         if self.floor == self.max {
             self.hushed.piece = self.hushed.piece.min(HUSHED_COPY);
         }

@@ -24,19 +24,22 @@ fn the_window_follows_the_rate_up_and_down() {
 }
 
 #[test]
-fn a_small_message_shortens_the_window_for_a_while() {
+fn a_second_small_message_shortens_the_window_for_a_while() {
     let now = Instant::now();
     let mut window = Window::paced(64 << 20, 1, now);
     let quiet = window.size(now).window;
+    window.hush(now);
+    assert_eq!(window.size(now).window, quiet);
     window.hush(now);
     assert_eq!(window.size(now).window, FLOOR);
     assert_eq!(window.size(now + HUSH).window, quiet);
 }
 
 #[test]
-fn a_small_message_shortens_only_the_pieces_of_a_fixed_window() {
+fn a_second_small_message_shortens_only_the_pieces_of_a_fixed_window() {
     let now = Instant::now();
     let mut window = Window::fixed(1 << 20, now);
+    window.hush(now);
     window.hush(now);
     assert_eq!((window.size(now).window, window.piece(now)), (1 << 20, HUSHED_COPY));
     assert!(window.piece(now + HUSH) > HUSHED_COPY);
@@ -53,4 +56,15 @@ fn a_silent_peer_stops_counting_until_it_moves_again() {
     assert!(window.arrive(1, 400, later));
     assert_eq!(window.in_flight(), 600);
     assert!(!window.arrive(1, 601, later));
+}
+
+#[test]
+fn ends_that_measure_slightly_different_rates_agree_while_bulk_flows_both_ways() {
+    let pieces_in_window = [100e6, 119e6, 150e6].map(|rate| {
+        let mut window = Window::paced(64 << 20, 1, Instant::now());
+        let now = stream(&mut window, Instant::now(), rate);
+        window.two_way = true;
+        (window.piece(now), window.size(now).window / window.piece(now))
+    });
+    assert_eq!(pieces_in_window, [(84 << 10, 4); 3]);
 }

@@ -104,7 +104,7 @@ fn main() -> Result<()> {
     if options.only.is_none() {
         studies.iter_mut().for_each(simulate);
         println!("{}", page::simulated_table(&studies));
-        page::write(&studies, options.keep_awake)?;
+        page::write(&studies, options.repeats, options.keep_awake)?;
     }
     Ok(())
 }

@@ -55,7 +55,7 @@ pub fn simulated_table(studies: &[Study]) -> String {
     table
 }
 
-pub fn write(studies: &[Study], awake: bool) -> Result<()> {
+pub fn write(studies: &[Study], repeats: u8, awake: bool) -> Result<()> {
     let path = Path::new(DOCS).join("performance.md");
     let page = fs::read_to_string(&path).map_err(|error| format!("{}: {error}", path.display()))?;
     let missing = || format!("{} needs the lines {BEGIN} and {END}", path.display());
@@ -67,7 +67,7 @@ pub fn write(studies: &[Study], awake: bool) -> Result<()> {
     let cpuinfo = fs::read_to_string("/proc/cpuinfo")?;
     let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     let section = format!(
-        "Measured on 2 cores of {}{}.\n\n![Strong scaling]({PLOT})\n\n{}\n{}",
+        "Measured on 2 cores of {}{}. Runs of each: {repeats}.\n\n![Strong scaling]({PLOT})\n\n{}\n{}",
         model.map_or(std::env::consts::ARCH, |(_, name)| name),
         if awake { ", kept awake" } else { "" },
         measured_table(studies),

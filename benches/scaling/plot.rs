@@ -26,7 +26,8 @@ pub fn draw(studies: &[Study], path: &Path) -> Result<()> {
         let measured = [(1, [1.0; 2]), point((2, study.measured.together.map(|run| run.elapsed)))];
         let (above, below) = column.split_vertically(270);
         panel(&above, "measured at 1 Gbit", &measured)?;
-        panel(&below, "simulated", &Vec::from_iter(study.simulated.iter().copied().map(point)))?;
+        let simulated = study.simulated.iter().copied().map(point);
+        panel(&below, "simulated", &Vec::from_iter([measured[0]].into_iter().chain(simulated)))?;
     }
     Ok(area.present()?)
 }

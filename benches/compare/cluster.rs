@@ -1,6 +1,5 @@
 //! The test cluster, through `benches/testbed`. It goes away with this process, however that ends.
 
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use crate::model::Link;
@@ -26,12 +25,7 @@ pub fn addresses(hosts: usize) -> String {
 impl Cluster {
     pub fn new() -> Result<Cluster> {
         let name = format!("compare{}", std::process::id());
-        let sweeper = Command::new("sh")
-            .args(["-c", r#"read -r _; "$0" stop; "$0" down"#, TESTBED])
-            .env("TESTBED", &name)
-            .stdin(Stdio::piped())
-            .process_group(0)
-            .spawn()?;
+        let sweeper = crate::sweeper::start(TESTBED, &name)?;
         Ok(Cluster { name, shape: None, sweeper })
     }
 

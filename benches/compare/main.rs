@@ -9,6 +9,7 @@ mod programs;
 mod results;
 mod run;
 mod suites;
+mod sweeper;
 mod table;
 
 use std::collections::BTreeSet;

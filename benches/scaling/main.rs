@@ -17,6 +17,8 @@ mod page;
 mod pencil;
 mod plot;
 mod predict;
+#[path = "../compare/sweeper.rs"]
+mod sweeper;
 
 use std::path::PathBuf;
 use std::process::Command;

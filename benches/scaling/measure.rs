@@ -1,6 +1,5 @@
 //! Runs the examples on two hosts of `benches/testbed`, with one core for each rank.
 
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -47,12 +46,7 @@ impl Cluster {
         }
         let (name, binaries) =
             (format!("scaling{}", std::process::id()), std::path::absolute(binaries)?);
-        let sweeper = Command::new("sh")
-            .args(["-c", r#"read -r _; "$0" stop; "$0" down"#, TESTBED])
-            .env("TESTBED", &name)
-            .stdin(Stdio::piped())
-            .process_group(0)
-            .spawn()?;
+        let sweeper = crate::sweeper::start(TESTBED, &name)?;
         let cluster = Self { name, binaries, cores, sweeper };
         output_of(cluster.testbed().args(["up", "2", "1gbit"]))
             .map_err(|error| format!("the test cluster needs root and iproute2: {error}"))?;

@@ -5,22 +5,10 @@ mod lifetime;
 mod shared_array;
 mod simulated;
 
-use rankwire::testing::{Ranks, TRANSPORTS};
-use rankwire::{Communicator, Result};
+#[path = "../common/mod.rs"]
+mod common;
 
-/// Runs the body on each transport in turn.
-fn everywhere(ranks: usize, body: impl Fn(Communicator) -> Result<()> + Copy) {
-    for transport in TRANSPORTS {
-        Ranks::new(ranks).transport(transport).run(body);
-    }
-}
-
-/// Bytes that depend on their position and on `salt`.
-fn pattern(salt: usize, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(salt as u64).fill(&mut bytes);
-    bytes
-}
+use common::{everywhere, pattern};
 
 /// A figure in KiB from this process's status, in bytes.
 fn memory(field: &str) -> usize {

@@ -1,7 +1,7 @@
 //! What is kept for each peer that this rank has talked to, and the writing of its frames.
 //!
 //! Frames collect in an outbox. A link is *due* when they should leave with the next advance, and
-//! *deferred* when they may wait for company: until the next turn, or the end of the lease.
+//! *deferred* when they may wait for company: until the next turn, or until the alarm rings.
 
 use std::collections::VecDeque;
 use std::io::IoSlice;

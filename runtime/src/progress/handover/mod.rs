@@ -14,7 +14,7 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
-/// The longest that the engine stands still after a caller has left.
+/// The longest that the engine stands still after a caller has left, if every rank has a core.
 pub(crate) const LEASE: Duration = Duration::from_micros(300);
 
 /// The engine, as the hand-over sees it.

@@ -33,13 +33,28 @@ impl Habit {
         self.explained_ns += CALL_NS + bytes.min(MOST_COPIED) as u64;
     }
 
-    /// A caller starts to poll.
+    /// Takes time that a caller was seen to spend in here off its absence.
+    ///
+    /// Without the lease a call costs more, as it wakes threads. If that passed for computing, the
+    /// lease would be given back again, for ever.
+    #[inline]
+    pub fn note_stay(&mut self, stay: Duration) {
+        self.left_at += stay;
+    }
+
+    /// A caller comes to wait.
     #[inline]
     pub fn note_return(&mut self, now: Instant) {
         if now > self.left_at + Duration::from_nanos(ABSENCE_NS + self.explained_ns) * self.slowness
         {
             self.wary_waits = WAITS;
         }
+    }
+
+    /// A caller finds that the thread has ended its wait for it. That ends an absence too.
+    pub fn note_visit(&mut self, now: Instant) {
+        self.note_return(now);
+        self.note_leaving(now, false);
     }
 
     /// A caller stops polling. Returns whether its wait has ended and it is likely to stay away.
@@ -68,5 +83,27 @@ mod tests {
         assert!(!habit.note_leaving(at(400), false));
         assert!((0..WAITS).all(|_| habit.note_leaving(at(400), true)));
         assert!(!habit.note_leaving(at(400), true));
+    }
+
+    #[test]
+    fn slow_calls_and_waits_that_the_thread_ended_do_not_prolong_wariness() {
+        let start = Instant::now();
+        let at = |micros: u64| start + Duration::from_micros(micros);
+        let mut habit = Habit::new(start, 1);
+        habit.note_return(at(1000));
+        assert!(habit.note_leaving(at(1000), true));
+        // Each round is a call of 300 us and 60 us outside. The thread ends two waits in three.
+        let mut wary_waits = 1;
+        for round in 1..100 {
+            let now = at(1000 + 360 * round);
+            habit.note_stay(Duration::from_micros(300));
+            if round % 3 > 0 {
+                habit.note_visit(now);
+            } else {
+                habit.note_return(now);
+                wary_waits += u32::from(habit.note_leaving(now, true));
+            }
+        }
+        assert_eq!(wary_waits, WAITS);
     }
 }

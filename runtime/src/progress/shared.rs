@@ -98,6 +98,9 @@ impl Shared {
             let now = engine.protocol.now;
             handover.extend(now, waiting.lease, engine, sleeper);
             handover.after_call(now, engine, sleeper);
+            if !handover.is_leased() {
+                waiting.habit.note_stay(now.elapsed());
+            }
         }
         if engine.protocol.is_over() {
             self.stop_thread(&mut locked);

@@ -52,7 +52,7 @@ pub(super) struct Waiting {
     /// The future that wakes itself to poll on.
     slicer: Option<Slicer>,
     last_glance: Instant,
-    habit: Habit,
+    pub habit: Habit,
     /// A glance has renewed the lease since the thread last found it expired.
     pub leased_by_glance: bool,
 }
@@ -160,10 +160,12 @@ impl Shared {
         let State { engine, handover, waiting } = &mut *locked;
         let slicer = waiting.slicer.take_if(|slicer| slicer.op == op);
         if let Some(outcome) = engine.protocol.operations.collect(op) {
-            if let Drive::Threads(sleeper) = &self.drive
-                && waiting.is_reading_due()
-            {
-                handover.extend(Instant::now(), waiting.lease, engine, sleeper);
+            if let Drive::Threads(sleeper) = &self.drive {
+                if !handover.is_leased() {
+                    waiting.habit.note_visit(Instant::now());
+                } else if waiting.is_reading_due() {
+                    handover.extend(Instant::now(), waiting.lease, engine, sleeper);
+                }
             }
             return Polled::Ended(outcome);
         }
@@ -251,6 +253,7 @@ impl Shared {
         engine.protocol.observer.end_wait(now, matches!(polled, Polled::Ended(_)));
         if waiting.habit.note_leaving(now, matches!(polled, Polled::Ended(_))) {
             handover.release(now, engine, sleeper);
+            waiting.habit.note_stay(now.elapsed());
         } else if long_lease && handover.is_leased() {
             handover.lease(now, Duration::ZERO, lease, sleeper);
         }

@@ -33,6 +33,7 @@ impl Wires {
         Self { transports, routes, touched: 0 }
     }
 
+    #[inline]
     pub fn route(&self, peer: Rank) -> usize {
         usize::from(self.routes[peer])
     }
@@ -45,7 +46,7 @@ impl Wires {
         self.transports[self.route(peer)].retransmits(peer)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn to(&mut self, peer: Rank) -> &mut dyn Transport {
         let route = self.route(peer);
         self.touched |= 1 << route;
@@ -80,29 +81,36 @@ impl Engine {
         Self { protocol: Protocol::new(rank, peers, &wires, tuning, now), wires, unsettled: false }
     }
 
+    /// Sends a user's message with its envelope if it may go that way.
+    #[inline(never)]
+    pub fn send_eager(&mut self, message: &Outgoing) -> bool {
+        self.protocol.send_eager(&mut self.wires, message)
+    }
+
     /// Starts a user's send. Returns its operation, unless it has completed already.
     #[inline]
     pub fn send(&mut self, message: &Outgoing) -> Option<OpId> {
-        if self.protocol.send_eager(&mut self.wires, message) {
-            return None;
-        }
+        (!self.send_eager(message)).then(|| self.announce(message))
+    }
+
+    fn announce(&mut self, message: &Outgoing) -> OpId {
         let op = self.protocol.operations.start();
         self.protocol.announce(&mut self.wires, message, Owner::Send(op));
-        Some(op)
+        op
     }
 
     /// Starts a user's send as part of an operation that also receives.
     pub fn send_within(&mut self, op: OpId, message: &Outgoing) {
-        if !self.protocol.send_eager(&mut self.wires, message) {
+        if !self.send_eager(message) {
             self.protocol.operations.add_part(op);
             self.protocol.announce(&mut self.wires, message, Owner::Send(op));
         }
     }
 
     /// Hands the protocol's output to the transports.
-    #[inline]
+    #[inline(always)]
     pub fn pump(&mut self) {
-        if self.wires.touched != 0 || self.protocol.may_advance() {
+        if self.protocol.may_advance() || (self.flush_touched() && self.protocol.may_advance()) {
             self.pump_rounds();
         }
     }
@@ -111,29 +119,36 @@ impl Engine {
     fn pump_rounds(&mut self) {
         for _ in 0..MAX_ROUNDS {
             self.protocol.advance(&mut self.wires);
-            let mut touched = std::mem::take(&mut self.wires.touched);
-            if touched == 0 {
-                return;
-            }
-            while touched != 0 {
-                let transport = &mut self.wires.transports[touched.trailing_zeros() as usize];
-                transport.flush(self.protocol.now, &mut self.protocol);
-                touched &= touched - 1;
-            }
-            if !self.protocol.may_advance() {
+            if !self.flush_touched() || !self.protocol.may_advance() {
                 return;
             }
         }
         self.unsettled = true;
     }
+
+    /// Returns whether any transport was owed a flush.
+    #[inline(always)]
+    fn flush_touched(&mut self) -> bool {
+        let any = self.wires.touched != 0;
+        while self.wires.touched != 0 {
+            let transport =
+                &mut self.wires.transports[self.wires.touched.trailing_zeros() as usize];
+            self.wires.touched &= self.wires.touched - 1;
+            transport.flush(self.protocol.now, &mut self.protocol);
+        }
+        any
+    }
 }
 
 impl Driven for Engine {
+    #[inline(always)]
     fn turn(&mut self, now: Instant) -> bool {
         self.protocol.now = now;
-        let mut moved = std::mem::take(&mut self.unsettled) || self.protocol.has_work();
+        let mut moved = std::mem::take(&mut self.unsettled) | self.protocol.has_work();
         self.flush();
-        for (index, transport) in self.wires.transports.iter_mut().enumerate() {
+        // The last is the loopback, whose poll only copies bulk.
+        let polled = self.wires.transports.len() - usize::from(!self.protocol.is_moving_bulk());
+        for (index, transport) in self.wires.transports[..polled].iter_mut().enumerate() {
             if transport.poll(now, &mut self.protocol) {
                 self.wires.touched |= 1 << index;
                 moved = true;
@@ -144,10 +159,10 @@ impl Driven for Engine {
         moved
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self) {
         if self.protocol.links.release_deferred() {
-            self.pump();
+            self.pump_rounds();
         }
     }
 

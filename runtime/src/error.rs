@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -54,11 +55,24 @@ pub enum ErrorKind {
 }
 
 /// A failure that is not yet tied to an operation. One fault may end many.
+///
+/// It is one pointer, so that the results on a message's path fit in registers.
 #[derive(Clone, Debug)]
-pub(crate) struct Fault {
+pub(crate) struct Fault(Arc<Facts>);
+
+#[derive(Debug)]
+pub(crate) struct Facts {
     pub kind: ErrorKind,
     pub peer: Option<Rank>,
-    pub cause: Arc<str>,
+    pub cause: String,
+}
+
+impl Deref for Fault {
+    type Target = Facts;
+
+    fn deref(&self) -> &Facts {
+        &self.0
+    }
 }
 
 static LET_DOWN_BY: AtomicUsize = AtomicUsize::new(usize::MAX);
@@ -72,15 +86,16 @@ pub fn let_down_by() -> Option<Rank> {
 impl Fault {
     #[cold]
     pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
-        Self { kind, peer: None, cause: cause.to_string().into() }
+        Self::about(None, kind, cause)
+    }
+
+    #[cold]
+    pub fn about(peer: Option<Rank>, kind: ErrorKind, cause: impl fmt::Display) -> Self {
+        Self(Arc::new(Facts { kind, peer, cause: cause.to_string() }))
     }
 
     pub fn invalid(cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Invalid, cause)
-    }
-
-    pub fn about(self, peer: Rank) -> Self {
-        Self { peer: Some(peer), ..self }
     }
 
     #[cold]

@@ -10,7 +10,7 @@ pub use crate::error::let_down_by;
 pub use crate::fuzzing::fuzz_priority_lane;
 pub use crate::observe::{Batch, Event, Passage, Row, monotonic};
 pub use crate::progress::Clock;
-use crate::progress::Shared;
+use crate::progress::{Shared, measure_slowness};
 use crate::protocol::Protocol;
 use crate::recovery::{Ruling, Snapshot, Witness};
 use crate::transport::Transport;
@@ -44,6 +44,8 @@ pub struct Tuning {
     pub shared_cores: bool,
     /// Keeps a timeline of at most this many events, for [`Node::take_batch`].
     pub timeline: Option<usize>,
+    /// Stretches the times that suit a real CPU. [`Node::start`] measures it.
+    pub slowness: u32,
 }
 
 impl Default for Tuning {
@@ -55,6 +57,7 @@ impl Default for Tuning {
             spin: true,
             shared_cores: false,
             timeline: None,
+            slowness: 1,
         }
     }
 }
@@ -100,8 +103,11 @@ pub struct Node(Arc<Shared>);
 
 impl Node {
     /// Starts the engine and its progress thread, and returns the communicator of all ranks.
-    pub fn start(config: Config, report: Report) -> Result<(Self, Communicator)> {
+    pub fn start(mut config: Config, report: Report) -> Result<(Self, Communicator)> {
         let spin = config.tuning.spin;
+        if spin {
+            config.tuning.slowness = measure_slowness();
+        }
         Self::assemble(config, Instant::now(), |engine| {
             let failure =
                 |cause| setup_error(format_args!("can't start the progress thread: {cause}"));

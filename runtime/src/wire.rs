@@ -93,9 +93,16 @@ pub(crate) struct CollectiveId {
 }
 
 impl Envelope {
-    /// Reads the body of an eager frame in its compact form.
-    #[inline]
-    pub fn from_compact(body: &[u8]) -> Option<Self> {
+    /// Reads an eager frame in its compact form off the front, and returns what follows it.
+    #[inline(always)]
+    pub fn from_compact(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let ([l0, l1, body @ ..], rest) = bytes.split_first_chunk::<{ PREFIX + COMPACT_LEN }>()?;
+        let is_compact = usize::from(u16::from_le_bytes([*l0, *l1])) == COMPACT_LEN;
+        Self::from_compact_body(body).filter(|_| is_compact).map(|envelope| (envelope, rest))
+    }
+
+    #[inline(always)]
+    fn from_compact_body(body: &[u8]) -> Option<Self> {
         let &[COMPACT, element, c0, c1, c2, c3, t0, t1, t2, t3, l0, l1] = body else { return None };
         let (tag, element) =
             (Tag::from_le_bytes([t0, t1, t2, t3]), ElementType::from_byte(element));
@@ -108,15 +115,15 @@ impl Envelope {
 }
 
 impl<'a> Frame<'a> {
-    #[inline]
-    pub fn append_to(&self, out: &mut Vec<u8>) {
+    #[inline(always)]
+    pub fn append_to(self, out: &mut Vec<u8>) {
         match self.to_compact() {
             Some(bytes) => out.extend_from_slice(&bytes),
             None => self.append_in_full(out),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn to_compact(self) -> Option<[u8; PREFIX + COMPACT_LEN]> {
         let Self::Eager(Envelope { context, len, label: Label::Tagged { tag, element } }) = self
         else {
@@ -128,17 +135,17 @@ impl<'a> Frame<'a> {
         Some([COMPACT_LEN as u8, 0, COMPACT, element, c0, c1, c2, c3, t0, t1, t2, t3, l0, l1])
     }
 
-    fn append_in_full(&self, out: &mut Vec<u8>) {
+    fn append_in_full(self, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(&[0; PREFIX]);
-        *out = postcard::to_extend(self, std::mem::take(out)).expect("a vector takes any frame");
+        *out = postcard::to_extend(&self, std::mem::take(out)).expect("a vector takes any frame");
         let len = (out.len() - start - PREFIX) as u16;
         out[start..start + PREFIX].copy_from_slice(&len.to_le_bytes());
     }
 
     /// Reads a frame without its prefix.
     pub fn parse(body: &'a [u8]) -> Option<Self> {
-        if let Some(envelope) = Envelope::from_compact(body) {
+        if let Some(envelope) = Envelope::from_compact_body(body) {
             return Some(Self::Eager(envelope));
         }
         match postcard::take_from_bytes(body) {

@@ -40,8 +40,8 @@ impl Link {
         finish(self.api, self.world.shutdown()).await
     }
 
-    pub async fn finish<T: Send + 'static>(&self, request: Request<T>) -> Result<T> {
-        finish(self.api, request).await
+    pub fn finish<T: Send + 'static>(&self, request: Request<T>) -> impl Future<Output = Result<T>> {
+        finish(self.api, request)
     }
 
     pub async fn send(&self, peer: Rank, tag: Tag, data: &mut Vec<u64>) -> Result<()> {

@@ -5,13 +5,13 @@
 #![allow(unsafe_code)]
 
 use super::request::Started;
-use super::{Communicator, Request};
-use crate::element::{pack_all, unpack_all};
+use super::{Communicator, Message, Request, Status};
+use crate::element::{Plain, pack_all, unpack_all};
 use crate::engine::Engine;
 use crate::error::Fault;
 use crate::group::Group;
 use crate::memory::Region;
-use crate::protocol::{Delivery, Outcome};
+use crate::protocol::{Delivery, OpId, Outcome};
 use crate::{Element, ErrorKind, RecvBuffer, Result, SendBuffer};
 
 /// What an operation reads and what it writes.
@@ -34,9 +34,6 @@ pub(crate) enum Output {
     Overwritten,
     Kept,
 }
-
-/// For the side that an operation doesn't have.
-pub(crate) const NOTHING: Vec<u8> = Vec::new();
 
 /// The packed forms of elements that are not plain: the input's and the output's. Boxed, so that
 /// requests for plain ones stay small.
@@ -123,14 +120,38 @@ impl Communicator {
             engine.protocol.check_open()?;
             start(engine, regions)
         });
-        self.request(name, started, move |group, outcome| {
-            let outcome = staging.settle(&mut output, outcome);
-            let result = match (outcome, keep(input, output)) {
-                (Ok(delivery), buffers) => finish(group, buffers, delivery),
-                (Err(fault), buffers) => Err((fault, buffers)),
-            };
-            result.map_err(|(fault, buffers)| fault.during(name).with_buffer(buffers))
-        })
+        self.request(
+            name,
+            started,
+            #[inline(always)]
+            move |group, outcome| {
+                let outcome = staging.settle(&mut output, outcome);
+                let result = match (outcome, keep(input, output)) {
+                    (Ok(delivery), buffers) => finish(group, buffers, delivery),
+                    (Err(fault), buffers) => Err((fault, buffers)),
+                };
+                result.map_err(|(fault, buffers)| fault.during(name).with_buffer(buffers))
+            },
+        )
+    }
+
+    /// Starts a receive of plain elements into an owned buffer, with no allocation.
+    #[inline(always)]
+    pub(super) fn lend_to_receive<B: RecvBuffer>(
+        &self,
+        name: &'static str,
+        (mut data, plain): (B, Plain<B::Element>),
+        start: impl FnOnce(&mut Engine, Region) -> Result<OpId, Fault>,
+        finish: fn(&Group, Message<B>, Outcome) -> Result<Message<B>>,
+    ) -> Request<Message<B>> {
+        // SAFETY: the buffer moves into a draft that is neither used nor dropped before the end.
+        let region = unsafe { Region::writing(plain.bytes_mut(&mut data)) };
+        let started = self.shared().call_moving(region.len(), |engine| {
+            engine.protocol.check_open()?;
+            start(engine, region)
+        });
+        let status = Status { source: 0, tag: 0, len: 0 };
+        self.request_amending(name, started, Message { data, status }, finish)
     }
 
     /// Lends bytes to a step that keeps no region of them.

@@ -3,14 +3,14 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::loan::{NOTHING, Output, Regions, corrupt};
+use super::loan::{Output, Regions, corrupt};
 use super::request::Started;
 use super::{Communicator, MAX_TAG, Message, Request, Source, Status, Tag, TagFilter};
 use crate::element::{Shape, unpack_all};
 use crate::engine::Engine;
 use crate::error::Fault;
 use crate::group::Group;
-use crate::memory::{Block, Region};
+use crate::memory::{Block, Nothing, Region};
 use crate::protocol::{Delivery, Mode, OpId, Outgoing, Target, Wanted};
 use crate::wire::Label;
 use crate::{Element, ElementType, ErrorKind, Rank, RecvBuffer, Result, SendBuffer};
@@ -54,7 +54,7 @@ impl Communicator {
         let to = To(dest, tag, u8::TYPE);
         let sent = self.lend_briefly(bytes, |engine, payload| {
             let message = self.outgoing(to, Mode::Standard, payload)?;
-            Ok(engine.protocol.send_eager(&mut engine.wires, &message))
+            Ok(engine.send_eager(&message))
         });
         match sent {
             Ok(true) => self.request(NAME, Ok(None), |_, _| Ok(())),
@@ -224,15 +224,9 @@ impl Communicator {
         tag: impl Into<TagFilter>,
         data: &mut [T],
     ) -> Result<Status> {
-        let (filter, shape) = (Filter(source.into(), tag.into()), Shape::of::<T>());
-        let delivery = self.lend_and_wait::<u8, T>(
-            "recv_slice",
-            (&[], data, Output::Overwritten),
-            |engine, lent| {
-                self.post_receive(engine, filter, Target::Into(lent.output, shape)).map(Some)
-            },
-        )?;
-        Ok(status(self.group(), &delivery, shape.size))
+        let filter = Filter(source.into(), tag.into());
+        let delivery = self.receive_borrowed("recv_slice", filter, Target::Into, data)?;
+        Ok(status(self.group(), &delivery, Shape::of::<T>().size))
     }
 
     /// The blocking form of [`recv_into`](Self::recv_into) with a [`Truncating`](crate::Truncating)
@@ -244,14 +238,9 @@ impl Communicator {
         tag: impl Into<TagFilter>,
         bytes: &mut [u8],
     ) -> Result<Status> {
-        let (filter, shape) = (Filter(source.into(), tag.into()), Shape::of::<u8>());
-        let delivery = self.lend_and_wait::<u8, u8>(
-            "recv_truncating_slice",
-            (&[], bytes, Output::Overwritten),
-            |engine, lent| {
-                self.post_receive(engine, filter, Target::Spilling(lent.output, shape)).map(Some)
-            },
-        )?;
+        let filter = Filter(source.into(), tag.into());
+        let delivery =
+            self.receive_borrowed("recv_truncating_slice", filter, Target::Spilling, bytes)?;
         let status = status(self.group(), &delivery, 1);
         if status.len > bytes.len() {
             bytes.copy_from_slice(&block(delivery).bytes()[..bytes.len()]);
@@ -283,13 +272,38 @@ impl Communicator {
         wanted: Result<Wanted<'_>, Fault>,
         buffer: B,
     ) -> Request<Message<B>> {
-        self.lend(
-            "recv_into",
-            (NOTHING, buffer, Output::Overwritten),
-            |engine, lent| engine.protocol.receive(wanted?, target::<B>(lent.output)).map(Some),
-            |_, buffer| buffer,
-            received,
-        )
+        const NAME: &str = "recv_into";
+        let post = |engine: &mut Engine, into| engine.protocol.receive(wanted?, target::<B>(into));
+        match B::Element::PLAIN {
+            Some(plain) => {
+                self.lend_to_receive(NAME, (buffer, plain), post, |group, draft, outcome| {
+                    match outcome {
+                        Ok(delivery) => Ok(received(group, draft.data, delivery)),
+                        Err(fault) => Err(fault.during(NAME).with_buffer(draft.data)),
+                    }
+                })
+            }
+            None => self.lend(
+                NAME,
+                (Nothing, buffer, Output::Overwritten),
+                |engine, lent| post(engine, lent.output).map(Some),
+                |_, buffer| buffer,
+                received,
+            ),
+        }
+    }
+
+    #[inline]
+    fn receive_borrowed<T: Element>(
+        &self,
+        name: &'static str,
+        filter: Filter,
+        target: impl FnOnce(Region, Shape) -> Target,
+        data: &mut [T],
+    ) -> Result<Option<Delivery>> {
+        self.lend_and_wait::<u8, T>(name, (&[], data, Output::Overwritten), |engine, lent| {
+            self.post_receive(engine, filter, target(lent.output, Shape::of::<T>())).map(Some)
+        })
     }
 
     #[inline]
@@ -303,7 +317,7 @@ impl Communicator {
     ) -> Request<T> {
         self.lend(
             name,
-            (buffer, NOTHING, Output::Overwritten),
+            (buffer, Nothing, Output::Overwritten),
             |engine, lent| Ok(engine.send(&self.outgoing(to, mode, lent.input)?)),
             |buffer, _| buffer,
             |_, buffer, _| result(buffer),
@@ -342,7 +356,7 @@ impl Communicator {
         Ok(Wanted { group: self.group(), peer, tag })
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_receive(
         &self,
         engine: &mut Engine,
@@ -392,7 +406,7 @@ fn target<B: RecvBuffer>(into: Region) -> Target {
     if B::TRUNCATES { Target::Spilling(into, shape) } else { Target::Into(into, shape) }
 }
 
-#[inline]
+#[inline(always)]
 fn received<B: RecvBuffer>(group: &Group, mut data: B, delivery: Option<Delivery>) -> Message<B> {
     let status = status(group, &delivery, Shape::of::<B::Element>().size);
     if B::TRUNCATES && status.len > data.len() {
@@ -402,7 +416,7 @@ fn received<B: RecvBuffer>(group: &Group, mut data: B, delivery: Option<Delivery
 }
 
 fn block(delivery: Option<Delivery>) -> Block {
-    delivery.and_then(|delivery| delivery.block).expect("the receive allocated")
+    *delivery.and_then(|delivery| delivery.block).expect("the receive allocated")
 }
 
 fn into_elements<T: Element>(

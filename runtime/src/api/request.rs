@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -10,8 +11,8 @@ use crate::Result;
 use crate::engine::Engine;
 use crate::error::Fault;
 use crate::group::Group;
-use crate::progress::Polled;
-use crate::protocol::{Delivery, OpId, Outcome};
+use crate::progress::{Polled, Shared};
+use crate::protocol::{Delivery, Keepsake, OpId, Outcome};
 
 /// A task whose requests are always ready lets other tasks run after this many.
 const READY_STREAK: u32 = 128;
@@ -31,7 +32,7 @@ thread_local! {
 /// its message is offered again once it has arrived, so later messages may be received first. To
 /// keep the order, pass `&mut request` to `select!`.
 #[must_use = "a request reports its operation's failure, and dropping it cancels a receive"]
-pub struct Request<T>(State<T>);
+pub struct Request<T>(ManuallyDrop<State<T>>);
 
 enum State<T> {
     Pending(Pending<T>),
@@ -39,16 +40,33 @@ enum State<T> {
     Collected,
 }
 
-/// Holds the operation's buffers, and makes its result from them.
-pub(super) type Finish<T> = Box<dyn FnOnce(&Group, Outcome) -> Result<T> + Send>;
-
 struct Pending<T> {
     communicator: Communicator,
     name: &'static str,
     op: OpId,
     finish: Finish<T>,
     /// Lets `Drop` give `finish` to the engine with no bound on `T`.
-    abandon: fn(Pending<T>),
+    keepsake: fn(Finish<T>) -> Keepsake,
+}
+
+/// Holds the operation's buffers, and makes its result from them.
+enum Finish<T> {
+    Closure(Box<Closure<T>>),
+    /// The result holds the buffers already, which saves an allocation.
+    Amend(T, Amend<T>),
+}
+
+type Closure<T> = dyn FnOnce(&Group, Outcome) -> Result<T> + Send;
+type Amend<T> = fn(&Group, T, Outcome) -> Result<T>;
+
+impl<T> Finish<T> {
+    #[inline(always)]
+    fn run(self, group: &Group, outcome: Outcome) -> Result<T> {
+        match self {
+            Self::Closure(finish) => finish(group, outcome),
+            Self::Amend(draft, amend) => amend(group, draft, outcome),
+        }
+    }
 }
 
 /// An operation's id, or nothing if it completed as it started.
@@ -68,27 +86,46 @@ impl Communicator {
     }
 
     /// Wraps an operation. `finish` is not called or dropped until the operation has ended.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn request<T: 'static>(
         &self,
         name: &'static str,
         started: Started,
         finish: impl FnOnce(&Group, Outcome) -> Result<T> + Send + 'static,
     ) -> Request<T> {
-        Request(match started {
+        Request::new(match started {
             Ok(Some(op)) => State::Pending(Pending {
                 communicator: self.clone(),
                 name,
                 op,
-                finish: Box::new(finish),
-                abandon: |Pending { communicator, name, op, finish, .. }| {
-                    let keepsake = Box::new(finish);
-                    communicator
-                        .shared()
-                        .call(|engine| engine.protocol.abandon(op, name, keepsake));
+                finish: Finish::Closure(Box::new(finish)),
+                keepsake: |finish| match finish {
+                    Finish::Closure(closure) => Box::new(closure),
+                    Finish::Amend(..) => unreachable!("it was made with a closure"),
                 },
             }),
             ended => State::Ended(finish(self.group(), ended.map(|_| None))),
+        })
+    }
+
+    /// Wraps an operation whose buffers are in `draft`, which is left alone until it has ended.
+    #[inline(always)]
+    pub(super) fn request_amending<T: Send + 'static>(
+        &self,
+        name: &'static str,
+        started: Result<OpId, Fault>,
+        draft: T,
+        amend: Amend<T>,
+    ) -> Request<T> {
+        Request::new(match started {
+            Ok(op) => State::Pending(Pending {
+                communicator: self.clone(),
+                name,
+                op,
+                finish: Finish::Amend(draft, amend),
+                keepsake: |finish| Box::new(finish),
+            }),
+            Err(fault) => State::Ended(amend(self.group(), draft, Err(fault))),
         })
     }
 }
@@ -100,9 +137,8 @@ impl<T> Request<T> {
     /// If the result has already been returned.
     #[inline]
     pub fn wait(mut self) -> Result<T> {
-        let outcome =
-            self.pending().and_then(|pending| pending.communicator.shared().wait(pending.op, None));
-        self.collect(outcome).expect("an operation has ended once it has been waited for")
+        let result = self.collect(|shared, op| shared.wait(op, None));
+        result.expect("an operation has ended once it has been waited for")
     }
 
     /// Returns the result if the operation has ended, and never blocks.
@@ -110,10 +146,7 @@ impl<T> Request<T> {
     /// # Panics
     /// If the result has already been returned.
     pub fn test(&mut self) -> Option<Result<T>> {
-        let outcome = self.pending().and_then(|&Pending { ref communicator, op, .. }| {
-            communicator.shared().glance(|engine| engine.protocol.operations.collect(op))
-        });
-        self.collect(outcome)
+        self.collect(|shared, op| shared.glance(|engine| engine.protocol.operations.collect(op)))
     }
 
     /// Like [`test`](Self::test), but does no work for the operation, and so costs less. Of many
@@ -123,58 +156,70 @@ impl<T> Request<T> {
     /// If the result has already been returned.
     #[inline]
     pub fn check(&mut self) -> Option<Result<T>> {
-        let outcome = self.pending().and_then(|&Pending { ref communicator, op, .. }| {
-            communicator.shared().call_moving(0, |engine| engine.protocol.operations.collect(op))
-        });
-        self.collect(outcome)
+        self.collect(|shared, op| {
+            shared.call_moving(0, |engine| engine.protocol.operations.collect(op))
+        })
     }
 
     /// Cancels a receive or a probe that has not matched, and returns whether it did. The request
     /// then ends with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled), and the error holds
     /// its buffer. Anything else runs on, and ends as it would have.
     pub fn cancel(&mut self) -> bool {
-        self.pending().is_some_and(|pending| {
-            pending.communicator.shared().call(|engine| engine.protocol.cancel(pending.op))
-        })
+        let State::Pending(Pending { communicator, op, .. }) = &*self.0 else { return false };
+        communicator.shared().call(|engine| engine.protocol.cancel(*op))
     }
 
-    #[inline]
-    fn pending(&self) -> Option<&Pending<T>> {
-        match &self.0 {
-            State::Pending(pending) => Some(pending),
-            State::Ended(_) | State::Collected => None,
+    /// Takes the result. For a pending operation, only if `look` finds its outcome.
+    #[inline(always)]
+    fn collect(
+        &mut self,
+        look: impl FnOnce(&Shared, OpId) -> Option<Outcome>,
+    ) -> Option<Result<T>> {
+        if let State::Pending(Pending { communicator, op, .. }) = &*self.0 {
+            let outcome = look(communicator.shared(), *op)?;
+            let State::Pending(pending) = self.take() else { unreachable!("it was just seen") };
+            return Some(pending.finish.run(pending.communicator.group(), outcome));
         }
-    }
-
-    /// Takes the result, given the outcome if a pending operation has one.
-    #[inline]
-    fn collect(&mut self, outcome: Option<Outcome>) -> Option<Result<T>> {
-        if outcome.is_none() && self.pending().is_some() {
-            return None;
-        }
-        match (std::mem::replace(&mut self.0, State::Collected), outcome) {
-            (State::Pending(pending), Some(outcome)) => {
-                Some((pending.finish)(pending.communicator.group(), outcome))
-            }
-            (State::Ended(result), _) => Some(result),
+        match self.take() {
+            State::Ended(result) => Some(result),
             _ => panic!("this request's result has already been returned"),
+        }
+    }
+
+    #[inline(always)]
+    fn take(&mut self) -> State<T> {
+        std::mem::replace(&mut self.0, State::Collected)
+    }
+
+    #[inline(always)]
+    fn new(state: State<T>) -> Self {
+        // `Drop` empties it. Without glue for the state, dropping a collected request is one test.
+        Self(ManuallyDrop::new(state))
+    }
+
+    #[inline(never)]
+    fn abandon(&mut self) {
+        if let State::Pending(Pending { communicator, name, op, finish, keepsake }) = self.take() {
+            let keepsake = keepsake(finish);
+            communicator.shared().call(|engine| engine.protocol.abandon(op, name, keepsake));
         }
     }
 }
 
-impl<T: 'static> Request<T> {
+impl<T: Send + 'static> Request<T> {
     /// The same operation with another result. `then` is dropped only after the operation has ended.
     pub(crate) fn then<U: 'static>(
         mut self,
         then: impl FnOnce(Result<T>) -> Result<U> + Send + 'static,
     ) -> Request<U> {
-        match std::mem::replace(&mut self.0, State::Collected) {
+        match self.take() {
             State::Pending(Pending { communicator, name, op, finish, .. }) => {
-                communicator
-                    .request(name, Ok(Some(op)), move |group, outcome| then(finish(group, outcome)))
+                communicator.request(name, Ok(Some(op)), move |group, outcome| {
+                    then(finish.run(group, outcome))
+                })
             }
-            State::Ended(result) => Request(State::Ended(then(result))),
-            State::Collected => Request(State::Collected),
+            State::Ended(result) => Request::new(State::Ended(then(result))),
+            State::Collected => Request::new(State::Collected),
         }
     }
 }
@@ -182,25 +227,22 @@ impl<T: 'static> Request<T> {
 impl<T> Future for Request<T> {
     type Output = Result<T>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         let streak = STREAK.replace(0);
         if streak >= READY_STREAK {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let outcome =
-            self.pending().and_then(|Pending { communicator, op, .. }| {
-                match communicator.shared().poll(*op, true) {
-                    Polled::Ended(outcome) => Some(outcome),
-                    Polled::HandedOver => communicator.shared().watch(*op, cx.waker().clone()),
-                    Polled::Paused => {
-                        cx.waker().wake_by_ref();
-                        None
-                    }
-                }
-            });
-        let Some(result) = self.collect(outcome) else { return Poll::Pending };
+        let result = self.collect(|shared, op| match shared.poll(op, true) {
+            Polled::Ended(outcome) => Some(outcome),
+            Polled::HandedOver => shared.watch(op, cx.waker().clone()),
+            Polled::Paused => {
+                cx.waker().wake_by_ref();
+                None
+            }
+        });
+        let Some(result) = result else { return Poll::Pending };
         STREAK.set(streak + 1);
         Poll::Ready(result)
     }
@@ -209,17 +251,17 @@ impl<T> Future for Request<T> {
 impl<T> Unpin for Request<T> {}
 
 impl<T> Drop for Request<T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if let State::Pending(pending) = std::mem::replace(&mut self.0, State::Collected) {
-            (pending.abandon)(pending);
+        if !matches!(*self.0, State::Collected) {
+            self.abandon();
         }
     }
 }
 
 impl<T> fmt::Debug for Request<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let state = match &self.0 {
+        let state = match &*self.0 {
             State::Pending(pending) => pending.name,
             State::Ended(_) | State::Collected => "ended",
         };

@@ -379,10 +379,14 @@ impl Protocol {
 
     #[inline]
     pub fn report_stalled_collectives(&mut self) {
-        let now = self.now;
-        if self.collectives.next_stall_check.take_if(|at| *at <= now).is_none() {
-            return;
+        if self.collectives.next_stall_check.take_if(|at| *at <= self.now).is_some() {
+            self.check_for_stalls();
         }
+    }
+
+    #[cold]
+    fn check_for_stalls(&mut self) {
+        let now = self.now;
         let mut notices = Vec::new();
         for (_, run) in &mut self.collectives.runs {
             if run.quiet_since.take_if(|since| *since + STALL <= now).is_some() {

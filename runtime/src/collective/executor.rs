@@ -169,7 +169,7 @@ impl Collectives {
 
     #[inline]
     pub fn has_work(&self) -> bool {
-        !(self.ready.is_empty() && self.local.is_empty() && self.ended.is_empty())
+        !(self.ready.is_empty() & self.local.is_empty() & self.ended.is_empty())
     }
 
     pub fn step_ended(&mut self, step: StepOf, result: Result<(), Fault>) {

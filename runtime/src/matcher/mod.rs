@@ -164,6 +164,8 @@ impl Lists {
 
 /// Receives that wait for a message.
 pub(crate) struct Posted<T> {
+    /// One that was posted while there was no other, and so is the earliest. It needs no list.
+    first: Option<(Pattern, T)>,
     items: Slab<Item<T>>,
     lists: Lists,
     of_form: [usize; FORMS],
@@ -172,18 +174,35 @@ pub(crate) struct Posted<T> {
 
 impl<T> Default for Posted<T> {
     fn default() -> Self {
-        Self { items: Slab::new(), lists: Lists::default(), of_form: [0; FORMS], next_order: 0 }
+        Self {
+            first: None,
+            items: Slab::new(),
+            lists: Lists::default(),
+            of_form: [0; FORMS],
+            next_order: 0,
+        }
     }
 }
 
 impl<T> Posted<T> {
+    const FIRST: usize = usize::MAX;
+
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.items.is_empty()
+        self.first.is_none() && self.items.is_empty()
     }
 
     /// Returns the key that [`Self::remove`] takes.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, pattern: Pattern, value: T) -> usize {
+        if self.is_empty() {
+            self.first = Some((pattern, value));
+            return Self::FIRST;
+        }
+        self.push_listed(pattern, value)
+    }
+
+    fn push_listed(&mut self, pattern: Pattern, value: T) -> usize {
         self.next_order += 1;
         self.of_form[pattern.form()] += 1;
         let key = self.items.insert(Item { pattern, order: self.next_order, value });
@@ -191,8 +210,15 @@ impl<T> Posted<T> {
         key
     }
 
-    #[inline]
     pub fn remove(&mut self, key: usize) -> T {
+        match self.first.take_if(|_| key == Self::FIRST) {
+            Some((_, value)) => value,
+            None => self.remove_listed(key),
+        }
+    }
+
+    #[inline(always)]
+    fn remove_listed(&mut self, key: usize) -> T {
         let item = self.items.remove(key);
         self.of_form[item.pattern.form()] -= 1;
         self.lists.remove(item.pattern, key);
@@ -200,11 +226,18 @@ impl<T> Posted<T> {
     }
 
     /// Removes the earliest receive that accepts the message.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, message: Pattern) -> Option<T> {
+        match self.first.take_if(|first| first.0 == message || first.0.accepts(message)) {
+            Some((_, value)) => Some(value),
+            None => self.take_listed(message),
+        }
+    }
+
+    fn take_listed(&mut self, message: Pattern) -> Option<T> {
         let has_wildcards = self.of_form[0] < self.items.len();
         let key = if has_wildcards { self.earliest(message) } else { self.lists.first(message) }?;
-        Some(self.remove(key))
+        Some(self.remove_listed(key))
     }
 
     fn earliest(&self, message: Pattern) -> Option<usize> {
@@ -214,7 +247,8 @@ impl<T> Posted<T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Pattern, &T)> {
-        self.items.iter().map(|(_, item)| (item.pattern, &item.value))
+        let first = self.first.iter().map(|(pattern, value)| (*pattern, value));
+        first.chain(self.items.iter().map(|(_, item)| (item.pattern, &item.value)))
     }
 }
 

@@ -15,6 +15,7 @@ mod span;
 pub(crate) use block::Block;
 pub use buffer::Buffer;
 pub use foreign::{Foreign, MemoryKind};
+pub(crate) use owned::Nothing;
 pub use owned::{RecvBuffer, SendBuffer, Truncating};
 pub(crate) use region::Region;
 pub(crate) use span::Ticket;

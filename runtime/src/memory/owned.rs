@@ -27,6 +27,31 @@ pub trait Sealed {
     fn keep_start(&mut self, _message: &[u8]) {}
 }
 
+/// For the side that an operation doesn't have.
+pub(crate) struct Nothing;
+
+impl Deref for Nothing {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &[]
+    }
+}
+
+impl DerefMut for Nothing {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut []
+    }
+}
+
+impl Sealed for Nothing {}
+impl SendBuffer for Nothing {
+    type Element = u8;
+}
+impl RecvBuffer for Nothing {}
+
 impl<T> Sealed for Vec<T> {}
 impl<T: Element> SendBuffer for Vec<T> {
     type Element = T;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 /// An absence this long, beyond what its calls explain, is computing. At 60 us, the pauses between
 /// short collectives passed for it, and an 8 B allreduce took 35 us instead of 12.
-const ABSENCE_NS: u64 = 100_000;
+const ABSENCE: Duration = Duration::from_micros(100);
 /// What a call may take: this, and a nanosecond for each byte up to the most that one copies.
 const CALL_NS: u64 = 1000;
 const MOST_COPIED: usize = 256 << 10;
@@ -20,12 +20,13 @@ pub(super) struct Habit {
     /// How much of the time since then may have been spent in calls.
     explained_ns: u64,
     wary_waits: u32,
+    absence: Duration,
     slowness: u32,
 }
 
 impl Habit {
     pub fn new(now: Instant, slowness: u32) -> Self {
-        Self { left_at: now, explained_ns: 0, wary_waits: 0, slowness }
+        Self { left_at: now, explained_ns: 0, wary_waits: 0, absence: ABSENCE * slowness, slowness }
     }
 
     #[inline]
@@ -33,10 +34,10 @@ impl Habit {
         self.explained_ns += CALL_NS + bytes.min(MOST_COPIED) as u64;
     }
 
-    /// Takes time that a caller was seen to spend in here off its absence.
+    /// Takes time that was spent in the engine, by a caller or by the thread, off the absence.
     ///
-    /// Without the lease a call costs more, as it wakes threads. If that passed for computing, the
-    /// lease would be given back again, for ever.
+    /// Without the lease, calls wake threads and the thread takes the caller's core. If that passed
+    /// for computing, the lease would be given back again, for ever.
     #[inline]
     pub fn note_stay(&mut self, stay: Duration) {
         self.left_at += stay;
@@ -45,8 +46,8 @@ impl Habit {
     /// A caller comes to wait.
     #[inline]
     pub fn note_return(&mut self, now: Instant) {
-        if now > self.left_at + Duration::from_nanos(ABSENCE_NS + self.explained_ns) * self.slowness
-        {
+        let due = self.left_at + self.absence;
+        if now > due && now > due + Duration::from_nanos(self.explained_ns) * self.slowness {
             self.wary_waits = WAITS;
         }
     }

@@ -5,9 +5,11 @@ mod handover;
 mod shared;
 mod sleeper;
 mod slowness;
+mod times;
 mod waiting;
 
 pub(crate) use handover::Driven;
 pub use shared::Clock;
 pub(crate) use shared::Shared;
+pub(crate) use slowness::measure_slowness;
 pub(crate) use waiting::Polled;

@@ -65,7 +65,7 @@ impl Shared {
     }
 
     fn new(engine: Engine, spin: bool, report: Report, drive: Drive) -> Arc<Self> {
-        let waiting = Waiting::new(spin, engine.protocol.now);
+        let waiting = Waiting::new(spin, engine.protocol.tuning.slowness, engine.protocol.now);
         let state = Mutex::new(State { engine, handover: Handover::new(), waiting });
         Arc::new(Self { state, contenders: AtomicUsize::new(0), drive, report })
     }
@@ -80,8 +80,8 @@ impl Shared {
     /// one's cost, and only large payloads are timed, so a burst makes do with a recent reading.
     #[inline]
     pub fn call_moving<R>(&self, bytes: usize, change: impl FnOnce(&mut Engine) -> R) -> R {
-        let mut locked = self.lock();
-        let State { engine, handover, waiting } = &mut *locked;
+        let mut state = self.lock_state();
+        let State { engine, handover, waiting } = &mut *state;
         waiting.note_call(bytes);
         let is_timed = waiting.is_reading_due() || bytes > SMALL || !handover.is_leased();
         if is_timed {
@@ -92,20 +92,25 @@ impl Shared {
             engine.protocol.now = self.now();
         }
         engine.pump();
-        if let Drive::Threads(sleeper) = &self.drive
-            && is_timed
-        {
-            let now = engine.protocol.now;
-            handover.extend(now, waiting.lease, engine, sleeper);
-            handover.after_call(now, engine, sleeper);
-            if !handover.is_leased() {
-                waiting.habit.note_stay(now.elapsed());
-            }
+        if is_timed {
+            self.after_timed_call(&mut state);
         }
-        if engine.protocol.is_over() {
-            self.stop_thread(&mut locked);
+        if state.engine.protocol.is_over() {
+            self.stop_thread(&mut state);
         }
+        self.unlock(state);
         result
+    }
+
+    #[inline(never)]
+    fn after_timed_call(&self, State { engine, handover, waiting }: &mut State) {
+        let Drive::Threads(sleeper) = &self.drive else { return };
+        let now = engine.protocol.now;
+        handover.extend(now, waiting.times.lease, engine, sleeper);
+        handover.after_call(now, engine, sleeper);
+        if !handover.is_leased() {
+            waiting.habit.note_stay(now.elapsed());
+        }
     }
 
     /// Gives the engine and the time to someone who starts nothing, and leaves the lease alone.
@@ -135,19 +140,34 @@ impl Shared {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn lock(&self) -> Locked<'_> {
-        let state = match self.state.try_lock() {
+        Locked { shared: self, state: Some(self.lock_state()) }
+    }
+
+    /// For [`Self::unlock`]. Where every call counts: the compiler doesn't inline dropping a [`Locked`].
+    #[inline(always)]
+    fn lock_state(&self) -> MutexGuard<'_, State> {
+        match self.state.try_lock() {
             Ok(state) => state,
             Err(TryLockError::Poisoned(_)) => die(),
-            Err(TryLockError::WouldBlock) => {
-                self.contenders.fetch_add(1, Ordering::Relaxed);
-                let state = self.state.lock().unwrap_or_else(|_| die());
-                self.contenders.fetch_sub(1, Ordering::Relaxed);
-                state
-            }
-        };
-        Locked { shared: self, state: Some(state) }
+            Err(TryLockError::WouldBlock) => self.contend(),
+        }
+    }
+
+    #[inline(always)]
+    fn unlock(&self, state: MutexGuard<'_, State>) {
+        if !state.engine.protocol.operations.chores.is_empty() {
+            self.do_chores(state);
+        }
+    }
+
+    #[cold]
+    fn contend(&self) -> MutexGuard<'_, State> {
+        self.contenders.fetch_add(1, Ordering::Relaxed);
+        let state = self.state.lock().unwrap_or_else(|_| die());
+        self.contenders.fetch_sub(1, Ordering::Relaxed);
+        state
     }
 
     #[inline]
@@ -174,12 +194,13 @@ impl Shared {
                 // A call has outlasted the lease. Taking over now could keep the caller off its
                 // core for a whole time slice.
                 if caller_is_inside {
-                    handover.extend(now, waiting.lease, engine, sleeper);
+                    handover.extend(now, waiting.times.lease, engine, sleeper);
                 } else if std::mem::take(&mut waiting.leased_by_glance) && handover.is_leased() {
                     // Likewise for a loop of tests that an interrupt caught between two of them.
                     handover.lease(now, GRACE, GRACE, sleeper);
                 }
                 let may_sleep = handover.on_wake(now, engine, sleeper);
+                waiting.habit.note_stay(now.elapsed());
                 if engine.protocol.is_over() {
                     return;
                 }
@@ -194,8 +215,10 @@ impl Shared {
     }
 
     #[cold]
-    fn do_chores(&self, chores: Vec<Chore>) {
-        let mut chores = VecDeque::from(chores);
+    fn do_chores(&self, mut state: MutexGuard<'_, State>) {
+        let mut chores =
+            VecDeque::from(std::mem::take(&mut state.engine.protocol.operations.chores));
+        drop(state);
         while let Some(chore) = chores.pop_front() {
             // A panic in a user's waker or destructor must not take the other operations with it.
             let _ = catch_unwind(AssertUnwindSafe(|| match chore {
@@ -247,13 +270,10 @@ impl DerefMut for Locked<'_> {
 }
 
 impl Drop for Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        let chores = &mut self.engine.protocol.operations.chores;
-        if !chores.is_empty() {
-            let chores = std::mem::take(chores);
-            self.state = None;
-            self.shared.do_chores(chores);
+        if let Some(state) = self.state.take() {
+            self.shared.unlock(state);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! How much slower this CPU is than those that the waiting times were measured on.
 //!
 //! Under an emulator or valgrind, every pause between two calls would pass for computing, and each
-//! message would go through the progress thread. So those times stretch with the CPU's slowness.
+//! message would go through the progress thread. A window would be refilled all the time. So those times stretch with the CPU's slowness.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ const USUAL: Duration = Duration::from_nanos(40);
 const MOST: u32 = 13;
 
 /// From 1 up. The quickest of a few tries counts, since the others may have lost their core.
-pub(super) fn measure() -> u32 {
+pub(crate) fn measure_slowness() -> u32 {
     let once = |_| {
         let start = Instant::now();
         (0..ALLOCATIONS).for_each(|value| drop(black_box(Box::new(value))));

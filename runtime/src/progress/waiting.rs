@@ -12,40 +12,23 @@ use super::habit::Habit;
 use super::handover::{Driven, LEASE};
 use super::shared::{Drive, Locked, Shared, State};
 use super::sleeper::Sleeper;
+use super::times::Times;
 use crate::engine::Engine;
 use crate::protocol::{OpId, Outcome};
 
-/// How long a caller polls in vain before it sleeps. Sleeping then adds about 1% to its wait.
-const SPIN: Duration = Duration::from_micros(1500);
-/// After this it yields between polls. A local round trip is shorter.
-const SPIN_WITHOUT_YIELDING: Duration = Duration::from_micros(40);
-/// A yield that takes this long shows that someone else computes on this core. A sleeper would have
-/// been woken ahead of them, so for a while callers sleep instead of yielding.
-const SLOW_YIELD: Duration = Duration::from_micros(500);
+/// How long a slow yield is remembered.
 const CROWDED_FOR: Duration = Duration::from_millis(20);
-/// The longest that a future polls before it lets other tasks run.
-const SLICE: Duration = Duration::from_micros(25);
-/// The same beside large transfers, where each slice costs two renewals and one write takes 130 us.
-const LONG_SLICE: Duration = Duration::from_micros(300);
 /// With this much under way, one system call can outlast the lease.
 const LONG_TURN_BYTES: usize = 512 << 10;
-const LONG_TURN: Duration = Duration::from_millis(2);
 
-/// The lease where ranks outnumber cores. Callers there are off their core for longer than
-/// [`LEASE`] all the time, and each would wake its thread to wait in the same queue.
-const SHARED_CORE_LEASE: Duration = Duration::from_millis(4);
 /// In a burst of small calls, one in this many reads the clock: every microsecond or two.
 const CALLS_PER_READING: u32 = 16;
 /// Likewise for turns that find nothing, which take 20 ns on shared memory and 300 on sockets.
 const TURNS_PER_READING: u32 = 8;
 
 pub(super) struct Waiting {
-    pub lease: Duration,
-    /// Stretches the times that suit a real CPU.
-    slowness: u32,
+    pub times: Times,
     calls: u32,
-    /// Zero where ranks outnumber cores.
-    yield_after: Duration,
     crowded_until: Instant,
     /// A caller is inside its polling loop.
     polling: bool,
@@ -64,6 +47,14 @@ struct Slicer {
     seen_at: Instant,
 }
 
+/// What came of a few turns.
+#[derive(PartialEq)]
+enum Turned {
+    Ended,
+    Moved,
+    InVain,
+}
+
 /// What came of polling.
 pub(crate) enum Polled {
     Ended(Outcome),
@@ -74,15 +65,10 @@ pub(crate) enum Polled {
 }
 
 impl Waiting {
-    pub fn new(spin: bool, now: Instant) -> Self {
-        let slowness = if spin { super::slowness::measure() } else { 1 };
-        let yield_after = if spin { SPIN_WITHOUT_YIELDING * slowness } else { Duration::ZERO };
-        let lease = if spin { LEASE * slowness } else { SHARED_CORE_LEASE };
+    pub fn new(spin: bool, slowness: u32, now: Instant) -> Self {
         Self {
-            lease,
-            slowness,
+            times: Times::new(spin, slowness),
             calls: 0,
-            yield_after,
             crowded_until: now,
             polling: false,
             slicer: None,
@@ -145,7 +131,7 @@ impl Shared {
         let previous = std::mem::replace(&mut waiting.last_glance, now);
         if handover.is_leased() || now < previous + LEASE {
             waiting.leased_by_glance = true;
-            handover.lease(now, waiting.lease / 2, waiting.lease, sleeper);
+            handover.lease(now, waiting.times.half_lease, waiting.times.lease, sleeper);
         }
         engine.turn(now);
         let result = look(engine);
@@ -154,7 +140,7 @@ impl Shared {
     }
 
     /// Drives the engine until the operation ends, for one slice if `sliced`.
-    #[inline]
+    #[inline(never)]
     pub fn poll(&self, op: OpId, sliced: bool) -> Polled {
         let mut locked = self.lock();
         let State { engine, handover, waiting } = &mut *locked;
@@ -164,7 +150,7 @@ impl Shared {
                 if !handover.is_leased() {
                     waiting.habit.note_visit(Instant::now());
                 } else if waiting.is_reading_due() {
-                    handover.extend(Instant::now(), waiting.lease, engine, sleeper);
+                    handover.extend(Instant::now(), waiting.times.lease, engine, sleeper);
                 }
             }
             return Polled::Ended(outcome);
@@ -179,6 +165,7 @@ impl Shared {
         self.drive(locked, sleeper, Slicer { op, idle_since, seen_at: now }, sliced)
     }
 
+    #[inline(always)]
     fn drive<'a>(
         &'a self,
         mut locked: Locked<'a>,
@@ -188,77 +175,93 @@ impl Shared {
     ) -> Polled {
         let Slicer { op, mut idle_since, seen_at: began } = wait;
         let (mut now, mut long_lease) = (began, false);
-        let (lease, mut quick_turns) = (locked.waiting.lease, 0);
-        locked.waiting.polling = true;
-        locked.waiting.habit.note_return(began);
-        locked.engine.protocol.observer.begin_wait(|| began);
-        let polled = loop {
+        let State { engine, waiting, .. } = &mut *locked;
+        waiting.polling = true;
+        waiting.habit.note_return(began);
+        engine.protocol.observer.begin_wait(|| began);
+        // Nothing, if the operation has ended.
+        let unfinished = loop {
             let State { engine, handover, waiting } = &mut *locked;
-            long_lease |= engine.protocol.is_moving_bulk()
-                && lease < LONG_TURN
+            let (times, is_moving_bulk) = (&waiting.times, engine.protocol.is_moving_bulk());
+            long_lease |= is_moving_bulk
+                && times.lease < times.long_lease
                 && engine.protocol.bulk_under_way() >= LONG_TURN_BYTES;
-            match (long_lease, now == began) {
-                _ if quick_turns > 0 => {}
-                (true, _) => handover.lease(now, LONG_TURN / 2, LONG_TURN, sleeper),
+            let (least, most) = match (long_lease, now == began) {
+                (true, _) => (times.long_lease / 2, times.long_lease),
                 // Renewing takes 4 us, which cost least as a wait begins: no answer is here yet.
-                (false, true) => handover.lease(now, lease / 2, lease, sleeper),
-                (false, false) => handover.lease(now, lease / 4, lease, sleeper),
-            }
-            let moved = engine.turn(now);
-            if let Some(outcome) = engine.protocol.operations.collect(op) {
-                break Polled::Ended(outcome);
-            }
+                (false, true) => (times.half_lease, times.lease),
+                (false, false) => (times.quarter_lease, times.lease),
+            };
+            handover.lease(now, least, most, sleeper);
             // The clock and its arithmetic cost several times an idle turn of shared memory.
-            quick_turns = (quick_turns + 1) % TURNS_PER_READING;
-            if !moved
-                && quick_turns > 0
-                && !waiting.yield_after.is_zero()
-                && !engine.protocol.is_moving_bulk()
-            {
-                continue;
+            let turns = if times.has_own_core && !is_moving_bulk { TURNS_PER_READING } else { 1 };
+            let turned = turn_until_news(engine, op, now, turns);
+            if turned == Turned::Ended {
+                break None;
             }
-            quick_turns = 0;
             now = Instant::now();
+            let moved = turned == Turned::Moved;
             if moved {
                 idle_since = now;
             }
-            let idle = now - idle_since;
-            let spin = if now < waiting.crowded_until { SPIN_WITHOUT_YIELDING } else { SPIN };
-            if idle >= spin * waiting.slowness {
+            let spin = if now < waiting.crowded_until { times.crowded_spin } else { times.spin };
+            if now >= idle_since + spin {
                 handover.release(now, engine, sleeper);
-                break Polled::HandedOver;
+                break Some(Polled::HandedOver);
             }
+            let slice = if long_lease { times.long_slice } else { times.slice };
             let woke_others = !engine.protocol.operations.chores.is_empty();
-            if woke_others || self.is_contended() || (!moved && idle >= waiting.yield_after) {
-                drop(locked);
-                thread::yield_now();
-                locked = self.lock();
-                let before = std::mem::replace(&mut now, Instant::now());
-                // Where ranks share cores, the others' turns make every yield slow.
-                if now > before + SLOW_YIELD * locked.waiting.slowness
-                    && !locked.waiting.yield_after.is_zero()
-                {
-                    locked.waiting.crowded_until = now + CROWDED_FOR;
-                }
+            let is_bored = !moved && now >= idle_since + times.yield_after;
+            if woke_others || is_bored || self.is_contended() {
+                (locked, now) = self.make_way(locked, now);
             }
-            let slice = if long_lease { LONG_SLICE } else { SLICE } * locked.waiting.slowness;
             if sliced && (woke_others || now >= began + slice) {
                 locked.waiting.slicer = Some(Slicer { op, idle_since, seen_at: now });
-                break Polled::Paused;
+                break Some(Polled::Paused);
             }
         };
         let State { engine, handover, waiting } = &mut *locked;
         waiting.polling = false;
+        let has_ended = unfinished.is_none();
         let now = if long_lease { Instant::now() } else { now };
-        engine.protocol.observer.end_wait(now, matches!(polled, Polled::Ended(_)));
-        if waiting.habit.note_leaving(now, matches!(polled, Polled::Ended(_))) {
+        engine.protocol.observer.end_wait(now, has_ended);
+        if waiting.habit.note_leaving(now, has_ended) {
             handover.release(now, engine, sleeper);
             waiting.habit.note_stay(now.elapsed());
         } else if long_lease && handover.is_leased() {
-            handover.lease(now, Duration::ZERO, lease, sleeper);
+            handover.lease(now, Duration::ZERO, waiting.times.lease, sleeper);
         }
-        polled
+        unfinished.unwrap_or_else(|| Polled::Ended(engine.protocol.operations.remove(op)))
     }
+
+    /// Lets others have the engine and the core. Returns the time afterwards too.
+    #[inline(never)]
+    fn make_way<'a>(&'a self, locked: Locked<'a>, before: Instant) -> (Locked<'a>, Instant) {
+        drop(locked);
+        thread::yield_now();
+        let (mut locked, now) = (self.lock(), Instant::now());
+        let waiting = &mut locked.waiting;
+        // Where ranks share cores, the others' turns make every yield slow.
+        if waiting.times.has_own_core && now > before + waiting.times.slow_yield {
+            waiting.crowded_until = now + CROWDED_FOR;
+        }
+        (locked, now)
+    }
+}
+
+/// Turns the engine until something happens, at most `turns` times.
+#[inline(always)]
+fn turn_until_news(engine: &mut Engine, op: OpId, now: Instant, turns: u32) -> Turned {
+    for _ in 0..turns {
+        let moved = engine.turn(now);
+        if engine.protocol.operations.has_ended(op) {
+            return Turned::Ended;
+        }
+        if moved {
+            return Turned::Moved;
+        }
+    }
+    Turned::InVain
 }
 
 /// Wakes a blocked thread. Unlike parking, it also works in an exit hook.

@@ -57,6 +57,7 @@ impl Protocol {
     }
 
     /// Whether nobody needs this rank to answer any more.
+    #[inline]
     pub fn is_over(&self) -> bool {
         self.leaving.phase == Phase::Reported && self.membership.all_gone_but(self.rank)
     }

@@ -70,13 +70,36 @@ impl Link {
     }
 
     /// Notes a send, and returns whether it closely follows another with no wait in between.
-    #[inline]
+    #[inline(always)]
     fn continues_burst(&mut self, turn: u64, now: Instant) -> bool {
-        let last = self.last_send.replace((turn, now));
-        last.is_some_and(|(then, at)| then == turn && (now == at || now < at + BURST_GAP))
+        let continues = matches!(self.last_send, Some((then, at)) if then == turn && (now == at || now < at + BURST_GAP));
+        self.last_send = Some((turn, now));
+        continues
+    }
+
+    /// Notes a small send, and returns whether the outbox may wait for more.
+    #[inline(always)]
+    fn may_wait(&mut self, turn: u64, batch: usize, now: Instant) -> bool {
+        self.continues_burst(turn, now) && self.backlog() < batch
+    }
+
+    #[inline(always)]
+    fn append(&mut self, frame: Frame<'_>, payload: &[u8]) {
+        frame.append_to(&mut self.outbox);
+        self.outbox.extend_from_slice(payload);
+    }
+
+    /// Offers the outbox to the transport, with the receipt that is owed.
+    #[inline(always)]
+    fn write_outbox(&mut self, wires: &mut Wires, peer: Rank) {
+        if self.arrived > 0 && !self.blocked {
+            self.append_receipt();
+        }
+        self.write(wires, peer, &[]);
     }
 
     /// Offers the outbox to the transport, with `payload` after it, and keeps what is not taken.
+    #[inline(always)]
     fn write(&mut self, wires: &mut Wires, peer: Rank, payload: &[u8]) {
         let waiting = &self.outbox[self.written..];
         let taken = match (self.blocked, waiting.is_empty(), payload.is_empty()) {
@@ -90,7 +113,9 @@ impl Link {
         self.blocked = self.backlog() > 0;
         if !self.blocked {
             self.outbox.clear();
-            self.outbox.shrink_to(KEPT_OUTBOX);
+            if self.outbox.capacity() > KEPT_OUTBOX {
+                self.outbox.shrink_to(KEPT_OUTBOX);
+            }
             self.written = 0;
         } else if self.written > self.backlog() {
             self.outbox.drain(..self.written);
@@ -129,9 +154,16 @@ impl Links {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&mut self, peer: Rank) -> &mut Link {
-        self.links[peer].get_or_insert_with(Box::default)
+        #[cold]
+        fn open(place: &mut Option<Box<Link>>) -> &mut Link {
+            place.insert(Box::default())
+        }
+        match &mut self.links[peer] {
+            Some(link) => link,
+            place => open(place),
+        }
     }
 
     pub(super) fn find(&self, peer: Rank) -> Option<&Link> {
@@ -152,8 +184,8 @@ impl Links {
         self.make_due(peer);
     }
 
-    /// Sends a frame and a small payload. If `batch` is not zero and this continues a burst, they
-    /// wait for more, up to that many bytes.
+    /// Sends a frame and a small payload with the next advance. If `batch` is not zero and this
+    /// continues a burst, they wait for more, up to that many bytes.
     #[inline]
     pub(super) fn send_small(
         &mut self,
@@ -165,12 +197,32 @@ impl Links {
     ) {
         let turn = self.turn;
         let link = self.get(peer);
-        frame.append_to(&mut link.outbox);
-        link.outbox.extend_from_slice(payload);
-        if link.continues_burst(turn, now) && link.backlog() < batch {
+        link.append(frame, payload);
+        if link.may_wait(turn, batch, now) {
             self.defer(peer);
         } else {
             self.make_due(peer);
+        }
+    }
+
+    /// The same, where no other frame is about to follow: what may not wait leaves at once.
+    #[inline(always)]
+    pub(super) fn send_lone_small(
+        &mut self,
+        wires: &mut Wires,
+        peer: Rank,
+        frame: Frame<'_>,
+        payload: &[u8],
+        batch: usize,
+        now: Instant,
+    ) {
+        let turn = self.turn;
+        let link = self.get(peer);
+        link.append(frame, payload);
+        if link.may_wait(turn, batch, now) {
+            self.defer(peer);
+        } else {
+            link.write_outbox(wires, peer);
         }
     }
 
@@ -207,7 +259,7 @@ impl Links {
     }
 
     /// Gives credits back. They travel once a quarter has collected, or with another receipt.
-    #[inline]
+    #[inline(always)]
     pub(super) fn free_credits(&mut self, peer: Rank, credits: usize) {
         let enough = self.credit / 4;
         // A peer that is gone has no link, and needs no credits.
@@ -243,17 +295,23 @@ impl Links {
     }
 
     /// Ends every burst, and makes what was deferred due. Returns whether there was any.
-    #[inline]
+    #[inline(always)]
     pub fn release_deferred(&mut self) -> bool {
         self.turn += 1;
         let any = self.has_deferred();
+        if any {
+            self.make_deferred_due();
+        }
+        any
+    }
+
+    fn make_deferred_due(&mut self) {
         while let Some(peer) = self.deferred.pop() {
             if let Some(link) = &mut self.links[peer] {
                 link.deferred = false;
                 self.make_due(peer);
             }
         }
-        any
     }
 
     #[inline]
@@ -265,10 +323,7 @@ impl Links {
         for peer in self.due.drain(..) {
             let Some(link) = &mut self.links[peer] else { continue };
             link.due = false;
-            if link.arrived > 0 && !link.blocked {
-                link.append_receipt();
-            }
-            link.write(wires, peer, &[]);
+            link.write_outbox(wires, peer);
         }
     }
 }

@@ -86,7 +86,7 @@ impl Membership {
     /// A fault that reads "rank 3 (node2) `what`".
     #[cold]
     pub fn blame(&self, peer: Rank, kind: ErrorKind, what: impl Display) -> Fault {
-        Fault::new(kind, format_args!("{} {what}", self.name(peer))).about(peer)
+        Fault::about(Some(peer), kind, format_args!("{} {what}", self.name(peer)))
     }
 
     /// Whether any peer has departed, or any communicator is revoked.
@@ -252,6 +252,13 @@ impl Protocol {
 
     #[inline]
     pub(super) fn give_up_broken_links(&mut self) {
+        if !self.membership.broken.is_empty() {
+            self.lose_overdue_peers();
+        }
+    }
+
+    #[cold]
+    fn lose_overdue_peers(&mut self) {
         while let Some(index) = self.membership.broken.iter().position(|link| link.1 <= self.now) {
             let (peer, _, fault) = self.membership.broken.swap_remove(index);
             self.lose(peer, fault);

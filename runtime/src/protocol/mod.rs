@@ -36,7 +36,7 @@ use inbound::Inbound;
 use leaving::Leaving;
 use link::Links;
 use membership::Membership;
-pub(crate) use operations::{Chore, OpId, Operations, Outcome, Owner};
+pub(crate) use operations::{Chore, Keepsake, OpId, Operations, Outcome, Owner};
 use outbound::Outbound;
 pub(crate) use outbound::{Mode, Outgoing};
 use path::Path;
@@ -156,11 +156,12 @@ impl Protocol {
     /// Whether another [`Self::advance`] has something to do.
     #[inline]
     pub fn has_work(&self) -> bool {
+        // The answer is nearly always no, and then one branch is cheaper than seven.
         self.collectives.has_work()
-            || self.remote.has_work()
-            || self.membership.has_work()
-            || self.links.has_work()
-            || !self.withdrawals.is_empty()
+            | self.remote.has_work()
+            | self.membership.has_work()
+            | self.links.has_work()
+            | !self.withdrawals.is_empty()
     }
 
     /// Acts on the timers that have run out.
@@ -178,7 +179,7 @@ impl Protocol {
 
     #[inline]
     pub fn is_moving_bulk(&self) -> bool {
-        !self.inbound.is_empty() || !self.outbound.is_empty()
+        !self.inbound.is_empty() | !self.outbound.is_empty()
     }
 
     /// The length of all open transfers, in both directions.
@@ -202,7 +203,7 @@ impl Protocol {
     }
 
     /// Reports that one transfer of an operation has ended, and no longer uses its memory.
-    #[inline]
+    #[inline(always)]
     fn transfer_ended(&mut self, owner: Owner, result: Result<(), Fault>) {
         match owner {
             Owner::Send(op) => self.send_ended(op, result),

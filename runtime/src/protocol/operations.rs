@@ -50,7 +50,7 @@ enum Watcher {
 pub(super) struct Operation {
     /// A send-receive has two parts, and all others one. It has ended when none is left.
     parts: u8,
-    fault: Option<Box<Fault>>,
+    fault: Option<Fault>,
     pub receive: Option<Receive>,
     watcher: Watcher,
 }
@@ -94,25 +94,26 @@ impl Operations {
     }
 
     /// Collects the outcome, if the operation has ended.
-    #[inline]
+    #[inline(always)]
     pub fn collect(&mut self, op: OpId) -> Option<Outcome> {
         self.has_ended(op).then(|| self.remove(op))
     }
 
     #[inline]
-    fn has_ended(&self, op: OpId) -> bool {
+    pub fn has_ended(&self, op: OpId) -> bool {
         self.table[op.0].parts == 0
     }
 
-    #[inline]
-    fn remove(&mut self, op: OpId) -> Outcome {
+    /// Collects the outcome of an operation that has ended.
+    #[inline(always)]
+    pub fn remove(&mut self, op: OpId) -> Outcome {
         self.vacant.push(op);
         let Operation { fault, receive, watcher, .. } = &mut self.table[op.0];
         if !matches!(watcher, Watcher::Nobody) {
             *watcher = Watcher::Nobody;
         }
-        let delivery = receive.take().and_then(Receive::into_delivery);
-        fault.take().map_or(Ok(delivery), |fault| Err(*fault))
+        let delivery = Receive::end(receive);
+        fault.take().map_or(Ok(delivery), Err)
     }
 
     /// Has `waker` woken when the operation ends, or nobody. Returns whether it replaces one.
@@ -135,7 +136,7 @@ impl Protocol {
     }
 
     /// Ends one part of an operation.
-    #[inline]
+    #[inline(always)]
     pub fn part_ended(&mut self, op: OpId, result: Result<(), Fault>) {
         match (&mut self.operations.table[op.0], &result) {
             (Operation { parts, fault: None, watcher: Watcher::Nobody, .. }, Ok(())) => *parts -= 1,
@@ -146,7 +147,7 @@ impl Protocol {
     fn watched_or_failed_part_ended(&mut self, op: OpId, result: Result<(), Fault>) {
         let operation = &mut self.operations.table[op.0];
         if let Err(fault) = result {
-            operation.fault.get_or_insert_with(|| Box::new(fault));
+            operation.fault.get_or_insert(fault);
         }
         operation.parts -= 1;
         if operation.parts > 0 {
@@ -198,8 +199,8 @@ impl Protocol {
         if self.membership.excuses(&fault) {
             return;
         }
-        let cause = format!("an earlier {name} failed unseen: {}", fault.cause).into();
-        self.operations.unreported.get_or_insert(Fault { cause, ..fault });
+        let cause = format_args!("an earlier {name} failed unseen: {}", fault.cause);
+        self.operations.unreported.get_or_insert(Fault::about(fault.peer, fault.kind, cause));
     }
 
     pub(super) fn send_ended(&mut self, op: OpId, result: Result<(), Fault>) {

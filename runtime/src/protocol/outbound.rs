@@ -59,7 +59,7 @@ pub(super) struct Piece {
 
 impl Protocol {
     /// Sends the message with its envelope if it may go that way. Its memory is then free again.
-    #[inline]
+    #[inline(always)]
     pub fn send_eager(&mut self, wires: &mut Wires, message: &Outgoing) -> bool {
         let (peer, len) = (message.peer, message.payload.len());
         let path = &mut self.paths[usize::from(self.routes[peer])];
@@ -89,7 +89,12 @@ impl Protocol {
             self.show_sent(peer, Frame::Eager(message.envelope()));
         }
         if len <= SMALL {
-            self.links.send_small(peer, frame, payload, batch, self.now);
+            match message.mode {
+                Mode::Standard => {
+                    self.links.send_lone_small(wires, peer, frame, payload, batch, self.now);
+                }
+                _ => self.links.send_small(peer, frame, payload, batch, self.now),
+            }
             self.note_small_message_sent(peer);
         } else {
             self.links.send_large(wires, peer, frame, payload, batch, self.now);

@@ -86,7 +86,7 @@ pub(super) fn lay_out(
             profile.eager_limit = tuning.eager_limit.unwrap_or(profile.eager_limit).min(credit / 2);
             let sharers = if is_local(peer) { 1 } else { local_ranks };
             let window = || match profile.paced {
-                true => Window::paced(profile.max_window, sharers, now),
+                true => Window::paced(profile.max_window, sharers, tuning.slowness, now),
                 false => Window::fixed(profile.max_window, now),
             };
             kinds.push(kind);

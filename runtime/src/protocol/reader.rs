@@ -23,6 +23,7 @@ type Violation = &'static str;
 
 /// Where in its stream a peer is.
 #[derive(Default)]
+#[repr(u8)]
 pub(super) enum Reader {
     #[default]
     BetweenFrames,
@@ -115,8 +116,19 @@ impl Inbox for Protocol {
 
 impl Protocol {
     /// Consumes one frame, or one stretch of a frame or a payload.
-    #[inline]
+    #[inline(always)]
     fn read_some(&mut self, peer: Rank, bytes: &mut &[u8]) -> Result<(), Violation> {
+        match (&self.links.get(peer).reader, Envelope::from_compact(bytes)) {
+            (Reader::BetweenFrames, Some((envelope, rest))) => {
+                *bytes = rest;
+                self.on_eager(peer, envelope, bytes)
+            }
+            _ => self.read_other(peer, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn read_other(&mut self, peer: Rank, bytes: &mut &[u8]) -> Result<(), Violation> {
         let reader = &mut self.links.get(peer).reader;
         if let Some(target) = reader.target() {
             let stretch = take(bytes, target.len());
@@ -142,20 +154,7 @@ impl Protocol {
         Ok(())
     }
 
-    #[inline]
     fn on_frame(&mut self, peer: Rank, frame: &[u8], rest: &mut &[u8]) -> Result<(), Violation> {
-        match Envelope::from_compact(&frame[wire::PREFIX..]) {
-            Some(envelope) => self.on_eager(peer, envelope, rest),
-            None => self.on_full_frame(peer, frame, rest),
-        }
-    }
-
-    fn on_full_frame(
-        &mut self,
-        peer: Rank,
-        frame: &[u8],
-        rest: &mut &[u8],
-    ) -> Result<(), Violation> {
         let frame = Frame::parse(&frame[wire::PREFIX..]).ok_or("a frame that can't be read")?;
         if let Frame::Eager(envelope) = frame {
             return self.on_eager(peer, envelope, rest);
@@ -208,14 +207,14 @@ impl Protocol {
                 if self.has_room_for_envelope(peer) {
                     let culprit =
                         culprit.map(|peer| peer as Rank).filter(|&p| p < self.routes.len());
-                    self.on_abort(collective, Fault { kind, peer: culprit, cause: cause.into() });
+                    self.on_abort(collective, Fault::about(culprit, kind, cause));
                 }
             }
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_eager(
         &mut self,
         peer: Rank,
@@ -261,14 +260,14 @@ impl Protocol {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_filled(&mut self, peer: Rank, len: usize, owner: Owner) {
         self.links.free_credits(peer, credit_cost(len));
         self.note_eager_payload(peer, len);
         self.transfer_ended(owner, Ok(()));
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_eager_payload(&mut self, peer: Rank, len: usize) {
         if len > SMALL && self.path(peer).profile.paced {
             self.links.note_arrived(peer, len);

@@ -46,9 +46,9 @@ pub(crate) enum Target {
 impl Target {
     /// The common case, with nothing left to check: the same type, and just the buffer's length.
     #[inline]
-    fn exact_fit(&self, message: &Delivery) -> Option<Region> {
+    fn exact_fit(&self, message: &Match) -> Option<Region> {
         let (Self::Into(region, shape) | Self::Spilling(region, shape)) = self else { return None };
-        (shape.kind == message.element && region.len() == message.bytes).then_some(*region)
+        (shape.kind == message.element && region.len() == message.delivery.bytes).then_some(*region)
     }
 }
 
@@ -66,13 +66,18 @@ impl Wanted<'_> {
     }
 }
 
-/// What a receive or a probe found.
+/// What a receive or a probe found. It is moved often on the way to the caller, so it is kept small.
 pub(crate) struct Delivery {
     pub peer: Rank,
     pub tag: Tag,
     pub bytes: usize,
     /// The payload, for [`Target::Allocate`].
-    pub block: Option<Block>,
+    pub block: Option<Box<Block>>,
+}
+
+/// A delivery, with what it takes to offer its message again.
+struct Match {
+    delivery: Delivery,
     context: u64,
     element: ElementType,
     order: u64,
@@ -83,6 +88,7 @@ pub(super) struct Receive {
     state: State,
 }
 
+#[repr(u8)]
 enum State {
     /// Only a receive from any source keeps its group, to know whose death concerns it.
     Posted {
@@ -92,7 +98,7 @@ enum State {
     Probing {
         group: Arc<Group>,
     },
-    Matched(Delivery, Fill),
+    Matched(Match, Fill),
     Empty,
 }
 
@@ -104,16 +110,21 @@ enum Fill {
 }
 
 impl Receive {
-    #[inline]
-    pub fn into_delivery(self) -> Option<Delivery> {
-        match self.state {
-            State::Matched(delivery, Fill::Full) => Some(delivery),
-            _ => None,
-        }
+    /// Empties the place, and returns what was delivered there.
+    #[inline(always)]
+    pub fn end(place: &mut Option<Self>) -> Option<Delivery> {
+        let State::Matched(Match { delivery, .. }, Fill::Full) = &mut place.as_mut()?.state else {
+            *place = None;
+            return None;
+        };
+        let delivery = Delivery { block: delivery.block.take(), ..*delivery };
+        // It owns nothing now, but dropping it would be a call.
+        std::mem::forget(place.take());
+        Some(delivery)
     }
 }
 
-impl Delivery {
+impl Match {
     /// Describes a user's message. Those of collectives never come here.
     #[inline]
     fn of(peer: Rank, envelope: &Envelope, order: u64) -> Self {
@@ -121,11 +132,11 @@ impl Delivery {
             unreachable!("collectives match their own messages");
         };
         let (bytes, context) = (envelope.len as usize, envelope.context);
-        Self { peer, tag, bytes, block: None, context, element, order }
+        Self { delivery: Delivery { peer, tag, bytes, block: None }, context, element, order }
     }
 
     fn pattern(&self) -> Pattern {
-        Pattern::new(self.context, Some(self.peer), Some(self.tag))
+        Pattern::new(self.context, Some(self.delivery.peer), Some(self.delivery.tag))
     }
 }
 
@@ -133,35 +144,46 @@ impl Protocol {
     /// The earliest message that a receive would take, or why none can ever come.
     pub fn peek(&mut self, wanted: Wanted<'_>) -> Result<Option<Delivery>, Fault> {
         match self.unexpected.find(wanted.pattern()) {
-            Some((_, found)) => Ok(Some(Delivery::of(found.peer, &found.envelope, found.order))),
+            Some((_, found)) => {
+                Ok(Some(Match::of(found.peer, &found.envelope, found.order).delivery))
+            }
             None => self.membership.silence(wanted.peer, Some(wanted.group)).map_or(Ok(None), Err),
         }
     }
 
     /// Starts a receive or a probe. If it is refused, it has taken nothing.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, wanted: Wanted<'_>, target: Target) -> Result<OpId, Fault> {
         let pattern = wanted.pattern();
-        let Some((key, found)) = self.unexpected.find(pattern) else {
-            if let Some(fault) = self.membership.silence(wanted.peer, Some(wanted.group)) {
-                return Err(fault);
-            }
-            let op = self.operations.start();
-            let state = if let Target::Nowhere = target {
-                self.probes.push((pattern, op));
-                State::Probing { group: wanted.group.clone() }
-            } else {
-                let group = wanted.peer.is_none().then(|| wanted.group.clone());
-                State::Posted { key: self.posted.push(pattern, op), group }
-            };
-            *self.operations.receive(op) = Some(Receive { target, state });
-            return Ok(op);
-        };
-        let mut delivery = Delivery::of(found.peer, &found.envelope, found.order);
-        let room = self.make_room(target, &mut delivery)?;
+        if let Some((key, found)) = self.unexpected.find(pattern) {
+            let message = Match::of(found.peer, &found.envelope, found.order);
+            return self.receive_unexpected(key, message, target);
+        }
+        if let Some(fault) = self.membership.silence(wanted.peer, Some(wanted.group)) {
+            return Err(fault);
+        }
         let op = self.operations.start();
-        *self.operations.receive(op) =
-            Some(Receive { target, state: State::Matched(delivery, Fill::Filling) });
+        if let Target::Nowhere = target {
+            self.probes.push((pattern, op));
+            self.begin_receive(op, target, State::Probing { group: wanted.group.clone() });
+        } else {
+            let group = wanted.peer.is_none().then(|| wanted.group.clone());
+            let key = self.posted.push(pattern, op);
+            self.begin_receive(op, target, State::Posted { key, group });
+        }
+        Ok(op)
+    }
+
+    #[inline(never)]
+    fn receive_unexpected(
+        &mut self,
+        key: usize,
+        mut message: Match,
+        target: Target,
+    ) -> Result<OpId, Fault> {
+        let room = self.make_room(target, &mut message)?;
+        let op = self.operations.start();
+        self.begin_receive(op, target, State::Matched(message, Fill::Filling));
         if let Target::Nowhere = target {
             self.receive_ended(op, Ok(()));
         } else {
@@ -171,17 +193,25 @@ impl Protocol {
         Ok(op)
     }
 
+    #[inline(always)]
+    fn begin_receive(&mut self, op: OpId, target: Target, state: State) {
+        let earlier = self.operations.receive(op).replace(Receive { target, state });
+        debug_assert!(earlier.is_none(), "the operation is new");
+        // With nothing to drop, the receive is built in its place.
+        std::mem::forget(earlier);
+    }
+
     /// Finds memory of the message's exact length, or says why the target won't do.
-    fn make_room(&self, target: Target, message: &mut Delivery) -> Result<Region, Fault> {
+    fn make_room(&self, target: Target, message: &mut Match) -> Result<Region, Fault> {
+        let Match { delivery: Delivery { peer, tag, bytes, .. }, element, .. } = *message;
         let target = match target {
-            Target::Spilling(into, shape) if message.bytes > into.len() => Target::Allocate(shape),
+            Target::Spilling(into, shape) if bytes > into.len() => Target::Allocate(shape),
             Target::Spilling(into, shape) => Target::Into(into, shape),
             target => target,
         };
         let (Target::Into(_, shape) | Target::Allocate(shape)) = target else {
             return Ok(Region::EMPTY);
         };
-        let Delivery { peer, tag, bytes, element, .. } = *message;
         let refuse = |kind, what: std::fmt::Arguments<'_>| {
             self.membership.blame(peer, kind, format_args!("sent, with tag {tag}, {what}"))
         };
@@ -215,7 +245,7 @@ impl Protocol {
             return Err(refuse(ErrorKind::Limit, what));
         }
         match Block::zeroed(bytes, shape.align) {
-            Some(block) => Ok(message.block.insert(block).region()),
+            Some(block) => Ok(message.delivery.block.insert(Box::new(block)).region()),
             None => {
                 Err(refuse(ErrorKind::Limit, format_args!("{bytes} bytes, more than memory holds")))
             }
@@ -223,7 +253,7 @@ impl Protocol {
     }
 
     /// Gives a new message to whoever is waiting for it, and returns the memory to fill.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim(
         &mut self,
         peer: Rank,
@@ -233,23 +263,35 @@ impl Protocol {
         if let Label::Step { .. } = envelope.label {
             return self.claim_for_step(peer, envelope);
         }
-        let mut delivery = Delivery::of(peer, envelope, order);
-        loop {
-            let op = self.posted.take(delivery.pattern())?;
-            let receive = self.receive_of(op);
-            if let Some(room) = receive.target.exact_fit(&delivery) {
-                receive.state = State::Matched(delivery, Fill::Filling);
-                return Some((room, Owner::Receive(op)));
+        let message = Match::of(peer, envelope, order);
+        let op = self.posted.take(message.pattern())?;
+        let receive = self.receive_of(op);
+        let (room, op) = match receive.target.exact_fit(&message) {
+            Some(room) => {
+                receive.state = State::Matched(message, Fill::Filling);
+                (room, op)
             }
+            None => self.claim_with_checks(op, message)?,
+        };
+        Some((room, Owner::Receive(op)))
+    }
+
+    /// Tries `op` and then the later receives that accept the message, and fails those that it
+    /// doesn't fit.
+    #[inline(never)]
+    fn claim_with_checks(&mut self, mut op: OpId, mut message: Match) -> Option<(Region, OpId)> {
+        loop {
+            let receive = self.receive_of(op);
             receive.state = State::Empty;
             let target = receive.target;
-            match self.make_room(target, &mut delivery) {
+            match self.make_room(target, &mut message) {
                 Ok(room) => {
-                    self.receive_of(op).state = State::Matched(delivery, Fill::Filling);
-                    return Some((room, Owner::Receive(op)));
+                    self.receive_of(op).state = State::Matched(message, Fill::Filling);
+                    return Some((room, op));
                 }
                 Err(fault) => self.part_ended(op, Err(fault)),
             }
+            op = self.posted.take(message.pattern())?;
         }
     }
 
@@ -266,7 +308,7 @@ impl Protocol {
         if let Label::Step { .. } = arrival.envelope.label {
             return self.keep_for_step(arrival);
         }
-        let describe = || Delivery::of(arrival.peer, &arrival.envelope, arrival.order);
+        let describe = || Match::of(arrival.peer, &arrival.envelope, arrival.order);
         let pattern = describe().pattern();
         while let Some(index) = self.probes.iter().position(|probe| probe.0.accepts(pattern)) {
             let (_, op) = self.probes.swap_remove(index);
@@ -311,11 +353,11 @@ impl Protocol {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive_ended(&mut self, op: OpId, result: Result<(), Fault>) {
         let state = &mut self.receive_of(op).state;
         let returning = match state {
-            State::Matched(delivery, Fill::Returning) => Some(delivery.peer),
+            State::Matched(message, Fill::Returning) => Some(message.delivery.peer),
             _ => None,
         };
         match (state, &result) {
@@ -332,8 +374,8 @@ impl Protocol {
     pub(super) fn give_back(&mut self, op: OpId) {
         self.offer_again(op);
         let Some(Receive { state, .. }) = self.operations.receive(op) else { return };
-        if let State::Matched(delivery, fill @ Fill::Filling) = state {
-            self.membership.begin_return(delivery.peer);
+        if let State::Matched(message, fill @ Fill::Filling) = state {
+            self.membership.begin_return(message.delivery.peer);
             *fill = Fill::Returning;
         }
     }
@@ -386,7 +428,8 @@ impl Protocol {
             return;
         };
         let State::Matched(message, _) = std::mem::replace(state, State::Empty) else { return };
-        let Delivery { peer, tag, bytes, block, context, element, order } = message;
+        let Match { delivery: Delivery { peer, tag, bytes, block }, context, element, order } =
+            message;
         let payload = match (*target, block) {
             (_, Some(mut block)) => block.bytes().to_vec(),
             (Target::Into(into, _) | Target::Spilling(into, _), _) => {

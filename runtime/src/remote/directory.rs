@@ -62,7 +62,7 @@ pub(super) fn read<T: Element>(
             Err(_) => "did not describe its part".into(),
         };
         let cause = format_args!("rank {rank} ({}) {what}", communicator.host(rank));
-        Err(Fault::new(ErrorKind::Mismatch, cause).about(communicator.peer(rank)?))
+        Err(Fault::about(Some(communicator.peer(rank)?), ErrorKind::Mismatch, cause))
     };
     let records: Vec<_> =
         records.chunks_exact(RECORD).enumerate().map(decode).collect::<Result<_, _>>()?;

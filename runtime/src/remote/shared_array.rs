@@ -64,7 +64,7 @@ impl Communicator {
             (Some(first), _) => first,
         };
         let cause = format_args!("rank {rank} ({}) {what}", self.host(rank));
-        Err(Fault::new(kind, cause).about(self.group().peers()[rank]).during(NAME))
+        Err(Fault::about(Some(self.group().peers()[rank]), kind, cause).during(NAME))
     }
 
     fn tell_all<V: Serialize + DeserializeOwned + 'static>(&self, value: &V) -> Result<Vec<V>> {

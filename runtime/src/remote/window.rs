@@ -8,11 +8,11 @@ use super::directory::{self, Entry, RECORD};
 use super::frames::{Atomic, Place, WindowId};
 use super::origin::{Action, Order};
 use super::part::{Elements, Home, plain};
-use crate::api::loan::{NOTHING, Output};
+use crate::api::loan::Output;
 use crate::api::request::Started;
 use crate::engine::Engine;
 use crate::error::Fault;
-use crate::memory::Region;
+use crate::memory::{Nothing, Region};
 use crate::{Communicator, Element, Error, Rank, RecvBuffer, Request, Result, SendBuffer};
 
 /// Memory that every rank of a communicator can read and write, while its owner does other things.
@@ -128,7 +128,7 @@ impl<T: Element, P: RecvBuffer<Element = T>> Window<T, P> {
     {
         self.hold.communicator.lend(
             "get",
-            (NOTHING, buffer, Output::Overwritten),
+            (Nothing, buffer, Output::Overwritten),
             |engine, lent| self.access(engine, Action::Get, owner, offset, lent.output),
             |_, buffer| buffer,
             |_, buffer, _| buffer,
@@ -138,7 +138,7 @@ impl<T: Element, P: RecvBuffer<Element = T>> Window<T, P> {
     /// The blocking form of [`get`](Self::get).
     #[inline]
     pub fn get_slice(&self, owner: Rank, offset: usize, data: &mut [T]) -> Result<()> {
-        let slices = (&NOTHING[..], data, Output::Overwritten);
+        let slices = (&*Nothing, data, Output::Overwritten);
         let ended = self.hold.communicator.lend_and_wait("get_slice", slices, |engine, lent| {
             self.access(engine, Action::Get, owner, offset, lent.output)
         });
@@ -155,7 +155,7 @@ impl<T: Element, P: RecvBuffer<Element = T>> Window<T, P> {
     {
         self.hold.communicator.lend(
             "put",
-            (buffer, NOTHING, Output::Overwritten),
+            (buffer, Nothing, Output::Overwritten),
             |engine, lent| self.access(engine, Action::Put, owner, offset, lent.input),
             |buffer, _| buffer,
             |_, buffer, _| buffer,
@@ -257,7 +257,7 @@ impl<T: Integer, P: RecvBuffer<Element = T>> Window<T, P> {
     fn atomic(&self, name: &'static str, owner: Rank, offset: usize, atomic: Atomic) -> Request<T> {
         self.hold.communicator.lend(
             name,
-            (NOTHING, vec![T::default()], Output::Overwritten),
+            (Nothing, vec![T::default()], Output::Overwritten),
             |engine, lent| self.access(engine, Action::Atomic(atomic), owner, offset, lent.output),
             |_, old| old,
             |_, old, _| old[0],
@@ -293,5 +293,5 @@ fn take<P>(home: &Home<P>) -> P {
 pub(super) fn within(operation: &'static str, error: Error) -> Error {
     let text = error.to_string();
     let cause = text.split_once(" failed: ").map_or(&*text, |(_, cause)| cause);
-    Fault { kind: error.kind(), peer: error.peer(), cause: cause.into() }.during(operation)
+    Fault::about(error.peer(), error.kind(), cause).during(operation)
 }

@@ -1,7 +1,7 @@
 //! Taking in completions and the device's events, and explaining failures.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rankwire_runtime::Rank;
 use rankwire_runtime::transport::Inbox;
@@ -12,19 +12,17 @@ use super::lane::Lane;
 use super::slots::{Slot, Slots};
 use super::{EVENTS, PRIORITY, SIDE, State, Verbs};
 
-/// A caller that polls asks the kernel about new peers and events this often, with one system call.
-const LOOK_EVERY: Duration = Duration::from_micros(500);
-
 impl Verbs {
     /// Returns whether there were any.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_completions(&mut self, inbox: &mut dyn Inbox) -> bool {
-        self.completions.poll(&mut self.completed);
-        if self.completed.is_empty() {
-            return false;
+        if self.slots.receive_into_read().is_err() {
+            self.fail_all();
         }
-        let mut completed = std::mem::take(&mut self.completed);
-        for completion in completed.drain(..) {
+        self.completions.poll(&mut self.completed);
+        let count = self.completed.len();
+        for index in 0..count {
+            let completion = self.completed[index];
             match Slots::filled(completion.wr_id) {
                 Some(slot) => {
                     if completion.status == ibv_wc_status::IBV_WC_SUCCESS {
@@ -32,18 +30,16 @@ impl Verbs {
                     } else if let Some(&(peer, _)) = self.pairs.get(&completion.qp_num) {
                         self.fail(peer, completion.status);
                     }
-                    if self.slots.receive_into(slot).is_err() {
-                        self.fail_all();
-                    }
+                    self.slots.note_read(slot);
                 }
-                None => self.on_sent(&completion, inbox),
+                None => self.on_sent(completion.wr_id, completion.status, inbox),
             }
         }
-        self.completed = completed;
-        true
+        self.completed.clear();
+        count > 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, completion: &ibv_wc, slot: &Slot, inbox: &mut dyn Inbox) {
         let Some(&(peer, lane)) = self.pairs.get(&completion.qp_num) else { return };
         let Some(link) = &mut self.links[peer] else { return };
@@ -68,12 +64,12 @@ impl Verbs {
         }
     }
 
-    #[inline]
-    fn on_sent(&mut self, completion: &ibv_wc, inbox: &mut dyn Inbox) {
-        let (lane, number) = Lane::of_request(completion.wr_id);
+    #[inline(never)]
+    fn on_sent(&mut self, request: u64, status: u32, inbox: &mut dyn Inbox) {
+        let (lane, number) = Lane::of_request(request);
         let (peer, lane) = (lane as usize / 2, lane as usize % 2);
-        if completion.status != ibv_wc_status::IBV_WC_SUCCESS {
-            self.fail(peer, completion.status);
+        if status != ibv_wc_status::IBV_WC_SUCCESS {
+            self.fail(peer, status);
         }
         let Some(link) = &mut self.links[peer] else { return };
         let is_sound = matches!(link.state, State::Open);
@@ -89,8 +85,8 @@ impl Verbs {
     }
 
     /// Looks at all but the completions. Returns whether it found anything.
+    #[inline(never)]
     pub(super) fn look_around(&mut self, now: Instant) -> bool {
-        self.next_look = now + LOOK_EVERY;
         self.ready.clear();
         self.poller.check(&mut self.ready).expect("the poller's descriptor is open");
         let [side, events] =
@@ -109,6 +105,7 @@ impl Verbs {
                 Event::Harmless => {}
             }
         }
+        self.lookout.note_look(now, side || events);
         side || events
     }
 

@@ -62,6 +62,12 @@ pub(super) struct Lane {
     reads_in_flight: usize,
 }
 
+impl InFlight {
+    fn sending(slot: Option<Slot>) -> Self {
+        Self { slot, brings: None, ends_transfer: false }
+    }
+}
+
 impl Task {
     fn bytes(&self) -> &[u8] {
         match self {
@@ -150,30 +156,30 @@ impl Lane {
         self.under_way < self.transfers.len()
     }
 
+    #[inline(always)]
+    pub fn has_room_inline(&self, len: usize) -> bool {
+        (1..=self.pair.inline).contains(&len) && self.in_flight.len() < DEPTH
+    }
+
+    #[inline(always)]
+    pub fn send_inline(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.post(Verb::Send, entry(bytes, 0), true, InFlight::sending(None))
+    }
+
     /// Sends copies of as many bytes as there is room for. After a short count, a completion comes.
-    #[inline]
     pub fn send(&mut self, parts: &[IoSlice<'_>], slots: &mut Slots) -> io::Result<usize> {
         let (total, mut sent) = (parts.iter().map(|part| part.len()).sum(), 0);
         while sent < total && self.in_flight.len() < DEPTH {
             let Some((slot, len)) = self.room_for(total - sent, true, slots) else { break };
-            let mut staged = [0; MOST_INLINE];
-            let local = match &slot {
-                Some(slot) => {
-                    gather(parts, sent, &mut slots.bytes(slot)[..len]);
-                    slots.entry(slot, len)
-                }
-                None => {
-                    gather(parts, sent, &mut staged[..len]);
-                    entry(&staged[..len], 0)
-                }
-            };
-            let is_inline = slot.is_none();
-            self.post(
-                Verb::Send,
-                local,
-                is_inline,
-                InFlight { slot, brings: None, ends_transfer: false },
-            )?;
+            if let Some(slot) = slot {
+                gather(parts, sent, &mut slots.bytes(&slot)[..len]);
+                let local = slots.entry(&slot, len);
+                self.post(Verb::Send, local, false, InFlight::sending(Some(slot)))?;
+            } else {
+                let staged = &mut [0; MOST_INLINE][..len];
+                gather(parts, sent, staged);
+                self.send_inline(staged)?;
+            }
             sent += len;
         }
         Ok(sent)
@@ -235,7 +241,7 @@ impl Lane {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn post(
         &mut self,
         verb: Verb,
@@ -247,14 +253,17 @@ impl Lane {
         let is_signalled = !is_inline || kept.ends_transfer || self.unsignalled + 1 == SIGNAL_EVERY;
         // Otherwise it could change what an earlier read has yet to fetch.
         let is_fenced = self.reads_in_flight > 0 && !matches!(verb, Verb::Send | Verb::Read(_));
+        let id = u64::from(self.id) << 32 | u64::from(number);
+        // SAFETY: inline bytes are the caller's. A slot is kept until its completion, and a
+        // transfer until then or until its registration ends.
+        let posted = unsafe {
+            self.pair.post(Request { id, verb, local, is_inline, is_signalled, is_fenced })
+        };
         self.unsignalled = if is_signalled { 0 } else { self.unsignalled + 1 };
         self.slots_held += usize::from(kept.slot.is_some());
         self.reads_in_flight += usize::from(kept.brings.is_some());
         self.in_flight.push_back(kept);
-        let id = u64::from(self.id) << 32 | u64::from(number);
-        // SAFETY: inline bytes are the caller's. A slot is kept until its completion, and a
-        // transfer until then or until its registration ends.
-        unsafe { self.pair.post(Request { id, verb, local, is_inline, is_signalled, is_fenced }) }
+        posted
     }
 
     /// Takes the completion of this request, and passes on the transfers that end with it. On a

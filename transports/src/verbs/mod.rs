@@ -18,19 +18,19 @@ mod device;
 mod lane;
 mod library;
 mod locked;
+mod lookout;
 mod memory;
 mod pair;
 mod port;
 mod slots;
 mod trial;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use rankwire_runtime::Rank;
 use rankwire_runtime::os::{Interest, Poller, Ready};
 use rankwire_runtime::transport::{Inbox, Nic, Profile, RemoteKey, Setup, Sink, Source, Transport};
@@ -43,6 +43,7 @@ use completions::Completions;
 use connect::Greeting;
 use device::Device;
 use lane::{Lane, Task};
+use lookout::Lookout;
 use memory::Exposure;
 pub use port::Options;
 use slots::Slots;
@@ -94,7 +95,7 @@ pub struct Verbs {
     patience: Duration,
     endpoints: Box<[Option<Endpoint>]>,
     /// The peer and lane of each queue pair.
-    pairs: HashMap<u32, (Rank, usize)>,
+    pairs: BTreeMap<u32, (Rank, usize)>,
     side: Tcp,
     is_side_due: bool,
     /// How many links are opening.
@@ -111,7 +112,7 @@ pub struct Verbs {
     completed: Vec<ibv_wc>,
     poller: Poller,
     ready: Vec<Ready>,
-    next_look: Instant,
+    lookout: Lookout,
     /// Nobody has polled since the last sleep began.
     is_sleeping: bool,
 }
@@ -157,7 +158,7 @@ impl Verbs {
             rank: setup.rank,
             patience: setup.patience,
             endpoints: endpoints.into(),
-            pairs: HashMap::default(),
+            pairs: BTreeMap::new(),
             side,
             is_side_due: false,
             opening: 0,
@@ -168,17 +169,22 @@ impl Verbs {
             completed: Vec::new(),
             poller,
             ready: Vec::new(),
-            next_look: Instant::now(),
+            lookout: Lookout::new(Instant::now()),
             is_sleeping: false,
         })
     }
 
     /// Notes a failure for the next flush to report.
-    #[inline]
+    #[inline(always)]
     fn check(&mut self, peer: Rank, result: io::Result<()>) {
-        if let Err(cause) = result
-            && self.link(peer).is_alive()
-        {
+        if let Err(cause) = result {
+            self.break_link(peer, cause);
+        }
+    }
+
+    #[cold]
+    fn break_link(&mut self, peer: Rank, cause: io::Error) {
+        if self.link(peer).is_alive() {
             self.set_state(peer, State::Broken(cause));
         }
     }
@@ -205,6 +211,20 @@ impl Verbs {
             false => link.stranded.push(task),
         }
         self.make_due(peer);
+    }
+
+    #[inline(never)]
+    fn send_gathered(&mut self, peer: Rank, parts: &[IoSlice<'_>]) -> usize {
+        self.link(peer);
+        let Some(link) = &mut self.links[peer] else { return 0 };
+        let sent = match link.state {
+            State::Open => link.lanes[PRIORITY].send(parts, &mut self.slots),
+            _ => Ok(0),
+        };
+        let count = *sent.as_ref().unwrap_or(&0);
+        link.owes_writable |= count < parts.iter().map(|part| part.len()).sum();
+        self.check(peer, sent.map(drop));
+        count
     }
 
     fn hang_up(&mut self, peer: Rank) {
@@ -252,7 +272,18 @@ impl Verbs {
 
     #[inline]
     fn has_output(&self) -> bool {
-        self.is_side_due || !self.due.is_empty() || !self.released.is_empty()
+        self.is_side_due | !self.due.is_empty() | !self.released.is_empty()
+    }
+
+    #[inline(never)]
+    fn start_output(&mut self, now: Instant, inbox: &mut dyn Inbox) {
+        if self.is_side_due {
+            self.serve_side(now);
+        }
+        while let Some(peer) = self.due.pop() {
+            self.attend(peer, inbox);
+        }
+        self.released.drain(..).for_each(|(peer, source)| inbox.sent(peer, source));
     }
 }
 
@@ -284,16 +315,16 @@ impl Transport for Verbs {
     }
 
     fn send_priority(&mut self, peer: Rank, parts: &[IoSlice<'_>]) -> usize {
-        self.link(peer);
-        let Some(link) = &mut self.links[peer] else { return 0 };
-        let sent = match link.state {
-            State::Open => link.lanes[PRIORITY].send(parts, &mut self.slots),
-            _ => Ok(0),
-        };
-        let count = *sent.as_ref().unwrap_or(&0);
-        link.owes_writable |= count < parts.iter().map(|part| part.len()).sum();
-        self.check(peer, sent.map(drop));
-        count
+        // A lone small message, which needs no gathering and no slot.
+        if let ([bytes], Some(link)) = (parts, &mut self.links[peer])
+            && let (State::Open, Some(lane)) = (&link.state, link.lanes.get_mut(PRIORITY))
+            && lane.has_room_inline(bytes.len())
+        {
+            let result = lane.send_inline(bytes);
+            self.check(peer, result);
+            return bytes.len();
+        }
+        self.send_gathered(peer, parts)
     }
 
     fn send_bulk(&mut self, peer: Rank, source: Source) {
@@ -329,24 +360,20 @@ impl Transport for Verbs {
     }
 
     fn flush(&mut self, now: Instant, inbox: &mut dyn Inbox) {
-        if self.is_side_due {
-            self.serve_side(now);
+        if self.has_output() {
+            self.start_output(now, inbox);
         }
-        while let Some(peer) = self.due.pop() {
-            self.attend(peer, inbox);
-        }
-        self.released.drain(..).for_each(|(peer, source)| inbox.sent(peer, source));
     }
 
     fn poll(&mut self, now: Instant, inbox: &mut dyn Inbox) -> bool {
         let was_woken = std::mem::take(&mut self.is_sleeping);
         let mut moved = self.take_completions(inbox);
-        if self.opening > 0 || now >= self.next_look || (was_woken && !moved) {
+        if self.opening > 0 || self.lookout.is_due(now, moved) || (was_woken && !moved) {
             moved |= self.look_around(now);
             self.end_doomed_links(now);
         }
         if self.has_output() {
-            self.flush(now, inbox);
+            self.start_output(now, inbox);
             return true;
         }
         moved

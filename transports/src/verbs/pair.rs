@@ -167,7 +167,7 @@ impl Pair {
     /// # Safety
     /// Inline bytes are readable now. Any others belong to the NIC until the request completes or
     /// their registration ends.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post(&mut self, mut request: Request) -> io::Result<()> {
         // SAFETY: zeros are a valid request, with no successor.
         let mut work: ibv_send_wr = unsafe { mem::zeroed() };

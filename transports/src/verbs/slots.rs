@@ -35,6 +35,8 @@ pub(super) struct Slots {
     registration: Registration,
     pages: Pages,
     spare: Vec<Slot>,
+    /// Taken from the receive queue, and not yet back in it.
+    read: Vec<Slot>,
 }
 
 impl Slots {
@@ -57,7 +59,7 @@ impl Slots {
         }
         .map_err(|cause| locked::explain("a shared receive queue", &cause))?;
         let spare = (RECEIVES..RECEIVES + SPARES).map(Slot).collect();
-        let mut slots = Self { queue, registration, pages, spare };
+        let mut slots = Self { queue, registration, pages, spare, read: Vec::new() };
         (0..RECEIVES).try_for_each(|index| slots.receive_into(Slot(index)))?;
         Ok(slots)
     }
@@ -87,9 +89,22 @@ impl Slots {
         ibv_sge { addr, length: len.min(SLOT) as u32, lkey: self.registration.local_key }
     }
 
-    /// Gives a slot to the shared receive queue.
+    /// Keeps a slot for [`Self::receive_into_read`], so that the answer to its message leaves first.
     #[inline]
-    pub fn receive_into(&mut self, slot: Slot) -> io::Result<()> {
+    pub fn note_read(&mut self, slot: Slot) {
+        self.read.push(slot);
+    }
+
+    /// Gives the slots that have been read back to the shared receive queue.
+    #[inline]
+    pub fn receive_into_read(&mut self) -> io::Result<()> {
+        while let Some(slot) = self.read.pop() {
+            self.receive_into(slot)?;
+        }
+        Ok(())
+    }
+
+    fn receive_into(&mut self, slot: Slot) -> io::Result<()> {
         let mut entry = self.entry(&slot, SLOT);
         let (wr_id, next) = (RECEIVE | slot.0 as u64, ptr::null_mut());
         let mut request = ibv_recv_wr { wr_id, next, sg_list: &mut entry, num_sge: 1 };

@@ -6,12 +6,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::launch::Task;
-use crate::api::loan::{NOTHING, Output, corrupt};
+use crate::api::loan::{Output, corrupt};
 use crate::api::point_to_point::decode;
 use crate::collective::{Found, Kind, Spec};
 use crate::element::{Shape, unpack_all};
 use crate::error::Fault;
-use crate::memory::Block;
+use crate::memory::{Block, Nothing};
 use crate::{
     Communicator, Element, ElementType, ErrorKind, Layout, Neighbours, Rank, Request, SendBuffer,
 };
@@ -133,7 +133,7 @@ impl Communicator {
         self.try_lend(
             task.spec.kind.name(),
             self.starter(&task, Some(input.len()), 0),
-            (input, NOTHING, Output::Kept),
+            (input, Nothing, Output::Kept),
             |input, _| input,
             move |_, input, _| finish(input, found.take()),
         )

@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::api::loan::{NOTHING, Output, Regions};
+use crate::api::loan::{Output, Regions};
 use crate::api::request::Started;
 use crate::collective::op::Reduction;
 use crate::collective::{Call, Found, Lengths, Schedule, Spec};
 use crate::engine::Engine;
 use crate::error::Fault;
+use crate::memory::Nothing;
 use crate::{Communicator, Element, Map, RecvBuffer, Request, Result, SendBuffer};
 
 /// A program's inner loop uses few distinct collectives.
@@ -70,7 +71,7 @@ impl Communicator {
         result: impl FnOnce(B) -> T + Send + 'static,
     ) -> Request<T> {
         let start = self.starter(task, None, buffer.len());
-        let (name, buffers) = (task.spec.kind.name(), (NOTHING, buffer, Output::Kept));
+        let (name, buffers) = (task.spec.kind.name(), (Nothing, buffer, Output::Kept));
         self.lend(name, buffers, start, |_, buffer| buffer, |_, buffer, _| result(buffer))
     }
 

@@ -1,9 +1,9 @@
 //! The non-blocking collectives, on owned buffers.
 
 use super::launch::Task;
-use crate::api::loan::NOTHING;
 use crate::collective::op::Reduce;
 use crate::collective::{Kind, Spec};
+use crate::memory::Nothing;
 use crate::{Communicator, Layout, Neighbours, Rank, RecvBuffer, Request, SendBuffer};
 
 /// # Collectives
@@ -15,7 +15,7 @@ impl Communicator {
     /// Completes once every rank has called it.
     pub fn barrier(&self) -> Request<()> {
         let task = Task::new(Spec::of::<u8>(Kind::Barrier));
-        self.start_in_place_then(&task, NOTHING, drop)
+        self.start_in_place_then(&task, Nothing, drop)
     }
 
     /// Copies the root's buffer into every other rank's, which must be as long.

@@ -55,7 +55,7 @@ impl Handover {
 
     /// Makes the lease end between `least` and `most` from now. Setting the alarm is a system call,
     /// so a wide range is cheap.
-    #[inline]
+    #[inline(always)]
     pub fn lease(&mut self, now: Instant, least: Duration, most: Duration, bell: &impl Bell) {
         self.turned_at = Some(now);
         if self.watching {

@@ -40,7 +40,10 @@ impl Link {
         finish(self.api, self.world.shutdown()).await
     }
 
-    pub fn finish<T: Send + 'static>(&self, request: Request<T>) -> impl Future<Output = Result<T>> {
+    pub fn finish<T: Send + 'static>(
+        &self,
+        request: Request<T>,
+    ) -> impl Future<Output = Result<T>> {
         finish(self.api, request)
     }
 

@@ -17,6 +17,7 @@ mod connect;
 mod device;
 mod lane;
 mod library;
+mod link;
 mod locked;
 mod lookout;
 mod memory;
@@ -40,9 +41,9 @@ use slab::Slab;
 use crate::tcp::Tcp;
 use address::{Endpoint, Place};
 use completions::Completions;
-use connect::Greeting;
 use device::Device;
-use lane::{Lane, Task};
+use lane::Task;
+use link::{Link, State};
 use lookout::Lookout;
 use memory::Exposure;
 pub use port::Options;
@@ -56,31 +57,6 @@ const BULK: usize = 1;
 const COMPLETIONS: u64 = 0;
 const EVENTS: u64 = 1;
 const SIDE: u64 = 2;
-
-enum State {
-    Opening,
-    Open,
-    /// The engine has yet to be told.
-    Broken(io::Error),
-    Reported,
-    Fenced,
-}
-
-struct Link {
-    /// Both, unless the link failed or was fenced before they were made. They are kept to the end,
-    /// since destroying a pair can take its completions along, and their slots with them.
-    lanes: Vec<Lane>,
-    state: State,
-    greeting: Greeting,
-    /// The engine was given a short count, and waits to hear that there is room.
-    owes_writable: bool,
-    is_due: bool,
-    sinks: VecDeque<Sink>,
-    /// How much of the first sink is filled.
-    filled: usize,
-    /// What came when the link had failed already.
-    stranded: Vec<Task>,
-}
 
 /// The RDMA transport.
 pub struct Verbs {
@@ -115,25 +91,6 @@ pub struct Verbs {
     lookout: Lookout,
     /// Nobody has polled since the last sleep began.
     is_sleeping: bool,
-}
-
-impl Link {
-    fn new(state: State) -> Self {
-        Self {
-            lanes: Vec::new(),
-            state,
-            greeting: Greeting::default(),
-            owes_writable: false,
-            is_due: false,
-            sinks: VecDeque::new(),
-            filled: 0,
-            stranded: Vec::new(),
-        }
-    }
-
-    fn is_alive(&self) -> bool {
-        matches!(self.state, State::Opening | State::Open)
-    }
 }
 
 impl Verbs {
@@ -172,102 +129,6 @@ impl Verbs {
             lookout: Lookout::new(Instant::now()),
             is_sleeping: false,
         })
-    }
-
-    /// Notes a failure for the next flush to report.
-    #[inline(always)]
-    fn check(&mut self, peer: Rank, result: io::Result<()>) {
-        if let Err(cause) = result {
-            self.break_link(peer, cause);
-        }
-    }
-
-    #[cold]
-    fn break_link(&mut self, peer: Rank, cause: io::Error) {
-        if self.link(peer).is_alive() {
-            self.set_state(peer, State::Broken(cause));
-        }
-    }
-
-    /// Returns the old state.
-    fn set_state(&mut self, peer: Rank, state: State) -> State {
-        let old = std::mem::replace(&mut self.link(peer).state, state);
-        self.opening -= usize::from(matches!(old, State::Opening));
-        self.make_due(peer);
-        old
-    }
-
-    #[inline]
-    fn make_due(&mut self, peer: Rank) {
-        if !std::mem::replace(&mut self.link(peer).is_due, true) {
-            self.due.push(peer);
-        }
-    }
-
-    fn queue(&mut self, peer: Rank, lane: usize, task: Task) {
-        let link = self.link(peer);
-        match link.is_alive() {
-            true => link.lanes[lane].queue(task),
-            false => link.stranded.push(task),
-        }
-        self.make_due(peer);
-    }
-
-    #[inline(never)]
-    fn send_gathered(&mut self, peer: Rank, parts: &[IoSlice<'_>]) -> usize {
-        self.link(peer);
-        let Some(link) = &mut self.links[peer] else { return 0 };
-        let sent = match link.state {
-            State::Open => link.lanes[PRIORITY].send(parts, &mut self.slots),
-            _ => Ok(0),
-        };
-        let count = *sent.as_ref().unwrap_or(&0);
-        link.owes_writable |= count < parts.iter().map(|part| part.len()).sum();
-        self.check(peer, sent.map(drop));
-        count
-    }
-
-    fn hang_up(&mut self, peer: Rank) {
-        self.link(peer).lanes.iter_mut().for_each(|lane| lane.pair.stop());
-        self.side.fence(peer);
-        self.is_side_due = true;
-    }
-
-    fn attend(&mut self, peer: Rank, inbox: &mut dyn Inbox) {
-        let Some(link) = &mut self.links[peer] else { return };
-        link.is_due = false;
-        match link.state {
-            State::Opening | State::Reported => {}
-            State::Open => {
-                let starved = link.lanes.iter_mut().try_fold(false, |starved, lane| {
-                    Ok(lane.post_transfers(&self.device, &mut self.slots)? || starved)
-                });
-                if std::mem::take(&mut link.owes_writable) {
-                    inbox.writable(peer);
-                }
-                if matches!(starved, Ok(true)) && !self.starved.contains(&peer) {
-                    self.starved.push(peer);
-                }
-                self.check(peer, starved.map(drop));
-            }
-            State::Broken(_) => {
-                self.hang_up(peer);
-                // What has arrived is no more than the receive queue holds.
-                for _ in 0..slots::RECEIVES {
-                    if !self.take_completions(inbox) {
-                        break;
-                    }
-                }
-                if let State::Broken(cause) = self.set_state(peer, State::Reported) {
-                    inbox.failed(peer, cause);
-                }
-            }
-            State::Fenced => {
-                let tasks = link.lanes.iter_mut().flat_map(Lane::abandon);
-                tasks.chain(link.stranded.drain(..)).for_each(|task| task.hand_back(peer, inbox));
-                link.sinks.drain(..).for_each(|sink| inbox.received(peer, sink));
-            }
-        }
     }
 
     #[inline]

@@ -1,0 +1,98 @@
+//! The forms that work on borrowed slices, and block.
+
+use super::{Filter, To, block, status};
+use crate::api::loan::{Output, Regions};
+use crate::api::{Communicator, Source, Status, Tag, TagFilter};
+use crate::element::Shape;
+use crate::engine::Engine;
+use crate::memory::Region;
+use crate::protocol::{Delivery, Mode, Target};
+use crate::{Element, Rank, Result};
+
+impl Communicator {
+    /// The blocking form of [`send`](Self::send).
+    pub fn send_slice<T: Element>(&self, dest: Rank, tag: Tag, data: &[T]) -> Result<()> {
+        self.send_borrowed("send_slice", To(dest, tag, T::TYPE), Mode::Standard, data)
+    }
+
+    /// The blocking form of [`send_sync`](Self::send_sync).
+    pub fn send_sync_slice<T: Element>(&self, dest: Rank, tag: Tag, data: &[T]) -> Result<()> {
+        self.send_borrowed("send_sync_slice", To(dest, tag, T::TYPE), Mode::Synchronous, data)
+    }
+
+    /// The blocking form of [`recv_into`](Self::recv_into).
+    pub fn recv_slice<T: Element>(
+        &self,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+        data: &mut [T],
+    ) -> Result<Status> {
+        let filter = Filter(source.into(), tag.into());
+        let delivery = self.receive_borrowed("recv_slice", filter, Target::Into, data)?;
+        Ok(status(self.group(), &delivery, Shape::of::<T>().size))
+    }
+
+    /// The blocking form of [`recv_into`](Self::recv_into) with a [`Truncating`](crate::Truncating)
+    /// buffer.
+    #[inline]
+    pub fn recv_truncating_slice(
+        &self,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+        bytes: &mut [u8],
+    ) -> Result<Status> {
+        let filter = Filter(source.into(), tag.into());
+        let delivery =
+            self.receive_borrowed("recv_truncating_slice", filter, Target::Spilling, bytes)?;
+        let status = status(self.group(), &delivery, 1);
+        if status.len > bytes.len() {
+            bytes.copy_from_slice(&block(delivery).bytes()[..bytes.len()]);
+        }
+        Ok(status)
+    }
+
+    /// The blocking form of [`send_recv`](Self::send_recv).
+    pub fn send_recv_slice<S: Element, R: Element>(
+        &self,
+        dest: Rank,
+        send_tag: Tag,
+        outgoing: &[S],
+        source: impl Into<Source>,
+        recv_tag: impl Into<TagFilter>,
+        incoming: &mut [R],
+    ) -> Result<Status> {
+        let (to, filter) = (To(dest, send_tag, S::TYPE), Filter(source.into(), recv_tag.into()));
+        let (slices, shape) = ((outgoing, incoming, Output::Overwritten), Shape::of::<R>());
+        let delivery = self.lend_and_wait("send_recv_slice", slices, |engine, lent| {
+            self.post_both(engine, to, filter, lent.input, Target::Into(lent.output, shape))
+        })?;
+        Ok(status(self.group(), &delivery, shape.size))
+    }
+
+    #[inline]
+    fn receive_borrowed<T: Element>(
+        &self,
+        name: &'static str,
+        filter: Filter,
+        target: impl FnOnce(Region, Shape) -> Target,
+        data: &mut [T],
+    ) -> Result<Option<Delivery>> {
+        self.lend_and_wait::<u8, T>(name, (&[], data, Output::Overwritten), |engine, lent| {
+            self.post_receive(engine, filter, target(lent.output, Shape::of::<T>())).map(Some)
+        })
+    }
+
+    #[inline]
+    fn send_borrowed<T: Element>(
+        &self,
+        name: &'static str,
+        to: To,
+        mode: Mode,
+        data: &[T],
+    ) -> Result<()> {
+        let start = |engine: &mut Engine, lent: Regions| {
+            Ok(engine.send(&self.outgoing(to, mode, lent.input)?))
+        };
+        self.lend_and_wait::<T, u8>(name, (data, &mut [], Output::Overwritten), start).map(drop)
+    }
+}

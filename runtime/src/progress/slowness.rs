@@ -1,7 +1,8 @@
 //! How much slower this CPU is than those that the waiting times were measured on.
 //!
 //! Under an emulator or valgrind, every pause between two calls would pass for computing, and each
-//! message would go through the progress thread. A window would be refilled all the time. So those times stretch with the CPU's slowness.
+//! message would go through the progress thread. A window would be refilled all the time. So those
+//! times stretch with the CPU's slowness.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};

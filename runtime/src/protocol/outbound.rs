@@ -1,5 +1,7 @@
 //! Sending: eagerly if credits and the window allow, and otherwise by announcement and grants.
 
+use std::sync::Arc;
+
 use super::link::credit_cost;
 use super::{Owner, Protocol, SMALL};
 use crate::engine::Wires;
@@ -43,6 +45,8 @@ pub(super) struct Outbound {
     pub address: Option<(u64, Tag)>,
     /// Why it was recalled, if it was.
     pub recall: Option<Fault>,
+    /// Once its communicator is freed: that one's context, and those that it was made from.
+    pub falls_with: Option<Arc<[u64]>>,
     payload: Region,
     granted: usize,
     sent: usize,
@@ -123,6 +127,7 @@ impl Protocol {
             owner,
             address,
             recall: None,
+            falls_with: None,
             payload,
             granted: 0,
             sent: 0,
@@ -173,15 +178,16 @@ impl Protocol {
         if self.named_transfer(peer, transfer)?.granted > 0 {
             return Err("a second answer to a message");
         }
-        let recall = self.outbound[transfer as usize].recall.take();
-        let result =
-            if taken { Ok(()) } else { Err(recall.unwrap_or_else(|| self.never_received(peer))) };
+        let result = if taken { Ok(()) } else { Err(self.never_received(transfer as usize)) };
         self.settle_outbound(transfer as usize, result);
         Ok(())
     }
 
-    fn never_received(&self, peer: Rank) -> Fault {
-        self.membership.blame(peer, ErrorKind::PeerLeft, "left without receiving the message")
+    fn never_received(&self, transfer: usize) -> Fault {
+        let Outbound { peer, recall, .. } = &self.outbound[transfer];
+        recall.clone().unwrap_or_else(|| {
+            self.membership.blame(*peer, ErrorKind::PeerLeft, "left without receiving the message")
+        })
     }
 
     pub(super) fn on_receipt(
@@ -274,7 +280,7 @@ impl Protocol {
         let theirs = self.outbound.iter().filter(|(_, outbound)| outbound.peer == peer);
         for transfer in theirs.map(|(transfer, _)| transfer).collect::<Vec<_>>() {
             let left = fault.kind == ErrorKind::PeerLeft;
-            let fault = if left { self.never_received(peer) } else { fault.clone() };
+            let fault = if left { self.never_received(transfer) } else { fault.clone() };
             let outbound = &mut self.outbound[transfer];
             outbound.key = None;
             // A peer that left in good order has everything that it granted.

@@ -109,6 +109,30 @@ fn a_shrink_frees_ranks_that_wait_only_for_live_ones() {
 }
 
 #[test]
+fn a_shrink_recalls_a_dropped_send_whose_communicator_is_freed() {
+    for shrinks_the_parent in [true, false] {
+        Ranks::new(2).run(move |world| -> Result<()> {
+            let twin = world.duplicate().wait()?;
+            let kept = match world.rank() {
+                0 => Some(twin),
+                _ => {
+                    drop((twin.send(0, 0, vec![0_u8; LARGE]), twin));
+                    None
+                }
+            };
+            world.agree().wait()?;
+            let ranks = if shrinks_the_parent { world.shrink().wait()? } else { world };
+            if let Some(twin) = kept.as_ref().filter(|_| !shrinks_the_parent) {
+                assert_eq!(twin.shrink().wait()?.size(), 1);
+            }
+            // Only from here on does rank 0 decline the message by itself.
+            ranks.agree().wait()?;
+            ranks.shutdown().wait()
+        });
+    }
+}
+
+#[test]
 fn ranks_that_leave_or_free_the_communicator_are_not_waited_for() {
     Ranks::new(6).run(|world| -> Result<()> {
         let half = world.split(Some(world.rank() as u64 % 2), 0).wait()?.unwrap();

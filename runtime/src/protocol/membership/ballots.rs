@@ -153,7 +153,7 @@ impl Protocol {
 
     /// A communicator has been freed.
     pub fn forget_context(&mut self, context: u64) {
-        self.membership.revocations.forget(context);
+        self.forget_descent(context);
         let Ballots { begun, owed, .. } = &mut self.membership.ballots;
         begun.remove(&context);
         for call in owed.extract_if(.., |call| call.context == context).collect::<Vec<_>>() {

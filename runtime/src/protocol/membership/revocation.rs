@@ -3,6 +3,8 @@
 //! Receives, sends and collectives fail, on it and on all that was made from it. A send that was
 //! announced ends only when its receiver lets go of it, so it is recalled.
 
+use std::sync::Arc;
+
 use crate::error::Fault;
 use crate::matcher::Pattern;
 use crate::protocol::Protocol;
@@ -39,11 +41,6 @@ impl Revocations {
         let Revocation { fault, inherited } = self.revoked.get(&call.context)?;
         (*inherited || call.series != Series::Shrink).then_some(fault)
     }
-
-    pub fn forget(&mut self, context: u64) {
-        self.revoked.remove(&context);
-        self.ancestors.remove(&context);
-    }
 }
 
 impl Protocol {
@@ -76,8 +73,22 @@ impl Protocol {
         }
         self.drop_barred_ballots();
         self.fail_revoked_receives();
-        self.recall_revoked_sends();
+        self.recall_revoked_sends(context, &inherited);
         self.fail_hopeless_collectives();
+    }
+
+    /// Forgets a freed communicator. Its dropped sends run on, and can still be recalled.
+    pub(super) fn forget_descent(&mut self, context: u64) {
+        let Revocations { revoked, ancestors } = &mut self.membership.revocations;
+        revoked.remove(&context);
+        let mut line = ancestors.remove(&context).unwrap_or_default();
+        line.push(context);
+        let line = Arc::<[u64]>::from(line);
+        for (_, outbound) in &mut self.outbound {
+            if outbound.address.is_some_and(|(on, _)| on == context) {
+                outbound.falls_with = Some(line.clone());
+            }
+        }
     }
 
     fn fail_revoked_receives(&mut self) {
@@ -89,11 +100,14 @@ impl Protocol {
         }
     }
 
-    fn recall_revoked_sends(&mut self) {
+    /// `fault` is for the sends of freed communicators that fall with `revoked`.
+    fn recall_revoked_sends(&mut self, revoked: u64, fault: &Fault) {
         let mut receivers = Map::<u64, RankSet>::default();
         for (_, outbound) in &mut self.outbound {
+            let falls = outbound.falls_with.as_ref().is_some_and(|line| line.contains(&revoked));
             if let (Some((context, _)), None) = (outbound.address, &outbound.recall)
-                && let Some(fault) = self.membership.revocation(context)
+                && let Some(fault) =
+                    self.membership.revocation(context).or_else(|| falls.then(|| fault.clone()))
             {
                 outbound.recall = Some(fault);
                 receivers.entry(context).or_default().insert(outbound.peer);

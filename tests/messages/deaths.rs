@@ -96,6 +96,7 @@ fn a_rank_that_returns_or_exits_at_once_still_delivers() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_sender_stopped_in_mid_message_holds_up_nobody_else() {
     for transport in crate::common::transports() {
         Ranks::new(3).transport(transport).run(|world| -> Outcome {
@@ -103,19 +104,18 @@ fn a_sender_stopped_in_mid_message_holds_up_nobody_else() {
                 1 => return Ok(world.send_slice(0, 0, &pattern(1, 64 * LARGE))?),
                 2 => {
                     let send = world.send(0, 0, pattern(2, 32 * LARGE));
-                    world.send_slice(0, 1, &[std::process::id() as i32])?;
+                    world.send_slice(0, 1, &[std::process::id()])?;
                     return Ok(send.wait().map(drop)?);
                 }
                 _ => {}
             }
-            let pid =
-                rustix::process::Pid::from_raw(world.recv::<i32>(2, 1).wait()?.data[0]).unwrap();
-            let stopped = world.recv::<u8>(2, 0);
-            kill_process(pid, Signal::STOP)?;
+            let pid = world.recv::<u32>(2, 1).wait()?.data[0];
+            let held_up = world.recv::<u8>(2, 0);
+            let stopped = crate::stopped::Stopped::new(pid);
             let running = world.recv::<u8>(1, 0).wait();
-            kill_process(pid, Signal::CONT)?;
+            drop(stopped);
             assert!(running?.data == pattern(1, 64 * LARGE));
-            assert!(stopped.wait()?.data == pattern(2, 32 * LARGE));
+            assert!(held_up.wait()?.data == pattern(2, 32 * LARGE));
             Ok(())
         });
     }

@@ -10,6 +10,9 @@ mod refusals;
 
 #[path = "../common/mod.rs"]
 mod common;
+#[cfg(target_os = "linux")]
+#[path = "../common/stopped.rs"]
+mod stopped;
 
 use common::{everywhere, pattern};
 

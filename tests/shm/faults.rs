@@ -4,9 +4,10 @@ use std::fs::File;
 use std::io::ErrorKind::PermissionDenied;
 
 use rankwire::ErrorKind;
-use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, Signal};
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
 use rustix::thread::{self, CapabilitySet};
 
+use crate::stopped::Stopped;
 use crate::{over_shm, pass_every_size, pattern};
 
 #[test]
@@ -61,18 +62,17 @@ fn a_stopped_sender_holds_up_nobody_else() {
         let rank = world.rank();
         if rank > 0 {
             let sends: Vec<_> = (0..20).map(|_| world.send(0, 0, pattern(rank, LEN))).collect();
-            world.send_slice(0, 1, &[std::process::id() as i32]).unwrap();
+            world.send_slice(0, 1, &[std::process::id()]).unwrap();
             sends.into_iter().for_each(|send| drop(send.wait().unwrap()));
             return;
         }
-        let [stopped, _] = [1, 2].map(|peer| world.recv::<i32>(peer, 1).wait().unwrap().data[0]);
-        let stopped = Pid::from_raw(stopped).unwrap();
-        process::kill_process(stopped, Signal::STOP).unwrap();
+        let [stopped, _] = [1, 2].map(|peer| world.recv::<u32>(peer, 1).wait().unwrap().data[0]);
+        let stopped = Stopped::new(stopped);
         let held_up: Vec<_> = (0..20).map(|_| world.recv::<u8>(1, 0)).collect();
         for _ in 0..20 {
             assert!(world.recv::<u8>(2, 0).wait().unwrap().data == pattern(2, LEN));
         }
-        process::kill_process(stopped, Signal::CONT).unwrap();
+        drop(stopped);
         for receive in held_up {
             assert!(receive.wait().unwrap().data == pattern(1, LEN));
         }

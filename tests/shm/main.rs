@@ -3,6 +3,8 @@
 
 mod faults;
 mod footprint;
+#[path = "../common/stopped.rs"]
+mod stopped;
 
 use rankwire::Communicator;
 use rankwire::testing::Ranks;

@@ -2,15 +2,17 @@
 #![cfg(target_os = "linux")]
 
 mod cluster;
+#[path = "../common/stopped.rs"]
+mod stopped;
 
 use std::time::Duration;
 use std::{process, thread};
 
 use rankwire::testing::Ranks;
 use rankwire::{Communicator, Result};
-use rustix::process::{Pid, Signal, kill_process};
 
 use cluster::{Cluster, finish, shell};
+use stopped::Stopped;
 
 /// Around one datagram, one train, the eager limit and the window.
 const SIZES: [usize; 9] = [0, 8, 1400, 1500, 9000, 32 << 10, 64 << 10, 200_001, 1 << 20];
@@ -101,13 +103,12 @@ fn a_cable_that_is_pulled_for_a_moment_loses_nothing() {
 fn a_stopped_peer_is_not_a_failed_one() {
     for transport in ["udp", "udp-plain"] {
         Ranks::new(2).transport(transport).run(|world| -> Result<()> {
-            let pids = world.allreduce(vec![process::id() as i32], rankwire::op::Sum).wait()?;
-            let peer = Pid::from_raw(pids[0] - process::id() as i32).unwrap();
+            let pids = world.allreduce(vec![process::id()], rankwire::op::Sum).wait()?;
             let waker = (world.rank() == 0).then(|| {
-                kill_process(peer, Signal::STOP).unwrap();
+                let peer = Stopped::new(pids[0] - process::id());
                 thread::spawn(move || {
                     thread::sleep(Duration::from_millis(700));
-                    kill_process(peer, Signal::CONT).unwrap();
+                    drop(peer);
                 })
             });
             exchange(&world, 3)?;

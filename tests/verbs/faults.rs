@@ -7,7 +7,8 @@ use rankwire::Result;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
-use crate::support::{Stopped, exchange, over_verbs, pattern, processes, status};
+use crate::stopped::Stopped;
+use crate::support::{exchange, over_verbs, pattern, processes, status};
 
 /// Inline, a slot, several slots, eager, and rendezvous.
 const LENS: [usize; 6] = [0, 8, 1000, 20_000, 65_536, 300_001];
@@ -74,7 +75,7 @@ fn a_freed_buffer_stays_neither_registered_nor_pinned_and_its_address_may_be_reu
     over_verbs(2).run(|world| -> Result<()> {
         use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
         exchange(&world, 0, &[1])?;
-        let (pinned, other) = (status("self", "VmPin:"), 1 - world.rank());
+        let (pinned, other) = (status("VmPin:"), 1 - world.rank());
         let (mut start, mut flags) = (std::ptr::null_mut(), MapFlags::PRIVATE);
         for round in 0..4 {
             // SAFETY: after the first round, fresh pages replace only those of the round before.
@@ -88,7 +89,7 @@ fn a_freed_buffer_stays_neither_registered_nor_pinned_and_its_address_may_be_reu
             own.copy_from_slice(&pattern(2 * round + world.rank(), LEN));
             world.send_recv_slice(other, 0, own, other, 0, theirs)?;
             assert!(*theirs == pattern(2 * round + other, LEN));
-            assert_eq!(status("self", "VmPin:"), pinned);
+            assert_eq!(status("VmPin:"), pinned);
         }
         Ok(())
     });

@@ -8,7 +8,8 @@ use std::{env, thread};
 use rankwire::launch::{Job, serve_agent};
 use rankwire::{Communicator, Result, Settings};
 
-use crate::support::{Stopped, exchange, processes};
+use crate::stopped::Stopped;
+use crate::support::{exchange, processes};
 use crate::windows::{alternate_the_ways, draw_tickets, use_a_stopped_owner};
 
 const AGENT: &str = "VERBS_TEST_AGENT";

@@ -2,7 +2,6 @@
 
 use rankwire::testing::Ranks;
 use rankwire::{Communicator, Result};
-use rustix::process::{Pid, Signal, kill_process};
 
 pub fn over_verbs(ranks: usize) -> Ranks {
     Ranks::new(ranks).transport("verbs")
@@ -26,33 +25,10 @@ pub fn exchange(world: &Communicator, salt: usize, lens: &[usize]) -> Result<()>
     Ok(())
 }
 
-/// A line of a process's status.
-pub fn status(process: impl std::fmt::Display, field: &str) -> String {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+/// A line of this process's status.
+pub fn status(field: &str) -> String {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
     status.lines().find_map(|line| line.strip_prefix(field)).unwrap().trim().into()
-}
-
-/// A process that does nothing at all until this is dropped.
-pub struct Stopped(Pid);
-
-impl Stopped {
-    pub fn new(process: u32) -> Self {
-        let pid = Pid::from_raw(process as i32).unwrap();
-        kill_process(pid, Signal::STOP).unwrap();
-        for thread in std::fs::read_dir(format!("/proc/{process}/task")).unwrap() {
-            let thread = thread.unwrap().file_name();
-            while !status(thread.display(), "State:").starts_with('T') {
-                std::thread::yield_now();
-            }
-        }
-        Self(pid)
-    }
-}
-
-impl Drop for Stopped {
-    fn drop(&mut self) {
-        kill_process(self.0, Signal::CONT).unwrap();
-    }
 }
 
 /// Each rank's process, once all links are open.

@@ -3,7 +3,8 @@
 use rankwire::op::Sum;
 use rankwire::{Communicator, Result};
 
-use crate::support::{Stopped, over_verbs, processes};
+use crate::stopped::Stopped;
+use crate::support::{over_verbs, processes};
 
 /// Rank 0 does every sort of access to the last rank, while that does nothing at all.
 pub fn use_a_stopped_owner(world: &Communicator) -> Result<()> {

@@ -9,4 +9,6 @@ mod networks;
 mod output;
 mod ssh;
 mod starting;
+#[path = "../../../tests/common/stopped.rs"]
+mod stopped;
 mod support;

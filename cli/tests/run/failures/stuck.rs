@@ -4,9 +4,10 @@ use std::thread;
 use std::time::Duration;
 
 use rankwire::{Result, Source};
-use rustix::process::{Signal, kill_process};
+use rustix::process::Signal;
 
 use super::LARGE;
+use crate::stopped::Stopped;
 use crate::support::*;
 
 /// Asks, and returns the answer with this host's name left out.
@@ -47,7 +48,7 @@ fn a_signal_shows_cycles_unmatched_messages_and_silent_ranks_and_ends_nothing() 
         }
     });
     let mut job = start(&mut run("-n 5", &program));
-    kill_process(job.pids(5)[4], Signal::STOP).unwrap();
+    let stopped = Stopped::new(job.pids(5)[4].as_raw_pid() as u32);
     let expected = "\
 Who waits for whom:
   cycle: rank 0 -> 1 -> 0
@@ -63,7 +64,7 @@ Rank 2:
   1 receive from any rank with tag 1
 ";
     assert_eq!(inquire(&job, "any rank with tag 1\n"), expected);
-    kill_process(job.pids(5)[4], Signal::CONT).unwrap();
+    drop(stopped);
     assert!(inquire(&job, "any rank with tag 1\n").contains("  nothing pending: rank 4\n"));
     job.signal(Signal::TERM);
     job.finish().assert_verdict(&["interrupted by SIGTERM"]);

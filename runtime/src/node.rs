@@ -193,7 +193,7 @@ impl Node {
         }
         let op = self.0.call(|engine| engine.protocol.exit());
         self.0.wait(op, (!success).then(|| Instant::now() + LAST_WORDS));
-        let unreported = self.0.call(|engine| engine.protocol.operations.unreported.take());
+        let unreported = self.0.call(|engine| engine.protocol.operations.take_unreported());
         if let Some(fault) = unreported.filter(|_| success) {
             eprintln!("rankwire: {}", fault.cause);
         }

@@ -146,7 +146,7 @@ impl Protocol {
         }
         if self.membership.all_gone_but(self.rank) {
             while let Some(op) = self.leaving.shutdowns.pop() {
-                let unreported = self.operations.unreported.take();
+                let unreported = self.operations.take_unreported();
                 self.part_ended(
                     op,
                     self.membership.first_loss().or(unreported).map_or(Ok(()), Err),

@@ -61,11 +61,17 @@ pub(crate) struct Operations {
     table: Vec<Operation>,
     vacant: Vec<OpId>,
     pub chores: Vec<Chore>,
-    /// The first failure that no handle was left to report.
-    pub unreported: Option<Fault>,
+    /// Failures that no handle was left to report: the first of each kind and peer, in order.
+    /// A recovery may yet excuse some of them.
+    pub unreported: Vec<Fault>,
 }
 
 impl Operations {
+    /// The first of the unreported failures, which stands for them all.
+    pub fn take_unreported(&mut self) -> Option<Fault> {
+        self.unreported.drain(..).next()
+    }
+
     #[inline]
     pub fn start(&mut self) -> OpId {
         let op = self.vacant.pop().unwrap_or_else(|| self.grow());
@@ -196,11 +202,12 @@ impl Protocol {
 
     /// Keeps a failure for `shutdown` to return.
     pub fn note_unreported(&mut self, name: &'static str, fault: Fault) {
-        if self.membership.excuses(&fault) {
+        let is_alike = |earlier: &Fault| (earlier.kind, earlier.peer) == (fault.kind, fault.peer);
+        if self.membership.excuses(&fault) || self.operations.unreported.iter().any(is_alike) {
             return;
         }
         let cause = format_args!("an earlier {name} failed unseen: {}", fault.cause);
-        self.operations.unreported.get_or_insert(Fault::about(fault.peer, fault.kind, cause));
+        self.operations.unreported.push(Fault::about(fault.peer, fault.kind, cause));
     }
 
     pub(super) fn send_ended(&mut self, op: OpId, result: Result<(), Fault>) {

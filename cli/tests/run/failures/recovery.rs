@@ -133,6 +133,32 @@ fn a_shrink_recalls_a_dropped_send_whose_communicator_is_freed() {
 }
 
 #[test]
+fn a_death_that_was_dealt_with_does_not_hide_a_later_unseen_failure() {
+    let body = |world: Communicator| -> Result<()> {
+        let twin = world.duplicate().wait()?;
+        let send_twice = |ranks: &Communicator, to| {
+            drop(ranks.send(to, 0, vec![0_u8; LARGE]));
+            ranks.send(to, 0, vec![0_u8; LARGE]).wait().unwrap_err().kind()
+        };
+        world.agree().wait()?;
+        match world.rank() {
+            0 => {
+                assert_eq!(send_twice(&world, 2), ErrorKind::PeerDied);
+                assert_eq!(send_twice(&twin, 1), ErrorKind::PeerLeft);
+            }
+            1 => drop(twin),
+            _ => die(),
+        }
+        assert_eq!(world.agree().wait()?, [0, 1]);
+        let is_sender = world.rank() == 0;
+        let unseen = world.shutdown().wait().err().map(|error| error.kind());
+        assert_eq!(unseen, is_sender.then_some(ErrorKind::PeerLeft));
+        Ok(())
+    };
+    Ranks::new(3).observe(body, |all| assert_only_these_failed(all, &[2]));
+}
+
+#[test]
 fn ranks_that_leave_or_free_the_communicator_are_not_waited_for() {
     Ranks::new(6).run(|world| -> Result<()> {
         let half = world.split(Some(world.rank() as u64 % 2), 0).wait()?.unwrap();

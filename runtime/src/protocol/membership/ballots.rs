@@ -119,10 +119,9 @@ impl Protocol {
     fn excuse(&mut self, call: Call, lost: &RankSet) {
         self.membership.excused.extend(lost.iter());
         // A peer may have freed a communicator on its way to the shrink, and so declined a send.
-        let on_the_way = |fault: &Fault| fault.kind == ErrorKind::PeerLeft;
-        self.operations.unreported.take_if(|fault| {
-            self.membership.excuses(fault) || (call.series == Series::Shrink && on_the_way(fault))
-        });
+        let on_the_way =
+            |fault: &Fault| call.series == Series::Shrink && fault.kind == ErrorKind::PeerLeft;
+        self.operations.unreported.retain(|it| !self.membership.excuses(it) && !on_the_way(it));
     }
 
     fn end_ballot(&mut self, call: Call, result: Result<Verdict, Fault>) {

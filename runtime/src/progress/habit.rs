@@ -12,21 +12,34 @@ const ABSENCE: Duration = Duration::from_micros(100);
 /// What a call may take: this, and a nanosecond for each byte up to the most that one copies.
 const CALL_NS: u64 = 1000;
 const MOST_COPIED: usize = 256 << 10;
-/// After one absence, this many waits end by giving the lease back. A step often has several.
+/// Two absences within this many waits are a habit, and as many waits then end by giving the lease
+/// back. A step often has several. A lone absence is more often an interrupt or a stolen core.
 const WAITS: u32 = 12;
 
 pub(super) struct Habit {
     left_at: Instant,
     /// How much of the time since then may have been spent in calls.
     explained_ns: u64,
-    wary_waits: u32,
+    /// The caller left to sleep, so its absence says nothing.
+    slept: bool,
+    waits_since_absence: u32,
+    /// The last absence was not a lone one.
+    computes: bool,
     absence: Duration,
     slowness: u32,
 }
 
 impl Habit {
     pub fn new(now: Instant, slowness: u32) -> Self {
-        Self { left_at: now, explained_ns: 0, wary_waits: 0, absence: ABSENCE * slowness, slowness }
+        Self {
+            left_at: now,
+            explained_ns: 0,
+            slept: false,
+            waits_since_absence: u32::MAX,
+            computes: false,
+            absence: ABSENCE * slowness,
+            slowness,
+        }
     }
 
     #[inline]
@@ -43,28 +56,41 @@ impl Habit {
         self.left_at += stay;
     }
 
+    /// A caller is in the engine at this moment, so an absence can only begin later.
+    #[inline]
+    pub fn note_presence(&mut self, now: Instant) {
+        (self.left_at, self.explained_ns) = (now, 0);
+    }
+
+    /// A caller has polled in vain, and is about to sleep.
+    pub fn note_sleep(&mut self) {
+        self.slept = true;
+    }
+
     /// A caller comes to wait.
     #[inline]
     pub fn note_return(&mut self, now: Instant) {
-        let due = self.left_at + self.absence;
-        if now > due && now > due + Duration::from_nanos(self.explained_ns) * self.slowness {
-            self.wary_waits = WAITS;
+        let (due, slept) = (self.left_at + self.absence, std::mem::take(&mut self.slept));
+        if now > due
+            && !slept
+            && now > due + Duration::from_nanos(self.explained_ns) * self.slowness
+        {
+            self.computes = std::mem::take(&mut self.waits_since_absence) <= WAITS;
         }
     }
 
     /// A caller finds that the thread has ended its wait for it. That ends an absence too.
     pub fn note_visit(&mut self, now: Instant) {
         self.note_return(now);
-        self.note_leaving(now, false);
+        self.note_presence(now);
     }
 
     /// A caller stops polling. Returns whether its wait has ended and it is likely to stay away.
     #[inline]
     pub fn note_leaving(&mut self, now: Instant, ended: bool) -> bool {
-        (self.left_at, self.explained_ns) = (now, 0);
-        let stays_away = ended && self.wary_waits > 0;
-        self.wary_waits -= u32::from(stays_away);
-        stays_away
+        self.note_presence(now);
+        self.waits_since_absence = self.waits_since_absence.saturating_add(ended.into());
+        ended && self.computes && self.waits_since_absence <= WAITS
     }
 }
 
@@ -72,37 +98,81 @@ impl Habit {
 mod tests {
     use super::*;
 
+    const COMPUTING: u64 = 1000;
+
+    struct Caller {
+        habit: Habit,
+        now: Instant,
+    }
+
+    impl Caller {
+        /// One that has been absent once, so that the next absence makes a habit.
+        fn suspected() -> Self {
+            let now = Instant::now();
+            let mut caller = Self { habit: Habit::new(now, 1), now };
+            assert!(!caller.wait_after(COMPUTING));
+            caller
+        }
+
+        fn pass(&mut self, micros: u64) -> Instant {
+            self.now += Duration::from_micros(micros);
+            self.now
+        }
+
+        /// Whether the wait gives the lease back.
+        fn wait_after(&mut self, micros: u64) -> bool {
+            let now = self.pass(micros);
+            self.habit.note_return(now);
+            self.habit.note_leaving(now, true)
+        }
+    }
+
     #[test]
     fn only_time_that_calls_do_not_explain_counts_as_computing() {
-        let start = Instant::now();
-        let at = |micros| start + Duration::from_micros(micros);
-        let mut habit = Habit::new(start, 1);
-        (0..256).for_each(|_| habit.note_call(8));
-        habit.note_return(at(200));
-        assert!(!habit.note_leaving(at(200), true));
-        habit.note_return(at(400));
-        assert!(!habit.note_leaving(at(400), false));
-        assert!((0..WAITS).all(|_| habit.note_leaving(at(400), true)));
-        assert!(!habit.note_leaving(at(400), true));
+        let mut caller = Caller::suspected();
+        (0..256).for_each(|_| caller.habit.note_call(8));
+        assert!(!caller.wait_after(200));
+        assert!(caller.wait_after(200));
+        assert!(!caller.habit.note_leaving(caller.now, false));
+        assert!((1..WAITS).all(|_| caller.wait_after(0)));
+        assert!(!caller.wait_after(0));
+    }
+
+    #[test]
+    fn absences_make_a_habit_only_when_they_are_close() {
+        for (waits, is_habit) in [(1, true), (WAITS, true), (WAITS + 1, false)] {
+            let mut caller = Caller::suspected();
+            for _step in 0..3 {
+                (1..waits).for_each(|_| _ = caller.wait_after(0));
+                assert_eq!(caller.wait_after(COMPUTING), is_habit, "{waits} waits a step");
+            }
+        }
+    }
+
+    #[test]
+    fn neither_a_sleep_nor_a_stall_inside_a_call_is_an_absence() {
+        let mut caller = Caller::suspected();
+        caller.habit.note_sleep();
+        assert!(!caller.wait_after(COMPUTING));
+        let stalled_until = caller.pass(COMPUTING);
+        caller.habit.note_presence(stalled_until);
+        assert!(!caller.wait_after(10));
+        assert!(caller.wait_after(COMPUTING));
     }
 
     #[test]
     fn slow_calls_and_waits_that_the_thread_ended_do_not_prolong_wariness() {
-        let start = Instant::now();
-        let at = |micros: u64| start + Duration::from_micros(micros);
-        let mut habit = Habit::new(start, 1);
-        habit.note_return(at(1000));
-        assert!(habit.note_leaving(at(1000), true));
+        let mut caller = Caller::suspected();
+        assert!(caller.wait_after(COMPUTING));
         // Each round is a call of 300 us and 60 us outside. The thread ends two waits in three.
         let mut wary_waits = 1;
         for round in 1..100 {
-            let now = at(1000 + 360 * round);
-            habit.note_stay(Duration::from_micros(300));
+            caller.habit.note_stay(Duration::from_micros(300));
             if round % 3 > 0 {
-                habit.note_visit(now);
+                let now = caller.pass(360);
+                caller.habit.note_visit(now);
             } else {
-                habit.note_return(now);
-                wary_waits += u32::from(habit.note_leaving(now, true));
+                wary_waits += u32::from(caller.wait_after(360));
             }
         }
         assert_eq!(wary_waits, WAITS);

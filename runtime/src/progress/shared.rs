@@ -194,6 +194,7 @@ impl Shared {
                 // A call has outlasted the lease. Taking over now could keep the caller off its
                 // core for a whole time slice.
                 if caller_is_inside {
+                    waiting.habit.note_presence(now);
                     handover.extend(now, waiting.times.lease, engine, sleeper);
                 } else if std::mem::take(&mut waiting.leased_by_glance) && handover.is_leased() {
                     // Likewise for a loop of tests that an interrupt caught between two of them.

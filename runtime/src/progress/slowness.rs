@@ -13,14 +13,16 @@ const USUAL: Duration = Duration::from_nanos(40);
 /// Keeps the lease within that for shared cores.
 const MOST: u32 = 13;
 
-/// From 1 up. The quickest of a few tries counts, since the others may have lost their core.
+/// From 1 up. The median of a few tries counts, since one may lose its core or see the clock jump.
 pub(crate) fn measure_slowness() -> u32 {
     let once = |_| {
         let start = Instant::now();
         (0..ALLOCATIONS).for_each(|value| drop(black_box(Box::new(value))));
         start.elapsed() / ALLOCATIONS
     };
-    of((0..6).map(once).min().unwrap_or_default())
+    let mut tries: [_; 7] = std::array::from_fn(once);
+    tries.sort_unstable();
+    of(tries[tries.len() / 2])
 }
 
 fn of(allocation: Duration) -> u32 {

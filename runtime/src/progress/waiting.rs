@@ -206,6 +206,7 @@ impl Shared {
             }
             let spin = if now < waiting.crowded_until { times.crowded_spin } else { times.spin };
             if now >= idle_since + spin {
+                waiting.habit.note_sleep();
                 handover.release(now, engine, sleeper);
                 break Some(Polled::HandedOver);
             }

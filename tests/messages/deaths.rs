@@ -105,7 +105,9 @@ fn a_sender_stopped_in_mid_message_holds_up_nobody_else() {
                 2 => {
                     let send = world.send(0, 0, pattern(2, 32 * LARGE));
                     world.send_slice(0, 1, &[std::process::id()])?;
-                    return Ok(send.wait().map(drop)?);
+                    send.wait()?;
+                    // However quickly the message goes, this rank must be there to be stopped.
+                    return Ok(world.send_sync_slice::<u8>(0, 2, &[])?);
                 }
                 _ => {}
             }
@@ -116,7 +118,7 @@ fn a_sender_stopped_in_mid_message_holds_up_nobody_else() {
             drop(stopped);
             assert!(running?.data == pattern(1, 64 * LARGE));
             assert!(held_up.wait()?.data == pattern(2, 32 * LARGE));
-            Ok(())
+            Ok(world.recv::<u8>(2, 2).wait().map(drop)?)
         });
     }
 }

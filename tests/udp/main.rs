@@ -6,7 +6,7 @@ mod cluster;
 mod stopped;
 
 use std::time::Duration;
-use std::{process, thread};
+use std::{env, process, thread};
 
 use rankwire::testing::Ranks;
 use rankwire::{Communicator, Result};
@@ -21,6 +21,11 @@ fn payload(from: usize, to: usize, index: usize) -> Vec<u8> {
     let mut bytes = vec![0; SIZES[index % SIZES.len()]];
     fastrand::Rng::with_seed((index << 16 | from << 8 | to) as u64).fill(&mut bytes);
     bytes
+}
+
+/// Traffic grows with the square of the hosts, so an emulated machine sets a limit.
+fn hosts_up_to(wanted: usize) -> usize {
+    env::var("UDP_TEST_MOST_HOSTS").map_or(wanted, |most| wanted.min(most.parse().unwrap()))
 }
 
 /// Every rank sends every other `rounds` messages of each size, all at once and with one tag.
@@ -39,7 +44,7 @@ fn exchange(world: &Communicator, rounds: usize) -> Result<()> {
 
 #[test]
 fn messages_arrive_whole_and_in_order_through_heavy_loss() {
-    Cluster { hosts: 4, loss_per_mille: 50, prepare: "" }.run(|world| {
+    Cluster { hosts: hosts_up_to(4), loss_per_mille: 50, prepare: "" }.run(|world| {
         exchange(world, 3)?;
         // Each of these ends in a datagram that nothing follows.
         (0..200).try_for_each(|_| world.barrier().wait())
@@ -48,7 +53,7 @@ fn messages_arrive_whole_and_in_order_through_heavy_loss() {
 
 #[test]
 fn ranks_that_exit_at_once_strand_nobody_though_last_acks_are_lost() {
-    Cluster { hosts: 5, loss_per_mille: 80, prepare: "" }.run(|world| {
+    Cluster { hosts: hosts_up_to(5), loss_per_mille: 80, prepare: "" }.run(|world| {
         exchange(world, 1)?;
         finish()
     });

@@ -100,8 +100,10 @@ impl Workload {
         for tool in ["solvate -box 3.7 -p topol.top -o conf.gro", "grompp -o run.tpr"] {
             output_of(Command::new(gmx).args(tool.split(' ')).current_dir(folder))?;
         }
-        // Without load balancing and tuning, every run does the same work and gets the same sums.
-        let flags = "-nobackup mdrun -dlb no -notunepme -pin off -noconfout -deffnm".split(' ');
+        // Without load balancing, tuning and FFT plans chosen by timing, every run does the same
+        // work and gets the same sums.
+        let flags =
+            "-nobackup mdrun -reprod -dlb no -notunepme -pin off -noconfout -deffnm".split(' ');
         let mut command = vec![gmx.into()];
         command.extend(flags.map(OsString::from).chain([folder.join("run").into()]));
         Ok(Self {

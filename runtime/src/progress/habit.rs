@@ -6,6 +6,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::handover::LEASE;
+
 /// An absence this long, beyond what its calls explain, is computing. At 60 us, the pauses between
 /// short collectives passed for it, and an 8 B allreduce took 35 us instead of 12.
 const ABSENCE: Duration = Duration::from_micros(100);
@@ -90,7 +92,18 @@ impl Habit {
     pub fn note_leaving(&mut self, now: Instant, ended: bool) -> bool {
         self.note_presence(now);
         self.waits_since_absence = self.waits_since_absence.saturating_add(ended.into());
-        ended && self.computes && self.waits_since_absence <= WAITS
+        ended && self.is_wary()
+    }
+
+    /// How close two glances must be to take the lease. A glance at the end of each short step, as
+    /// in `MPI_Win_flush`, must not take back the lease that the step's wait gave up.
+    pub fn longest_leased_pause(&self) -> Duration {
+        if self.is_wary() { ABSENCE } else { LEASE }
+    }
+
+    #[inline]
+    fn is_wary(&self) -> bool {
+        self.computes && self.waits_since_absence <= WAITS
     }
 }
 
@@ -147,6 +160,14 @@ mod tests {
                 assert_eq!(caller.wait_after(COMPUTING), is_habit, "{waits} waits a step");
             }
         }
+    }
+
+    #[test]
+    fn glances_with_computing_between_them_take_no_lease() {
+        let (mut caller, step) = (Caller::suspected(), Duration::from_micros(200));
+        assert!(caller.habit.longest_leased_pause() > step);
+        assert!(caller.wait_after(200));
+        assert!(caller.habit.longest_leased_pause() < step);
     }
 
     #[test]

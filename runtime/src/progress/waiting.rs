@@ -129,7 +129,7 @@ impl Shared {
         let Drive::Threads(sleeper) = &self.drive else { return look(engine) };
         let now = Instant::now();
         let previous = std::mem::replace(&mut waiting.last_glance, now);
-        if handover.is_leased() || now < previous + LEASE {
+        if handover.is_leased() || now < previous + waiting.habit.longest_leased_pause() {
             waiting.leased_by_glance = true;
             handover.lease(now, waiting.times.half_lease, waiting.times.lease, sleeper);
         }

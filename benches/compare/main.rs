@@ -187,9 +187,9 @@ fn compare(
         print!("\n{}", table::markdown(&judged(rows)));
     }
     if write || filters == Filters::default() {
-        suites
-            .iter()
-            .try_for_each(|(suite, rows)| page::write(*suite, &judged(rows), &results, &setting))?;
+        suites.iter().try_for_each(|(suite, rows)| {
+            page::write(*suite, &judged(rows), &results, &setting, filters.millis)
+        })?;
     }
     if failed > 0 { Err(format!("runs failed for {failed} of the rows").into()) } else { Ok(()) }
 }

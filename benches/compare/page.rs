@@ -28,7 +28,14 @@ pub fn setting(programs: &Programs, awake: bool) -> Result<String> {
     ))
 }
 
-pub fn write(suite: Suite, measured: &[Cells], results: &Results, setting: &str) -> Result<()> {
+/// `millis` is the length that every measurement was given, if any.
+pub fn write(
+    suite: Suite,
+    measured: &[Cells],
+    results: &Results,
+    setting: &str,
+    millis: Option<u32>,
+) -> Result<()> {
     let path = Path::new(DOCS).join("performance.md");
     let page = fs::read_to_string(&path).map_err(|error| format!("{}: {error}", path.display()))?;
     let (begin, end) =
@@ -43,7 +50,7 @@ pub fn write(suite: Suite, measured: &[Cells], results: &Results, setting: &str)
     let rows = Vec::from_iter(whole.rows.iter().map(table::key).filter_map(newest));
     let mut section = format!("Measured on {setting}\n\n");
     fs::create_dir_all(Path::new(DOCS).join("plots"))?;
-    for plot in &whole.plots {
+    for mut plot in whole.plots {
         let file = format!("plots/{}.svg", plot.file);
         let path = Path::new(DOCS).join(&file);
         let is_shown = |row: &&Row| plot.shows(&row.ours);
@@ -53,7 +60,8 @@ pub fn write(suite: Suite, measured: &[Cells], results: &Results, setting: &str)
             .filter(is_shown)
             .all(|row| measured.iter().any(|cells| cells.starts_with(&table::key(row))))
         {
-            plot::draw(plot, results, &path)?;
+            plot.figure.job.millis = millis.unwrap_or(plot.figure.job.millis);
+            plot::draw(&plot, results, &path)?;
         }
         if path.exists() {
             section += &format!("![{}]({file})\n", plot.title);

@@ -21,6 +21,8 @@ mod protocol;
 pub mod recovery;
 mod remote;
 pub mod transport;
+mod tuning;
+mod value;
 mod wire;
 
 pub use api::*;

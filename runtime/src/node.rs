@@ -14,6 +14,7 @@ use crate::progress::{Shared, measure_slowness};
 use crate::protocol::Protocol;
 use crate::recovery::{Ruling, Snapshot, Witness};
 use crate::transport::Transport;
+pub use crate::tuning::Tuning;
 pub use crate::wire::WIRE_VERSION;
 use crate::{Communicator, Error, ErrorKind, Rank, Result};
 
@@ -27,39 +28,6 @@ pub struct Peer {
     pub host: Arc<str>,
     /// Which of [`Config::transports`] reaches it. Ignored for this rank itself.
     pub transport: usize,
-}
-
-/// The engine's settings.
-#[derive(Clone, Debug)]
-pub struct Tuning {
-    /// In place of each transport's own.
-    pub eager_limit: Option<usize>,
-    /// The longest message that a receive allocates memory for, in bytes.
-    pub max_allocation: usize,
-    /// The most messages that may wait for a receive.
-    pub max_unexpected: usize,
-    /// False when the host's ranks outnumber its cores.
-    pub spin: bool,
-    /// Whether collectives are planned for ranks that take turns on cores. The same on all ranks.
-    pub shared_cores: bool,
-    /// Keeps a timeline of at most this many events, for [`Node::take_batch`].
-    pub timeline: Option<usize>,
-    /// Stretches the times that suit a real CPU. [`Node::start`] measures it.
-    pub slowness: u32,
-}
-
-impl Default for Tuning {
-    fn default() -> Self {
-        Self {
-            eager_limit: None,
-            max_allocation: 16 << 30,
-            max_unexpected: 1 << 22,
-            spin: true,
-            shared_cores: false,
-            timeline: None,
-            slowness: 1,
-        }
-    }
 }
 
 /// Everything that a rank needs to run.

@@ -7,11 +7,11 @@ use serde::de::DeserializeOwned;
 
 use super::launch::Task;
 use crate::api::loan::{Output, corrupt};
-use crate::api::point_to_point::decode;
 use crate::collective::{Found, Kind, Spec};
 use crate::element::{Shape, unpack_all};
 use crate::error::Fault;
 use crate::memory::{Block, Nothing};
+use crate::value::{decode, encode};
 use crate::{
     Communicator, Element, ElementType, ErrorKind, Layout, Neighbours, Rank, Request, SendBuffer,
 };
@@ -138,11 +138,6 @@ impl Communicator {
             move |_, input, _| finish(input, found.take()),
         )
     }
-}
-
-fn encode<V: Serialize>(value: &V) -> Result<Vec<u8>, Fault> {
-    postcard::to_stdvec(value)
-        .map_err(|cause| Fault::invalid(format_args!("the value can't be encoded: {cause}")))
 }
 
 fn into_elements<T: Element>(block: Option<Block>) -> Result<Vec<T>, Fault> {

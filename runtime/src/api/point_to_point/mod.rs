@@ -14,8 +14,9 @@ use crate::error::Fault;
 use crate::group::Group;
 use crate::memory::{Block, Nothing, Region};
 use crate::protocol::{Delivery, Mode, OpId, Outgoing, Target, Wanted};
+use crate::value::{decode, encode};
 use crate::wire::Label;
-use crate::{Element, ElementType, ErrorKind, Rank, RecvBuffer, Result, SendBuffer};
+use crate::{Element, ElementType, Rank, RecvBuffer, Result, SendBuffer};
 
 /// Where a send goes, and what it holds.
 #[derive(Clone, Copy)]
@@ -73,7 +74,7 @@ impl Communicator {
         tag: Tag,
         value: &V,
     ) -> Request<()> {
-        match postcard::to_stdvec(value) {
+        match encode(value) {
             Ok(bytes) => self.send_owned(
                 "send_value",
                 To(dest, tag, VALUE.kind),
@@ -81,10 +82,7 @@ impl Communicator {
                 bytes,
                 drop,
             ),
-            Err(cause) => {
-                let fault = Fault::invalid(format_args!("the value can't be encoded: {cause}"));
-                self.start("send_value", |_| Err(fault), |_, _| Ok(()))
-            }
+            Err(fault) => self.start("send_value", |_| Err(fault), |_, _| Ok(())),
         }
     }
 
@@ -346,14 +344,4 @@ fn into_elements<T: Element>(
         None => unpack_all(block.bytes()).collect::<Result<_, _>>().map_err(corrupt::<T>)?,
     };
     Ok(Message { data, status })
-}
-
-pub(super) fn decode<V: DeserializeOwned>(bytes: &[u8]) -> Result<V, Fault> {
-    let cause = match postcard::take_from_bytes(bytes) {
-        Ok((value, [])) => return Ok(value),
-        Ok((_, rest)) => format!("{} bytes are left over", rest.len()),
-        Err(cause) => cause.to_string(),
-    };
-    let name = std::any::type_name::<V>();
-    Err(Fault::new(ErrorKind::Corrupt, format_args!("the message is not a {name}: {cause}")))
 }

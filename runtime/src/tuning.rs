@@ -1,0 +1,34 @@
+//! The settings that the engine reads.
+
+/// The engine's settings.
+#[derive(Clone, Debug)]
+pub struct Tuning {
+    /// In place of each transport's own.
+    pub eager_limit: Option<usize>,
+    /// The longest message that a receive allocates memory for, in bytes.
+    pub max_allocation: usize,
+    /// The most messages that may wait for a receive.
+    pub max_unexpected: usize,
+    /// False when the host's ranks outnumber its cores.
+    pub spin: bool,
+    /// Whether collectives are planned for ranks that take turns on cores. The same on all ranks.
+    pub shared_cores: bool,
+    /// Keeps a timeline of at most this many events, for `Node::take_batch`.
+    pub timeline: Option<usize>,
+    /// Stretches the times that suit a real CPU. `Node::start` measures it.
+    pub slowness: u32,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            eager_limit: None,
+            max_allocation: 16 << 30,
+            max_unexpected: 1 << 22,
+            spin: true,
+            shared_cores: false,
+            timeline: None,
+            slowness: 1,
+        }
+    }
+}

@@ -13,6 +13,9 @@
 //! thread, never blocks and reads no clock. It is called under a lock, from whichever thread is
 //! driving, and must not call a [`Communicator`](crate::Communicator).
 //!
+//! A transport that panics, or that hands back another source or sink than it was given, aborts its
+//! rank. One that never hands one back keeps that operation from ending.
+//!
 //! Rankwire adds no protection to a transport's bytes. Keep strangers out with [`Setup::key`].
 
 use std::sync::Arc;

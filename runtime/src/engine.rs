@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::Rank;
 use crate::loopback::Loopback;
 use crate::node::{Peer, Tuning};
-use crate::progress::Driven;
+use crate::progress::{Driven, Fuse};
 use crate::protocol::{OpId, Outgoing, Owner, Protocol};
 use crate::transport::{Profile, Transport};
 
@@ -137,6 +137,21 @@ impl Engine {
             transport.flush(self.protocol.now, &mut self.protocol);
         }
         any
+    }
+}
+
+/// The transports go first, since their spans point into memory that the protocol keeps alive.
+impl Drop for Engine {
+    fn drop(&mut self) {
+        let fuse = Fuse::arm();
+        self.wires.transports.clear();
+        let is_kept =
+            self.protocol.lender.has_spans_out() || self.protocol.remote.abandon_accesses();
+        assert!(
+            !is_kept,
+            "a transport was dropped, but a source or sink that it was given lives on"
+        );
+        fuse.disarm();
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! An owned buffer moves into the request, which passes it to the engine if it is dropped and leaks
 //! it if it is forgotten. A borrowed slice is lent only by a call that blocks until the end.
+//! A call into the engine never unwinds: a panic there aborts the process.
 #![allow(unsafe_code)]
 
 use super::request::Started;
@@ -11,6 +12,7 @@ use crate::engine::Engine;
 use crate::error::Fault;
 use crate::group::Group;
 use crate::memory::Region;
+use crate::progress::Fuse;
 use crate::protocol::{Delivery, OpId, Outcome};
 use crate::{Element, ErrorKind, RecvBuffer, Result, SendBuffer};
 
@@ -178,9 +180,9 @@ impl Communicator {
         start: impl FnOnce(&mut Engine, Regions) -> Started,
     ) -> Result<Option<Delivery>> {
         self.shared().assert_may_block();
-        // SAFETY: this call returns only after the end. It unwinds only if the engine panics, and
-        // then nothing touches the engine again.
+        // SAFETY: this call returns only after the end, and the fuse keeps it from unwinding sooner.
         let (staging, regions) = unsafe { Staging::lend(input, output, old) };
+        let fuse = Fuse::arm();
         let started = self.shared().call_moving(regions.len(), |engine| {
             engine.protocol.check_open()?;
             start(engine, regions)
@@ -189,6 +191,7 @@ impl Communicator {
             Ok(Some(op)) => self.shared().wait(op, None).expect("a wait with no deadline ends"),
             ended => ended.map(|_| None),
         };
+        fuse.disarm();
         staging.settle(output, outcome).map_err(|fault| fault.during(name))
     }
 }

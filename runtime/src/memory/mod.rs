@@ -18,5 +18,5 @@ pub use foreign::{Foreign, MemoryKind};
 pub(crate) use owned::Nothing;
 pub use owned::{RecvBuffer, SendBuffer, Truncating};
 pub(crate) use region::Region;
-pub(crate) use span::Ticket;
+pub(crate) use span::Lender;
 pub use span::{Sink, Source};

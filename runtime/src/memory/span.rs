@@ -1,12 +1,16 @@
 //! Stretches of a buffer on loan to a transport.
 //!
 //! A span can't be cloned, and its transfer does not end until it comes back. So a transport can
-//! delay an operation, but never reach memory that was returned to the user.
+//! delay an operation, but never reach memory that was returned to the user. Where the memory would
+//! go all the same, because the transport panics or the engine is dropped, the process aborts.
 #![allow(unsafe_code)]
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use super::Region;
+
+const WRONG_SPAN: &str = "a transport must hand back the source or sink that it was given";
 
 /// Bytes to send. They stay in place and unchanged until the source is handed back.
 #[derive(Debug)]
@@ -23,49 +27,74 @@ struct Span {
     _owned: Vec<u8>,
 }
 
-/// Says which transfer a span belongs to.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Ticket {
-    /// Simulations hold many engines, and one must not settle a transfer with another's span.
-    pub engine: u64,
-    pub transfer: usize,
+/// Says whose a span is, and which transfer it belongs to.
+#[derive(Debug)]
+struct Ticket {
+    lender: Arc<()>,
+    transfer: usize,
 }
 
 impl Span {
-    fn lent(region: Region, ticket: Ticket) -> Self {
-        Self { region, ticket: Some(ticket), _owned: Vec::new() }
-    }
-
     fn owning(mut bytes: Vec<u8>) -> Self {
         // SAFETY: the vector lives beside the region, and is only ever dropped.
         Self { region: unsafe { Region::writing(&mut bytes) }, ticket: None, _owned: bytes }
     }
-
-    fn redeem(self, engine: u64) -> usize {
-        let ticket = self.ticket.filter(|ticket| ticket.engine == engine);
-        ticket.expect("a transport hands back only the spans that it was given").transfer
-    }
 }
 
-impl Source {
-    pub(crate) fn lent(region: Region, ticket: Ticket) -> Self {
-        Self(Span::lent(region, ticket))
+/// Makes spans and takes them back. It panics at one that it did not make, since the transport
+/// could then still hold the real one.
+#[derive(Default)]
+pub(crate) struct Lender(Arc<()>);
+
+impl Lender {
+    pub fn source(&self, region: Region, transfer: usize) -> Source {
+        Source(Span { region, ticket: self.ticket(transfer), _owned: Vec::new() })
+    }
+
+    pub fn sink(&self, region: Region, transfer: usize) -> Sink {
+        Sink(Span { region, ticket: self.ticket(transfer), _owned: Vec::new() })
+    }
+
+    /// A source that holds a copy of the bytes.
+    pub fn copy(&self, bytes: &[u8], transfer: usize) -> Source {
+        Source(Span { ticket: self.ticket(transfer), ..Span::owning(bytes.to_vec()) })
+    }
+
+    /// Offers a source to `take`, which may refuse by returning that very source.
+    pub fn offer<T>(
+        &self,
+        region: Region,
+        transfer: usize,
+        take: impl FnOnce(Source) -> Result<T, Source>,
+    ) -> Option<T> {
+        let check = |refused| assert!(self.redeem_source(refused) == transfer, "{WRONG_SPAN}");
+        take(self.source(region, transfer)).map_err(check).ok()
     }
 
     /// Ends the loan and returns the transfer.
-    pub(crate) fn redeem(self, engine: u64) -> usize {
-        self.0.redeem(engine)
-    }
-}
-
-impl Sink {
-    pub(crate) fn lent(region: Region, ticket: Ticket) -> Self {
-        Self(Span::lent(region, ticket))
+    pub fn redeem_source(&self, source: Source) -> usize {
+        self.redeem(source.0)
     }
 
     /// Ends the loan and returns the transfer.
-    pub(crate) fn redeem(self, engine: u64) -> usize {
-        self.0.redeem(engine)
+    pub fn redeem_sink(&self, sink: Sink) -> usize {
+        self.redeem(sink.0)
+    }
+
+    /// Whether any of its spans still exists.
+    pub fn has_spans_out(&mut self) -> bool {
+        Arc::get_mut(&mut self.0).is_none()
+    }
+
+    fn ticket(&self, transfer: usize) -> Option<Ticket> {
+        Some(Ticket { lender: self.0.clone(), transfer })
+    }
+
+    fn redeem(&self, span: Span) -> usize {
+        span.ticket
+            .filter(|ticket| Arc::ptr_eq(&ticket.lender, &self.0))
+            .expect(WRONG_SPAN)
+            .transfer
     }
 }
 

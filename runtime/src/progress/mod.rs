@@ -1,5 +1,6 @@
 //! Who drives the engine: a waiting caller if there is one, and otherwise a sleeping thread.
 
+mod fuse;
 mod habit;
 mod handover;
 mod shared;
@@ -8,6 +9,7 @@ mod slowness;
 mod times;
 mod waiting;
 
+pub(crate) use fuse::Fuse;
 pub(crate) use handover::Driven;
 pub use shared::Clock;
 pub(crate) use shared::Shared;

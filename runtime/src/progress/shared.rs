@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 use std::{io, process, thread};
 
+use super::Fuse;
 use super::handover::{Driven, Handover};
 use super::sleeper::Sleeper;
 use super::waiting::Waiting;
@@ -80,6 +81,7 @@ impl Shared {
     /// one's cost, and only large payloads are timed, so a burst makes do with a recent reading.
     #[inline]
     pub fn call_moving<R>(&self, bytes: usize, change: impl FnOnce(&mut Engine) -> R) -> R {
+        let fuse = Fuse::arm();
         let mut state = self.lock_state();
         let State { engine, handover, waiting } = &mut *state;
         waiting.note_call(bytes);
@@ -99,6 +101,7 @@ impl Shared {
             self.stop_thread(&mut state);
         }
         self.unlock(state);
+        fuse.disarm();
         result
     }
 
@@ -158,7 +161,9 @@ impl Shared {
     #[inline(always)]
     fn unlock(&self, state: MutexGuard<'_, State>) {
         if !state.engine.protocol.operations.chores.is_empty() {
+            let fuse = Fuse::arm();
             self.do_chores(state);
+            fuse.disarm();
         }
     }
 
@@ -249,7 +254,7 @@ impl Shared {
 /// An engine that has panicked may still point into users' memory, and its peers would wait for
 /// ever. A death is safe, and is reported to them.
 #[cold]
-fn die() -> ! {
+pub(super) fn die() -> ! {
     eprintln!("rankwire: the engine has panicked, so this rank aborts");
     process::abort()
 }

@@ -8,6 +8,7 @@ use std::task::{Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::Fuse;
 use super::habit::Habit;
 use super::handover::{Driven, LEASE};
 use super::shared::{Drive, Locked, Shared, State};
@@ -127,7 +128,7 @@ impl Shared {
     pub fn glance<R>(&self, look: impl FnOnce(&mut Engine) -> R) -> R {
         let State { engine, handover, waiting } = &mut *self.lock();
         let Drive::Threads(sleeper) = &self.drive else { return look(engine) };
-        let now = Instant::now();
+        let (now, fuse) = (Instant::now(), Fuse::arm());
         let previous = std::mem::replace(&mut waiting.last_glance, now);
         if handover.is_leased() || now < previous + waiting.habit.longest_leased_pause() {
             waiting.leased_by_glance = true;
@@ -136,12 +137,21 @@ impl Shared {
         engine.turn(now);
         let result = look(engine);
         handover.after_call(now, engine, sleeper);
+        fuse.disarm();
         result
     }
 
     /// Drives the engine until the operation ends, for one slice if `sliced`.
     #[inline(never)]
     pub fn poll(&self, op: OpId, sliced: bool) -> Polled {
+        let fuse = Fuse::arm();
+        let polled = self.collect_or_drive(op, sliced);
+        fuse.disarm();
+        polled
+    }
+
+    #[inline(always)]
+    fn collect_or_drive(&self, op: OpId, sliced: bool) -> Polled {
         let mut locked = self.lock();
         let State { engine, handover, waiting } = &mut *locked;
         let slicer = waiting.slicer.take_if(|slicer| slicer.op == op);

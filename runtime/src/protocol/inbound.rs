@@ -11,7 +11,7 @@ use super::{Owner, Protocol};
 use crate::Rank;
 use crate::engine::Wires;
 use crate::error::Fault;
-use crate::memory::{Region, Sink, Ticket};
+use crate::memory::{Region, Sink};
 use crate::transport::RemoteKey;
 use crate::wire::Frame;
 
@@ -134,8 +134,7 @@ impl Protocol {
         }
         inbound.asked += len;
         inbound.lent += 1;
-        let ticket = Ticket { engine: self.identity, transfer };
-        let sink = Sink::lent(inbound.into.part(offset, len), ticket);
+        let sink = self.lender.sink(inbound.into.part(offset, len), transfer);
         match inbound.offer {
             Offer { key: Some(key), .. } => transport.read(peer, key, offset as u64, sink),
             Offer { transfer, .. } => {
@@ -151,7 +150,7 @@ impl Protocol {
 
     pub(super) fn on_sink_returned(&mut self, sink: Sink) {
         let (len, now) = (sink.len(), self.now);
-        let transfer = sink.redeem(self.identity);
+        let transfer = self.lender.redeem_sink(sink);
         let inbound = &mut self.inbound[transfer];
         inbound.lent -= 1;
         if let Inbound { fault: None, peer, offer, .. } = *inbound {

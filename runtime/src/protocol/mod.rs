@@ -18,7 +18,6 @@ mod window;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use slab::Slab;
@@ -28,6 +27,7 @@ use crate::collective::Collectives;
 use crate::engine::Wires;
 use crate::error::Fault;
 use crate::matcher::{Pattern, Posted, Unexpected};
+use crate::memory::Lender;
 use crate::node::{Peer, Tuning};
 use crate::observe::{Observer, PeerCounters};
 use crate::remote::Remote;
@@ -61,8 +61,7 @@ pub(crate) struct Protocol {
     pub observer: Observer,
     /// The counters of peers that are gone.
     retired: BTreeMap<Rank, PeerCounters>,
-    /// Marks this engine's spans.
-    identity: u64,
+    pub lender: Lender,
 
     posted: Posted<OpId>,
     probes: Vec<(Pattern, OpId)>,
@@ -87,7 +86,6 @@ impl Protocol {
         tuning: Tuning,
         now: Instant,
     ) -> Self {
-        static ENGINES: AtomicU64 = AtomicU64::new(0);
         let links = Links::new(peers.len());
         let (paths, routes) = path::lay_out(rank, &peers, wires, &tuning, links.credit, now);
         Self {
@@ -102,7 +100,7 @@ impl Protocol {
             observer: Observer::new(now, tuning.timeline),
             tuning,
             retired: BTreeMap::new(),
-            identity: ENGINES.fetch_add(1, Ordering::Relaxed),
+            lender: Lender::default(),
             posted: Posted::default(),
             probes: Vec::new(),
             unexpected: Unexpected::default(),

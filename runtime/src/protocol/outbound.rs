@@ -6,7 +6,7 @@ use super::link::credit_cost;
 use super::{Owner, Protocol, SMALL};
 use crate::engine::Wires;
 use crate::error::Fault;
-use crate::memory::{Region, Source, Ticket};
+use crate::memory::{Region, Source};
 use crate::transport::RemoteKey;
 use crate::wire::{Envelope, Frame, Label};
 use crate::{ErrorKind, Rank, Tag};
@@ -118,8 +118,9 @@ impl Protocol {
             return self.transfer_ended(owner, Err(fault));
         }
         let transfer = self.outbound.vacant_key();
-        let whole = Source::lent(payload, Ticket { engine: self.identity, transfer });
-        let key = (payload.len() > 0).then(|| wires.to(peer).expose(peer, whole).ok()).flatten();
+        let expose = |whole| wires.to(peer).expose(peer, whole);
+        let key =
+            (payload.len() > 0).then(|| self.lender.offer(payload, transfer, expose)).flatten();
         let lent = usize::from(key.is_some());
         self.bulk_bytes += payload.len();
         self.outbound.insert(Outbound {
@@ -217,7 +218,7 @@ impl Protocol {
             let piece = outbound.payload.part(outbound.sent, len);
             outbound.sent += len;
             outbound.lent += 1;
-            let source = Source::lent(piece, Ticket { engine: self.identity, transfer });
+            let source = self.lender.source(piece, transfer);
             wires.to(peer).send_bulk(peer, source);
             if outbound.sent == outbound.payload.len() {
                 self.settle_outbound(transfer, Ok(()));
@@ -261,7 +262,7 @@ impl Protocol {
     }
 
     pub(super) fn on_source_returned(&mut self, source: Source) {
-        let transfer = source.redeem(self.identity);
+        let transfer = self.lender.redeem_source(source);
         self.outbound[transfer].lent -= 1;
         self.end_outbound_if_free(transfer);
     }

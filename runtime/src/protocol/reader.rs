@@ -105,8 +105,8 @@ impl Inbox for Protocol {
         self.on_sink_returned(sink);
     }
 
-    fn accessed(&mut self, number: usize, _: crate::transport::Access) {
-        self.on_accessed(number);
+    fn accessed(&mut self, number: usize, access: crate::transport::Access) {
+        self.on_accessed(number, access);
     }
 
     fn failed(&mut self, peer: Rank, cause: io::Error) {

@@ -39,6 +39,7 @@ pub use window::{Integer, Window};
 
 use crate::engine::Wires;
 use crate::error::Fault;
+use crate::memory::Lender;
 use crate::protocol::{Arrival, Protocol};
 use crate::transport::RemoteKey;
 use crate::{Map, Rank};
@@ -86,6 +87,8 @@ pub(crate) struct Remote {
     queues: Map<Rank, origin::Queues>,
     chunks: Slab<chunks::Chunk>,
     posted: Slab<nic::Posted>,
+    /// The NIC's spans have their own, so that none can pass for a transfer's.
+    lender: Lender,
     /// Whether a window has been made where there is a NIC.
     has_nic: bool,
     /// Numbers the writes, so that a flush knows which it covers.
@@ -105,6 +108,7 @@ impl Remote {
             queues: Map::default(),
             chunks: Slab::new(),
             posted: Slab::new(),
+            lender: Lender::default(),
             has_nic: false,
             writes: 0,
             visitors: Map::default(),
@@ -125,6 +129,12 @@ impl Remote {
     /// Whether all of this rank's own accesses have ended.
     pub fn is_idle(&self) -> bool {
         self.accesses.is_empty() && self.posted.is_empty()
+    }
+
+    /// Gives up what was not yet posted. Returns whether any span of an access exists even so.
+    pub fn abandon_accesses(&mut self) -> bool {
+        self.work.clear();
+        self.lender.has_spans_out()
     }
 
     /// Whether some peer may still use a window.

@@ -12,7 +12,7 @@ use super::{SMALL_ACCESS, Work};
 use crate::Rank;
 use crate::engine::Wires;
 use crate::group::Group;
-use crate::memory::{Sink, Source, Ticket};
+use crate::memory::{Sink, Source};
 use crate::protocol::Protocol;
 use crate::transport::{RemoteKey, Transport};
 
@@ -113,18 +113,22 @@ impl Protocol {
         let access = access.filter(|_| !is_copied);
         let number =
             self.remote.posted.insert(Posted { owner, window: at.window, access, credits });
-        // These spans come back as accesses, so no engine may take them for a transfer's.
-        let ticket = Ticket { engine: u64::MAX, transfer: number };
+        let lender = &self.remote.lender;
         let what = match action {
-            Action::Get => Access::Get(Sink::lent(memory, ticket)),
-            Action::Put if is_copied => Access::Put(memory.bytes().to_vec().into()),
-            Action::Put => Access::Put(Source::lent(memory, ticket)),
-            Action::Atomic(atomic) => Access::Atomic(atomic, Sink::lent(memory, ticket)),
+            Action::Get => Access::Get(lender.sink(memory, number)),
+            Action::Put if is_copied => Access::Put(lender.copy(memory.bytes(), number)),
+            Action::Put => Access::Put(lender.source(memory, number)),
+            Action::Atomic(atomic) => Access::Atomic(atomic, lender.sink(memory, number)),
         };
         self.remote.work.push_back(Work::Post { owner, key, offset: at.offset, what, number });
     }
 
-    pub fn on_accessed(&mut self, number: usize) {
+    pub fn on_accessed(&mut self, number: usize, returned: Access) {
+        let lent_as = match returned {
+            Access::Get(sink) | Access::Atomic(_, sink) => self.remote.lender.redeem_sink(sink),
+            Access::Put(source) => self.remote.lender.redeem_source(source),
+        };
+        assert!(lent_as == number, "a transport must hand back an access under its own number");
         let Posted { owner, window, access, credits } = self.remote.posted.remove(number);
         let gone = self.membership.gone(owner);
         match (&gone, credits) {

@@ -12,6 +12,9 @@
 //! Matching, credits, grants, batching and draining before exit are the engine's work. A transport
 //! owns no thread, never blocks and reads no clock. Its methods are called under the engine's lock,
 //! from whichever thread is driving, and each does a bounded amount of work.
+//!
+//! A transport that panics, or that hands back another source or sink than it was given, aborts its
+//! rank. One that never hands one back keeps that operation from ending.
 
 mod ports;
 mod setup;
@@ -51,7 +54,7 @@ pub trait Transport: Send {
     /// back full through [`Inbox::received`].
     fn recv_bulk(&mut self, peer: Rank, sink: Sink);
 
-    /// Lets the peer [`read`](Self::read) a whole message, or refuses by returning the source.
+    /// Lets the peer [`read`](Self::read) a whole message, or refuses by returning that source.
     fn expose(&mut self, _peer: Rank, source: Source) -> Result<RemoteKey, Source> {
         Err(source)
     }

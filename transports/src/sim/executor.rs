@@ -62,6 +62,8 @@ impl<T> Process<'_, T> {
 }
 
 struct Executor<'a, T> {
+    /// Dropped first, since dropping a program aborts if its engine has panicked.
+    _seed: SeedOnPanic,
     simulation: &'a Simulation,
     clock: Clock,
     processes: Vec<Process<'a, T>>,
@@ -78,7 +80,6 @@ pub(super) fn run<T>(
     program: impl AsyncFn(Communicator, Clock) -> T,
 ) -> Outcome<T> {
     let Simulation { seed, hosts, conditions, .. } = simulation;
-    let _seed = SeedOnPanic(*seed);
     let network = Network::new(*seed, hosts.clone(), conditions.clone());
     let clock = Clock { network, agenda: Default::default() };
     for &(time, incident) in &simulation.incidents {
@@ -109,8 +110,8 @@ pub(super) fn run<T>(
     };
     let processes = (0..hosts.len()).map(start).collect();
     let (running, last_return) = (hosts.len(), Duration::ZERO);
-    Executor { simulation, clock, processes, notices, news: VecDeque::new(), running, last_return }
-        .finish()
+    let (_seed, news) = (SeedOnPanic(*seed), VecDeque::new());
+    Executor { _seed, simulation, clock, processes, notices, news, running, last_return }.finish()
 }
 
 impl<T> Executor<'_, T> {

@@ -48,7 +48,8 @@ pub enum ErrorKind {
     Limit,
     /// The job could not be started or joined.
     Setup,
-    /// A reduction's closure panicked, on this rank or on another.
+    /// A reduction's closure panicked, on this rank or on another. Or a peer has survived a panic that
+    /// dropped the communicator.
     Panicked,
     /// A rank has called `shrink` on the communicator, or on one that it was made from.
     Revoked,

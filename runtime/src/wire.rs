@@ -65,6 +65,9 @@ pub(crate) enum Frame<'a> {
     Pong,
     /// This communicator is revoked: decline the sender's messages that wait in it.
     Recall { context: u64 },
+    /// A panic has dropped the sender's communicator. It sends nothing more there, and joins no
+    /// collective from `next` on.
+    Poison { next: CollectiveId },
 }
 
 /// What a message is matched by, and its length in bytes.

@@ -1,8 +1,8 @@
 //! The handle that all communication goes through.
 
-use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::{fmt, thread};
 
 use super::Request;
 use super::collectives::Schedules;
@@ -22,6 +22,13 @@ use crate::progress::Shared;
 /// Operations come in two forms. Those on **owned buffers** start when called, return a [`Request`],
 /// and hand the buffers back when it ends. Those named `*_slice` work on **borrowed slices**, block
 /// until done, and need no async runtime. Neither copies a large payload of a plain type.
+///
+/// # Dropped by a panic
+///
+/// If a panic drops a rank's last clone of a communicator and the rank lives on, the other ranks
+/// hear of it after a second. Their collectives that it had not begun, and their receives from it or
+/// from any source, then fail with [`Panicked`](crate::ErrorKind::Panicked). What it had sent still
+/// arrives, and the other communicators are unharmed.
 #[derive(Clone)]
 pub struct Communicator(Arc<Inner>);
 
@@ -35,9 +42,12 @@ struct Inner {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        // Otherwise the rank is about to leave or die, which is what its peers should be told.
-        if Arc::strong_count(&self.session) > 1 && !std::thread::panicking() {
-            self.session.shared.call(|engine| engine.protocol.free_context(self.group.context));
+        let shared = &self.session.shared;
+        if thread::panicking() {
+            shared.call(|engine| engine.protocol.free_after_panic(self.group.clone()));
+        } else if Arc::strong_count(&self.session) > 1 {
+            // Otherwise the rank is about to leave, which is what its peers should be told.
+            shared.call(|engine| engine.protocol.free_context(self.group.context));
         }
     }
 }
@@ -53,10 +63,10 @@ struct Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        // The peers of a rank that panics must hear that it died, and why, and not that it left.
-        if !std::thread::panicking() {
-            self.shared.call(|engine| engine.protocol.start_leaving());
-        }
+        self.shared.call(|engine| match thread::panicking() {
+            true => engine.protocol.leave_after_panic(),
+            false => engine.protocol.start_leaving(),
+        });
     }
 }
 

@@ -333,13 +333,16 @@ impl Protocol {
 
     fn fail_if_hopeless(&mut self, key: usize) {
         let run = &self.collectives.runs[key];
+        let poisoned = || self.poison_of(run.id);
         let absent = || {
             let mut partners = run.call.schedule.partners.keys().copied();
             let peer =
                 partners.find(|&peer| !self.membership.is_active(peer) && run.awaits(peer))?;
             Some(self.absence(peer))
         };
-        if let Some(fault) = self.membership.break_in(&run.call.group).or_else(absent) {
+        if let Some(fault) =
+            self.membership.break_in(&run.call.group).or_else(poisoned).or_else(absent)
+        {
             self.fail_and_end(key, fault);
         }
     }

@@ -5,6 +5,7 @@
 //! the any-source receives and the collectives of every communicator that holds it.
 
 mod ballots;
+mod poison;
 mod revocation;
 mod snapshot;
 mod watch;
@@ -24,6 +25,7 @@ use crate::recovery::RankSet;
 use crate::wire::Frame;
 use crate::{ErrorKind, Rank};
 use ballots::Ballots;
+use poison::Poisons;
 use revocation::Revocations;
 use watch::Watch;
 
@@ -57,6 +59,7 @@ pub(crate) struct Membership {
     returning: Vec<Rank>,
     ballots: Ballots,
     revocations: Revocations,
+    poisons: Poisons,
     watch: Watch,
 }
 
@@ -74,6 +77,7 @@ impl Membership {
             returning: Vec::new(),
             ballots: Ballots::default(),
             revocations: Revocations::default(),
+            poisons: Poisons::default(),
             watch: Watch::default(),
         }
     }
@@ -89,10 +93,10 @@ impl Membership {
         Fault::about(Some(peer), kind, format_args!("{} {what}", self.name(peer)))
     }
 
-    /// Whether any peer has departed, or any communicator is revoked.
+    /// Whether any peer has departed, or any communicator is revoked or poisoned.
     #[inline]
     pub fn has_trouble(&self) -> bool {
-        self.departed > 0 || !self.revocations.is_empty()
+        self.departed > 0 || !self.revocations.is_empty() || !self.poisons.is_empty()
     }
 
     /// Whether a message may go to the peer without its consent.
@@ -138,7 +142,9 @@ impl Membership {
         if !self.has_trouble() {
             return None;
         }
-        self.departure(peer, group).or_else(|| self.revocation(group?.context))
+        self.departure(peer, group)
+            .or_else(|| self.revocation(group?.context))
+            .or_else(|| self.poisons.silence(group?.context, peer))
     }
 
     fn departure(&self, peer: Option<Rank>, group: Option<&Group>) -> Option<Fault> {
@@ -196,7 +202,7 @@ impl Membership {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.broken.iter().map(|&(_, at, _)| at).min()
+        self.broken.iter().map(|&(_, at, _)| at).chain(self.poisons.deadline()).min()
     }
 
     pub(super) fn ignore_broken_links(&mut self) {

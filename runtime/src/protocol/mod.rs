@@ -166,6 +166,7 @@ impl Protocol {
     #[inline]
     pub fn expire(&mut self) {
         self.give_up_broken_links();
+        self.outlive_panics();
         self.report_stalled_collectives();
     }
 

@@ -192,6 +192,7 @@ impl Protocol {
             Frame::Ping => self.tell(peer, Frame::Pong),
             Frame::Pong => self.on_pong(peer)?,
             Frame::Recall { context } => self.on_recall(peer, context),
+            Frame::Poison { next } => self.on_poison(peer, next),
             Frame::Goodbye => self.on_goodbye(peer),
             Frame::Farewell => {
                 let goodbyes = &mut self.links.get(peer).goodbyes;

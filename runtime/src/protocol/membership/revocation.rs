@@ -79,6 +79,7 @@ impl Protocol {
 
     /// Forgets a freed communicator. Its dropped sends run on, and can still be recalled.
     pub(super) fn forget_descent(&mut self, context: u64) {
+        self.membership.poisons.forget(context);
         let Revocations { revoked, ancestors } = &mut self.membership.revocations;
         revoked.remove(&context);
         let mut line = ancestors.remove(&context).unwrap_or_default();

@@ -132,17 +132,19 @@ impl Communicator {
     ///
     /// # Panics
     /// If there is no such rank.
+    #[track_caller]
     pub fn host(&self, rank: Rank) -> &str {
-        &self.0.session.peers[self.group().peers()[rank]].host
+        &self.0.session.peers[self.world_rank(rank)].host
     }
 
     /// The name of the transport that reaches a rank: `"self"` for this one.
     ///
     /// # Panics
     /// If there is no such rank.
+    #[track_caller]
     pub fn transport(&self, rank: Rank) -> &'static str {
         let session = &self.0.session;
-        session.transport_names[session.peers[self.group().peers()[rank]].transport]
+        session.transport_names[session.peers[self.world_rank(rank)].transport]
     }
 
     /// Ends this rank's part in the job, for all communicators and clones.
@@ -178,6 +180,14 @@ impl Communicator {
 
     pub(super) fn schedules(&self) -> &Schedules {
         &self.0.schedules
+    }
+
+    /// Panics at the user's line unless the communicator has this rank.
+    #[track_caller]
+    pub(crate) fn assert_rank(&self, rank: Rank) {
+        if let Err(fault) = self.peer(rank) {
+            panic!("{}", fault.cause);
+        }
     }
 
     /// The rank in the whole job of one of this communicator's ranks.

@@ -136,6 +136,7 @@ impl<T> Request<T> {
     /// # Panics
     /// If the result has already been returned.
     #[inline]
+    #[track_caller]
     pub fn wait(mut self) -> Result<T> {
         let result = self.collect(|shared, op| shared.wait(op, None));
         result.expect("an operation has ended once it has been waited for")
@@ -145,6 +146,7 @@ impl<T> Request<T> {
     ///
     /// # Panics
     /// If the result has already been returned.
+    #[track_caller]
     pub fn test(&mut self) -> Option<Result<T>> {
         self.collect(|shared, op| shared.glance(|engine| engine.protocol.operations.collect(op)))
     }
@@ -155,6 +157,7 @@ impl<T> Request<T> {
     /// # Panics
     /// If the result has already been returned.
     #[inline]
+    #[track_caller]
     pub fn check(&mut self) -> Option<Result<T>> {
         self.collect(|shared, op| {
             shared.call_moving(0, |engine| engine.protocol.operations.collect(op))
@@ -171,6 +174,7 @@ impl<T> Request<T> {
 
     /// Takes the result. For a pending operation, only if `look` finds its outcome.
     #[inline(always)]
+    #[track_caller]
     fn collect(
         &mut self,
         look: impl FnOnce(&Shared, OpId) -> Option<Outcome>,
@@ -228,6 +232,7 @@ impl<T> Future for Request<T> {
     type Output = Result<T>;
 
     #[inline(always)]
+    #[track_caller]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         let streak = STREAK.replace(0);
         if streak >= READY_STREAK {

@@ -35,6 +35,7 @@ impl<T: Pod> Buffer<T> {
     ///
     /// # Panics
     /// If there is not enough memory.
+    #[track_caller]
     pub fn zeroed(len: usize) -> Self {
         let bytes = len.checked_mul(size_of::<T>());
         let block = bytes.and_then(|bytes| Block::pooled(bytes, align_of::<T>()));
@@ -51,6 +52,7 @@ impl<T> Buffer<T> {
     /// # Panics
     /// If `at` is past the end.
     #[must_use]
+    #[track_caller]
     pub fn split_off(&mut self, at: usize) -> Self {
         assert!(at <= self.len, "can't split a buffer of {} elements at {at}", self.len);
         let (offset, len) = (self.offset + at, self.len - at);
@@ -73,6 +75,7 @@ impl<T> Buffer<T> {
 }
 
 impl<T: Pod> From<&[T]> for Buffer<T> {
+    #[track_caller]
     fn from(elements: &[T]) -> Self {
         let mut buffer = Self::zeroed(elements.len());
         buffer.copy_from_slice(elements);

@@ -117,7 +117,9 @@ impl<T: Element, P: RecvBuffer<Element = T>> Window<T, P> {
     ///
     /// # Panics
     /// If there is no such rank.
+    #[track_caller]
     pub fn len(&self, owner: Rank) -> usize {
+        self.hold.communicator.assert_rank(owner);
         self.entries[owner].len
     }
 

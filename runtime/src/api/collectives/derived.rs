@@ -102,7 +102,9 @@ impl Communicator {
     ///
     /// # Panics
     /// If there is no such rank.
+    #[track_caller]
     pub fn world_rank(&self, rank: Rank) -> Rank {
+        self.assert_rank(rank);
         self.group().peers()[rank]
     }
 

@@ -50,6 +50,7 @@ impl Grid {
     ///
     /// # Panics
     /// If there is no such rank.
+    #[track_caller]
     pub fn coords(&self, rank: Rank) -> Vec<usize> {
         let mut stride = self.communicator.size();
         assert!(rank < stride, "there is no rank {rank} in a grid of {stride}");
@@ -64,6 +65,7 @@ impl Grid {
     ///
     /// # Panics
     /// Unless there is one coordinate for each axis.
+    #[track_caller]
     pub fn rank_at(&self, coords: &[isize]) -> Option<Rank> {
         self.moved(0, coords, 1)
     }
@@ -72,8 +74,10 @@ impl Grid {
     ///
     /// # Panics
     /// If there is no such axis.
+    #[track_caller]
     pub fn shift(&self, axis: usize, by: isize) -> (Option<Rank>, Option<Rank>) {
         let (rank, mut offset) = (self.communicator.rank(), vec![0; self.dims.len()]);
+        assert!(axis < offset.len(), "there is no axis {axis} in a grid of {} axes", offset.len());
         offset[axis] = by;
         (self.moved(rank, &offset, -1), self.moved(rank, &offset, 1))
     }
@@ -84,10 +88,14 @@ impl Grid {
     ///
     /// # Panics
     /// Unless each offset has one step for each axis.
+    #[track_caller]
     pub fn neighbours(&self, offsets: impl IntoIterator<Item: AsRef<[isize]>>) -> Neighbours {
-        let moved = |offset: &[isize], sign| self.moved(self.communicator.rank(), offset, sign);
-        let pairs = offsets.into_iter().map(|by| (moved(by.as_ref(), -1), moved(by.as_ref(), 1)));
-        let (sources, destinations): (Vec<_>, Vec<_>) = pairs.unzip();
+        let (rank, mut sources, mut destinations) = (self.communicator.rank(), vec![], vec![]);
+        // In a closure, the panic would lose the caller's line.
+        for offset in offsets {
+            sources.push(self.moved(rank, offset.as_ref(), -1));
+            destinations.push(self.moved(rank, offset.as_ref(), 1));
+        }
         Neighbours::new(sources, destinations)
     }
 
@@ -109,6 +117,7 @@ impl Grid {
         self.communicator.derive(Kind::SubGrid, axes, Some(ranks), grid)
     }
 
+    #[track_caller]
     fn moved(&self, from: Rank, offset: &[isize], sign: i128) -> Option<Rank> {
         let axes = self.dims.len();
         assert!(offset.len() == axes, "{offset:?} is no position in a grid of {axes} axes");

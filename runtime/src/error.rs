@@ -78,7 +78,7 @@ impl Deref for Fault {
 
 static LET_DOWN_BY: AtomicUsize = AtomicUsize::new(usize::MAX);
 
-/// The last peer whose leaving or death gave this process an error. It takes no lock, so a panic
+/// The last peer whose leaving, death or panic gave this process an error. It takes no lock, so a panic
 /// hook may call it.
 pub fn let_down_by() -> Option<Rank> {
     Some(LET_DOWN_BY.load(Ordering::Relaxed)).filter(|&peer| peer != usize::MAX)
@@ -101,7 +101,9 @@ impl Fault {
 
     #[cold]
     pub fn during(self, operation: &'static str) -> Error {
-        if let (ErrorKind::PeerLeft | ErrorKind::PeerDied, Some(peer)) = (self.kind, self.peer) {
+        if let (ErrorKind::PeerLeft | ErrorKind::PeerDied | ErrorKind::Panicked, Some(peer)) =
+            (self.kind, self.peer)
+        {
             LET_DOWN_BY.store(peer, Ordering::Relaxed);
         }
         Error(Box::new(Details { operation, fault: self, buffer: None }))

@@ -33,8 +33,8 @@ use place::{Entry, Place};
 /// # Errors
 ///
 /// [`Setup`](crate::ErrorKind::Setup), if a setting is bad, ranks disagree, another rank ends or
-/// stays away, the process was started by a launcher that Rankwire can't talk to, or it has called
-/// `init` before.
+/// stays away, the process was started by a launcher that Rankwire can't talk to, ranks that meet at
+/// an address off loopback have no `RANKWIRE_KEY`, or it has called `init` before.
 pub fn init() -> Init {
     start(Settings::new())
 }

@@ -30,7 +30,7 @@ const ATTEMPT: Duration = Duration::from_secs(5);
 
 pub(super) async fn call(meeting: &Meeting, patience: Duration) -> io::Result<(Ticket, Stay)> {
     let &Meeting { rank, size, .. } = meeting;
-    let key = meeting.key()?;
+    let (key, program) = (meeting.key()?, meeting.program()?);
     let (mut stream, banner) = find(meeting, patience).await?;
     if banner.version != VERSION {
         return Err(io::Error::other(format!(
@@ -40,7 +40,7 @@ pub(super) async fn call(meeting: &Meeting, patience: Duration) -> io::Result<(T
         )));
     }
     let (host, stack) = (system::hostname(), meeting::network_stack());
-    let claim = frame(&Claim { rank, size, host, stack, patience });
+    let claim = frame(&Claim { rank, size, host, stack, patience, program });
     let proof = key.prove(CLAIM, &[&banner.nonce[..], &claim].concat());
     let ask = async {
         stream.write_all(&[&claim[..], &proof].concat()).await?;
@@ -118,7 +118,7 @@ async fn race(
     Err(io::Error::other(Vec::from_iter(failures).join(" or ")))
 }
 
-async fn knock(address: SocketAddr, label: Bytes32) -> io::Result<(TcpStream, Banner)> {
+pub(super) async fn knock(address: SocketAddr, label: Bytes32) -> io::Result<(TcpStream, Banner)> {
     let mut stream = TcpStream::connect(address).await?;
     let banner: Banner = meeting::read(&mut stream).await?;
     if banner.label != label {

@@ -9,8 +9,11 @@
 //! Rank 0 speaks first, so a guest that dials some other service sends it nothing. The frames are
 //! not encrypted. The job's key is derived from the meeting's key and the invitation's salt, so it
 //! is secret if either of them is.
+//!
+//! Something must tell a job's ranks from another job's: an exchange's random token, or else the
+//! user's passphrase, or else, on loopback only, the program that they run.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 use std::{env, fmt, fs, io};
@@ -20,11 +23,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use super::LOOPBACK;
+use super::program::Program;
 use crate::control::wire::MAX_FRAME;
 use crate::system::{self, cores};
 use crate::{Rank, variables};
 
 pub(super) const TOO_SHORT: &str = "raise RANKWIRE_START_TIMEOUT if that is too short";
+
+const MAKE_A_KEY: &str = "make one for each job with `openssl rand -hex 32`";
 
 /// Anyone who sees a proof can try guesses against it at leisure.
 const SHORTEST_PASSPHRASE: usize = 16;
@@ -46,7 +53,7 @@ pub(super) enum Venue {
     Listening(TcpListener),
     /// Rank 0 listens already, and one of these should lead there. The likeliest come first.
     Among(Vec<SocketAddr>),
-    /// Rank 0 will listen on the first free one of these ports, and the name may not resolve yet.
+    /// Rank 0 will listen on a free one of these ports, and the name may not resolve yet.
     Named { host: String, ports: RangeInclusive<u16> },
 }
 
@@ -67,6 +74,8 @@ pub(super) struct Claim {
     pub stack: Bytes32,
     /// How long the guest is willing to wait for the others.
     pub patience: Duration,
+    /// From [`Meeting::program`].
+    pub program: Option<Program>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -87,13 +96,28 @@ impl Meeting {
         digest("rankwire meeting label", &self.token)
     }
 
+    /// This process's program, where nothing else tells its job from another.
+    pub(super) fn program(&self) -> io::Result<Option<Program>> {
+        match &self.venue {
+            Venue::Named { host, .. } if env::var_os(variables::KEY).is_none() => {
+                loopback(host).map(|_| Some(Program::own())).ok_or_else(|| {
+                    io::Error::other(format!(
+                        "ranks that meet at {host} need {}, or another job could mix with theirs; \
+                         {MAKE_A_KEY}, and give it to every rank",
+                        variables::KEY
+                    ))
+                })
+            }
+            _ => Ok(None),
+        }
+    }
+
     /// What a guest must prove: the token, and the user's passphrase if there is one.
     pub(super) fn key(&self) -> io::Result<JobKey> {
         let passphrase = env::var_os(variables::KEY);
         if passphrase.as_ref().is_some_and(|text| text.len() < SHORTEST_PASSPHRASE) {
             return Err(io::Error::other(format!(
-                "{} is shorter than {SHORTEST_PASSPHRASE} characters; \
-                 make one with `openssl rand -hex 32`",
+                "{} is shorter than {SHORTEST_PASSPHRASE} characters; {MAKE_A_KEY}",
                 variables::KEY
             )));
         }
@@ -108,6 +132,14 @@ impl fmt::Debug for Meeting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rank {} of {} at {:?}", self.rank, self.size, self.venue)
     }
+}
+
+/// The address of a host that is loopback wherever it is named. Any other name may resolve to
+/// loopback here, and to a real address elsewhere.
+pub(super) fn loopback(host: &str) -> Option<IpAddr> {
+    let ip =
+        if host.eq_ignore_ascii_case("localhost") { LOOPBACK.into() } else { host.parse().ok()? };
+    Some(IpAddr::to_canonical(&ip)).filter(IpAddr::is_loopback)
 }
 
 /// The job's key. The salt makes it new in every run.

@@ -20,6 +20,7 @@ mod hub_process;
 mod meeting;
 mod pmi;
 mod pmix;
+mod program;
 mod reception;
 
 use std::net::Ipv4Addr;

@@ -17,12 +17,16 @@ use tokio::time::{self, Instant};
 
 use super::hub_process::{HubProcess, Orders};
 use super::meeting::{self, Answer, Banner, Bytes32, CLAIM, Claim, Invitation, Meeting, Venue};
-use super::{LOOPBACK, Stay};
+use super::program::Program;
+use super::{LOOPBACK, Stay, guest};
 use crate::control::link::STRANGERS;
 use crate::control::member::Ticket;
 use crate::control::wire::{VERSION, clip, frame};
 use crate::system::{self, network};
 use crate::{Settings, variables};
+
+/// How long whatever holds a neighbouring port has to show a banner.
+const KNOCK: Duration = Duration::from_millis(500);
 
 struct Guest {
     stream: TcpStream,
@@ -36,10 +40,12 @@ type Seats = Vec<Option<Guest>>;
 
 pub(super) async fn hold(meeting: Meeting, settings: &Settings) -> io::Result<(Ticket, Stay)> {
     let (size, label, key) = (meeting.size, meeting.label(), meeting.key()?);
+    let program = meeting.program()?;
     system::reserve_descriptors(size + STRANGERS + 32, &format!("rank 0 of {size}"))?;
-    let listener = listen(meeting.venue, settings)?;
+    let listener = listen(meeting.venue, label, settings).await?;
     let mut seats = Seats::from_iter((0..size).map(|_| None));
-    let gathered = gather(listener, label, &key, &mut seats, settings.start_timeout).await;
+    let gathered =
+        gather(listener, label, &key, program.as_ref(), &mut seats, settings.start_timeout).await;
 
     // Ranks on this host take the address that the other hosts reached, since each rank goes on to
     // listen on the interface that leads to the hub.
@@ -71,22 +77,36 @@ pub(super) async fn hold(meeting: Meeting, settings: &Settings) -> io::Result<(T
     Ok((ticket, Stay { hub_host, _hub: Some(hub) }))
 }
 
-fn listen(venue: Venue, settings: &Settings) -> io::Result<TcpListener> {
+async fn listen(venue: Venue, label: Bytes32, settings: &Settings) -> io::Result<TcpListener> {
     let listener = match venue {
         Venue::Listening(listener) => listener,
         Venue::Named { host, ports } => {
-            // Any other name may resolve to loopback here, and to a real address elsewhere.
-            let ip = match host.parse::<IpAddr>() {
-                Ok(ip) if ip.is_loopback() => ip,
-                _ if host == "localhost" => LOOPBACK.into(),
-                _ => network::wildcard(&network::offered(&settings.interface, &[])?),
+            let ip = match meeting::loopback(&host) {
+                Some(ip) => ip,
+                None => network::wildcard(&network::offered(&settings.interface, &[])?),
             };
-            network::listen(ip, &ports).map_err(|error| {
+            let unable = |cause: String| {
                 let port = ports.start();
                 io::Error::other(format!(
-                    "rank 0 cannot receive the others at {host}:{port}: {error}"
+                    "rank 0 cannot receive the others at {host}:{port}: {cause}"
                 ))
-            })?
+            };
+            let listener =
+                network::listen(ip, &ports).map_err(|error| unable(error.to_string()))?;
+            let own = listener.local_addr()?.port();
+            // Guests try every port, and could not tell two rank 0s with one label apart. The
+            // last port is taken first.
+            for port in ports.clone().filter(|&port| own != *ports.end() && port != own) {
+                let here = if ip.is_loopback() { ip } else { LOOPBACK.into() };
+                if let Ok(Ok(_)) =
+                    time::timeout(KNOCK, guest::knock((here, port).into(), label)).await
+                {
+                    return Err(unable(
+                        "another job meets there; give each its own MASTER_PORT".into(),
+                    ));
+                }
+            }
+            listener
         }
         Venue::Among(_) => unreachable!("rank 0 calls nobody"),
     };
@@ -108,6 +128,7 @@ async fn gather(
     listener: TcpListener,
     label: Bytes32,
     key: &JobKey,
+    program: Option<&Program>,
     seats: &mut Seats,
     mut patience: Duration,
 ) -> io::Result<()> {
@@ -122,7 +143,7 @@ async fn gather(
                 let Ok(Ok::<(TcpStream, Claim), io::Error>((mut stream, claim))) = greeted else {
                     continue;
                 };
-                if let Err(reason) = check(&claim, seats) {
+                if let Err(reason) = check(&claim, program, seats) {
                     let _ = refuse(&mut stream, reason).await;
                     continue;
                 }
@@ -170,7 +191,20 @@ async fn greet(
     Err(io::ErrorKind::PermissionDenied.into())
 }
 
-fn check(&Claim { rank, size, .. }: &Claim, seats: &Seats) -> Result<(), String> {
+fn check(claim: &Claim, program: Option<&Program>, seats: &Seats) -> Result<(), String> {
+    let &Claim { rank, size, .. } = claim;
+    if let (Some(ours), Some(theirs)) = (program, &claim.program)
+        && ours.digest != theirs.digest
+    {
+        return Err(format!(
+            "another job meets at this address: its rank 0 runs a different program or build; give \
+             each job its own port or, if the two are one job, give all its ranks the same {}; \
+             rank 0 runs {:?}, and this process {:?}",
+            variables::KEY,
+            ours.name,
+            theirs.name,
+        ));
+    }
     if size != seats.len() || !(1..size).contains(&rank) {
         return Err(format!(
             "this process claims to be rank {rank} of {size}, but rank 0 says that the job has {} ranks",

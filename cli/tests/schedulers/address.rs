@@ -17,13 +17,20 @@ const KEY: &str = "a passphrase for one test";
 fn own_address() -> String {
     static PORT: AtomicU16 = AtomicU16::new(20_000);
     let [_, a, b, c] = std::process::id().to_be_bytes();
-    format!("127.{}.{b}.{c}:{}", a + 1, PORT.fetch_add(1, Ordering::Relaxed))
+    format!("127.{}.{b}.{c}:{}", a + 1, PORT.fetch_add(200, Ordering::Relaxed))
 }
 
 fn rank(program: &[String], address: &str, rank: usize) -> Command {
     let mut command = command(program);
     command.env("RANKWIRE_ADDRESS", address).env("RANKWIRE_SIZE", "3");
     command.env("JOB_COMPLETION_INDEX", rank.to_string());
+    command
+}
+
+fn torch_rank(program: &[String], address: &str, rank: usize) -> Command {
+    let (mut command, (host, port)) = (command(program), address.split_once(':').unwrap());
+    command.env("RANK", rank.to_string()).env("WORLD_SIZE", "3");
+    command.env("MASTER_ADDR", host).env("MASTER_PORT", port).env("TORCHELASTIC_RUN_ID", "none");
     command
 }
 
@@ -124,6 +131,63 @@ fn a_wrong_key_size_or_protocol_is_turned_away_and_the_job_starts() {
 }
 
 #[test]
+fn off_loopback_every_rank_is_refused_without_a_key() {
+    let program = program(act);
+    // This reaches loopback, but has rank 0 listen everywhere.
+    let host = "0.0.0.0";
+    let advice = "need RANKWIRE_KEY, or another job could mix with theirs; make one";
+    for index in 0..2 {
+        assert_fails(&mut rank(&program, &format!("{host}:20999"), index), advice);
+        assert_fails(&mut torch_rank(&program, &format!("{host}:20999"), index), advice);
+    }
+    let address = own_address();
+    let mut on_one_host = start_three(|index| {
+        let mut command = torch_rank(&program, &address, index);
+        command.env("MASTER_ADDR", host).env("LOCAL_WORLD_SIZE", "3");
+        command.env("TORCHELASTIC_RUN_ID", &address);
+        command
+    });
+    assert_all_say(&mut on_one_host, &SUM_OF_THREE);
+}
+
+#[test]
+fn on_loopback_another_program_is_refused_unless_it_has_the_key() {
+    let (program, address) = (program(act), own_address());
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    // A child writes it, since a file that this process had open may be busy in another's fork.
+    let copy = |name: &str, extra: &str| {
+        let mut words = program.clone();
+        words[2] = folder.path().join(name).display().to_string();
+        let mut write = command(&script(r#"cp "$0" "$1" && printf "$2" >>"$1""#));
+        finish(write.args([&program[2], &words[2], extra])).lines();
+        words
+    };
+    let (same, other) = (copy("same", ""), copy("other", "x"));
+    let zero = start(&mut rank(&program, &address, 0));
+    assert_fails(&mut rank(&other, &address, 1), "its rank 0 runs a different program");
+    let one = start(rank(&program, &address, 1).args(["--skip", "an argument of its own"]));
+    assert_all_say(&mut [zero, one, start(&mut rank(&same, &address, 2))], &SUM_OF_THREE);
+
+    let mut keyed = start_three(|index| {
+        let mut command = rank(if index == 1 { &other } else { &program }, &address, index);
+        command.env("RANKWIRE_KEY", KEY);
+        command
+    });
+    assert_all_say(&mut keyed, &SUM_OF_THREE);
+}
+
+#[test]
+fn a_second_job_at_one_master_port_is_refused() {
+    let (program, address) = (program(act), own_address());
+    let member = |index| start(&mut torch_rank(&program, &address, index));
+    let (zero, (ip, port)) = (member(0), address.split_once(':').unwrap());
+    let ports = || (100..=103).map(|above| port.parse::<u16>().unwrap() + above);
+    eventually("rank 0 listens", || ports().any(|port| TcpStream::connect((ip, port)).is_ok()));
+    assert_fails(&mut torch_rank(&program, &address, 0), "give each its own MASTER_PORT");
+    assert_all_say(&mut [zero, member(1), member(2)], &SUM_OF_THREE);
+}
+
+#[test]
 fn a_rank_is_given_out_once_unless_its_process_has_gone() {
     let (program, address) = (program(act), own_address());
     let member = |index| start(&mut rank(&program, &address, index));
@@ -164,12 +228,10 @@ fn torchruns_ranks_leave_its_port_alone_and_pass_over_a_taken_one() {
     let (program, address) = (program(act), own_address());
     let (ip, port) = address.split_once(':').unwrap();
     let port: u16 = port.parse().unwrap();
-    let [agent, _bystander] = [port, port + 100].map(|port| TcpListener::bind((ip, port)).unwrap());
+    let [agent, _bystander] = [port, port + 103].map(|port| TcpListener::bind((ip, port)).unwrap());
     let mut ranks = start_three(|rank| {
-        let mut command = command(&program);
-        command.env("RANK", rank.to_string()).env("WORLD_SIZE", "3");
-        command.env("MASTER_ADDR", ip).env("MASTER_PORT", port.to_string());
-        command.env("TORCHELASTIC_RUN_ID", "none").env("SLURM_STEP_NUM_TASKS", "8");
+        let mut command = torch_rank(&program, &address, rank);
+        command.env("SLURM_STEP_NUM_TASKS", "8");
         command
     });
     assert_all_say(&mut ranks, &SUM_OF_THREE);

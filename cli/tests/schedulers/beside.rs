@@ -83,7 +83,9 @@ fn both_libraries_work_in_one_process_and_one_ranks_bad_setting_strands_nobody()
     if !installed("mpiexec.mpich") {
         return;
     }
-    let job = || launch("env UCX_TLS=sm,self mpiexec.mpich -localhost 127.0.0.1 -n 3", &program);
+    // Cargo's path holds the build folder, where Rankwire's MPI library may have MPICH's name.
+    let line = "env -u LD_LIBRARY_PATH UCX_TLS=sm,self mpiexec.mpich -localhost 127.0.0.1 -n 3";
+    let job = || launch(line, &program);
     assert_says(&mut job(), &SUM_OF_THREE);
     for rank in ["0", "2"] {
         let hint = format!("rank {rank} could not start: there is no transport \"pigeon\"");

@@ -65,6 +65,7 @@ fn rank_zero_may_leave_early_from_a_container_that_ends_with_it() {
         let container = format!("exec 10.77.0.{host} unshare --pid --mount-proc --kill-child");
         let mut pod = cluster.testbed(&container, &program);
         pod.env("RANKWIRE_ADDRESS", "10.77.0.1:7000").env("RANKWIRE_SIZE", "3");
+        pod.env("RANKWIRE_KEY", "a passphrase for one test");
         start(pod.env("JOB_COMPLETION_INDEX", rank.to_string()).env("ACT", "zero-leaves"))
     });
     assert_all_say(&mut pods, &ZERO_LEFT);

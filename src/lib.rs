@@ -52,6 +52,7 @@ mod init;
 pub mod launch;
 mod schedulers;
 mod settings;
+mod spelling;
 mod system;
 pub mod testing;
 mod trace;

@@ -10,7 +10,7 @@ use rankwire_runtime::node::Tuning;
 
 use crate::init::{self, Init, transports};
 use crate::system::network::{self, ports};
-use crate::variables;
+use crate::{spelling, variables};
 
 /// Shorter timeouts fire on healthy ranks whenever the scheduler is busy.
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
@@ -64,7 +64,7 @@ macro_rules! settings {
             fn set(&mut self, variable: &str, text: &str) -> Result<(), String> {
                 match variable {
                     $($variable => self.$name = $parse(text)?.into(),)*
-                    _ => return Err(format!("no such setting; choose from {}", Self::VARIABLES.join(", "))),
+                    _ => return Err(Self::unknown(variable)),
                 }
                 Ok(())
             }
@@ -204,6 +204,18 @@ impl Settings {
         Ok(self)
     }
 
+    fn unknown(variable: &str) -> String {
+        use variables::{ADDRESS, KEY, PREFIX, RANK, RANKS, SIZE};
+
+        // The prefix is left out, or all names would seem alike.
+        let known = Self::VARIABLES.iter().chain(&[RANKS, RANK, SIZE, ADDRESS, KEY]);
+        match spelling::nearest(&variable[PREFIX.len()..], known.map(|name| &name[PREFIX.len()..]))
+        {
+            Some(name) => format!("no such setting; did you mean {PREFIX}{name}?"),
+            None => format!("no such setting; choose from {}", Self::VARIABLES.join(", ")),
+        }
+    }
+
     pub(crate) fn tuning(&self, enough_cores: bool) -> Tuning {
         let spin = self.spin.unwrap_or(enough_cores);
         let Self { eager_limit, max_allocation, max_unexpected, .. } = *self;
@@ -308,7 +320,8 @@ mod tests {
     #[test]
     fn a_bad_name_or_value_is_refused_with_the_choices() {
         for (variable, text, hint) in [
-            ("RANKWIRE_TRANSPROT", "tcp", "RANKWIRE_TRANSPORT, RANKWIRE_EAGER_LIMIT"),
+            ("RANKWIRE_PIGEON", "tcp", "RANKWIRE_TRANSPORT, RANKWIRE_EAGER_LIMIT"),
+            ("RANKWIRE_", "tcp", "RANKWIRE_TRANSPORT, RANKWIRE_EAGER_LIMIT"),
             ("RANKWIRE_TRANSPORT", "pigeon", "auto, tcp"),
             ("RANKWIRE_TRANSPORT", "", "auto, tcp"),
             ("RANKWIRE_EAGER_LIMIT", "-1", "64KiB"),
@@ -321,6 +334,22 @@ mod tests {
         ] {
             let error = with(variable, text).unwrap_err().to_string();
             assert!(error.contains(hint), "{variable}={text}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_misspelt_name_or_transport_is_told_what_was_meant() {
+        for (variable, text, meant) in [
+            ("RANKWIRE_TRANSPROT", "tcp", "RANKWIRE_TRANSPORT"),
+            ("RANKWIRE_transport", "tcp", "RANKWIRE_TRANSPORT"),
+            ("RANKWIRE_EAGER", "1", "RANKWIRE_EAGER_LIMIT"),
+            ("RANKWIRE_PORT", "1", "RANKWIRE_PORTS"),
+            ("RANKWIRE_ADRESS", "a:1", "RANKWIRE_ADDRESS"),
+            ("RANKWIRE_TRANSPORT", "tpc", "tcp"),
+            ("RANKWIRE_TRANSPORT", "AUTO", "auto"),
+        ] {
+            let error = with(variable, text).unwrap_err().to_string();
+            assert!(error.ends_with(&format!("did you mean {meant}?")), "{variable}: {error}");
         }
     }
 

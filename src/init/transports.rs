@@ -11,7 +11,7 @@ use rankwire_runtime::transport::{Setup, Transport};
 use rankwire_transports::tcp::Tcp;
 
 use super::rdma;
-use crate::{Rank, Settings, system};
+use crate::{Rank, Settings, spelling, system};
 
 pub(crate) const AUTO: &str = "auto";
 
@@ -43,11 +43,15 @@ fn open_named(name: &str, settings: &Settings, setup: &Setup) -> io::Result<Boxe
 }
 
 pub(crate) fn check(name: &str) -> io::Result<()> {
-    if name == AUTO || name == rdma::NAME || NAMED.contains(&name) {
+    let choices = [&[AUTO], NAMED, &[rdma::NAME]].concat();
+    if choices.contains(&name) {
         return Ok(());
     }
-    let choices = [NAMED, &[rdma::NAME]].concat().join(", ");
-    Err(io::Error::other(format!("there is no transport {name:?}; choose from {AUTO}, {choices}")))
+    let advice = match spelling::nearest(name, choices.iter().copied()) {
+        Some(meant) => format!("did you mean {meant}?"),
+        None => format!("choose from {}", choices.join(", ")),
+    };
+    Err(io::Error::other(format!("there is no transport {name:?}; {advice}")))
 }
 
 /// Where a rank's transports can be reached: near, far, RDMA, and its trial.

@@ -48,6 +48,7 @@
 //! | start jobs from a program | [`launch`] |
 
 mod control;
+mod decoy;
 mod init;
 pub mod launch;
 mod schedulers;

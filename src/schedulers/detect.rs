@@ -13,14 +13,14 @@ use std::str::FromStr;
 use super::exchange::check_place;
 use super::meeting::{Meeting, Venue};
 use super::{LOOPBACK, Scheduler, pmi, pmix};
-use crate::Rank;
 use crate::variables::{ADDRESS, RANK, SERVE_HUB, SIZE};
+use crate::{Rank, decoy};
 
 /// The size of an `srun` step. A batch script has `SLURM_NTASKS` too, and runs once.
 const SLURM_SIZE: &str = "SLURM_STEP_NUM_TASKS";
 
 /// `MASTER_PORT` belongs to PyTorch, whose agent may hold it already, and users give neighbouring
-/// ports to neighbouring jobs. So ranks meet some way above it, on the first of a few that is free.
+/// ports to neighbouring jobs. So ranks meet some way above it, on one of a few that is free.
 const ABOVE_MASTER_PORT: RangeInclusive<u16> = 100..=103;
 
 /// Launchers that are left when none that we know has matched: a variable that gives a size, the
@@ -40,6 +40,8 @@ pub(crate) fn find(lookup: &dyn Fn(&str) -> Option<OsString>) -> io::Result<Opti
     let env = Environment(lookup);
     let has_all = |names: &[&str]| names.iter().all(|name| env.has(name));
     let is_torch = has_all(&["RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"]);
+    // Neither a decoy nor the advice that `rankwire mpi` leaves in PMI_PORT is a launcher.
+    let is_decoy = decoy::is_offered(lookup);
 
     if env.has(SERVE_HUB) {
         // The loader never ran our constructor. Joining would start yet another hub.
@@ -52,13 +54,13 @@ pub(crate) fn find(lookup: &dyn Fn(&str) -> Option<OsString>) -> io::Result<Opti
         (env.text("OMPI_COMM_WORLD_SIZE") != "1").then(|| env.by_pmix()).transpose()
     } else if env.has("PMI_FD") {
         env.by_pmi()
-    } else if env.has("PMI_PORT") {
+    } else if !is_decoy && env.text("PMI_PORT").contains(':') {
         Err(cannot_talk(
             "a launcher that offers PMI_PORT and no PMI_FD",
             "leave out -pmi-port",
             "N",
         ))
-    } else if env.has("PMIX_RANK") {
+    } else if !is_decoy && env.has("PMIX_RANK") {
         let by_slurm = env.text("PMIX_NAMESPACE").starts_with("slurm.");
         (!by_slurm || env.text(SLURM_SIZE) != "1").then(|| env.by_pmix()).transpose()
     } else if is_torch {
@@ -206,6 +208,14 @@ mod tests {
         }
         assert_found(&["PMI_PORT=a:1 PMI_ID=0"], "cannot talk to");
         assert_eq!(found(&["SLURM_NTASKS=4 SLURM_PROCID=0 JOB_COMPLETION_INDEX=3"]), "None");
+    }
+
+    #[test]
+    fn a_decoy_is_no_launcher() {
+        let decoy = "PMI_PORT=127.0.0.1:1 PMI_ID=7 PMIX_NAMESPACE=rankwire-decoy.7 PMIX_RANK=0";
+        assert_eq!(found(&[decoy]), "None");
+        assert_found(&[decoy, HYDRA], "Pmi(");
+        assert_found(&["PMI_PORT=advice", SRUN, SRUN_PMIX], "Pmix");
     }
 
     #[test]

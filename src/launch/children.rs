@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 
 use super::output::Output;
 use crate::control::wire::End;
+use crate::decoy::Decoy;
 use crate::system::process;
 
 /// Descriptors that a child costs its parent: two pipes and a process handle.
@@ -22,6 +23,7 @@ pub(super) struct Children {
     /// A process id is known only until it is reaped, after which it may be someone else's.
     pids: Vec<(usize, Weak<u32>)>,
     waiting: JoinSet<(usize, End)>,
+    pub decoy: Decoy,
 }
 
 impl Children {
@@ -46,9 +48,15 @@ impl Children {
 
     /// The next child to end. Cancel safe, and pending while there is none.
     pub async fn next(&mut self) -> (usize, End) {
-        match self.waiting.join_next().await {
-            Some(ended) => ended.expect("waiting for a child neither panics nor is aborted"),
-            None => std::future::pending().await,
+        tokio::select! {
+            Some(ended) = self.waiting.join_next() => {
+                ended.expect("waiting for a child neither panics nor is aborted")
+            }
+            // The roster keeps a rank's first end, so the signal is not blamed.
+            caller = self.decoy.next() => {
+                self.signal(Signal::KILL, |id| id == caller.rank);
+                (caller.rank, End::Lost(caller.cause.into()))
+            }
         }
     }
 

@@ -16,6 +16,7 @@ use super::children::Children;
 use super::options::Options;
 use super::output::Output;
 use crate::control::wire::{End, clip};
+use crate::decoy::Decoy;
 use crate::system::{cores, process};
 use crate::{Rank, variables};
 
@@ -83,9 +84,11 @@ impl Work {
             output.tagged = ranks.clone();
         }
         let quota = cores::quota();
+        children.decoy = Decoy::open(self.size, &self.env);
         for (rank, cpus) in ranks.clone().zip(shares) {
             let mut command = self.command(rank, hub);
             command.envs(quota.map(|quota| (variables::CPU_QUOTA, quota.to_string())));
+            children.decoy.lure(&mut command, rank);
             process::tether(&mut command, &cpus, Signal::KILL);
             if let Err(error) = children.spawn(rank, command, output) {
                 return unstarted(rank, format!("could not run {:?}: {error}", self.program));

@@ -1,20 +1,28 @@
 //! `rankwire mpi`: becomes a program that was built against MPICH, with Rankwire in MPICH's place.
 //!
-//! The library is preloaded, which no rpath can override. `run --mpi` puts this command in front of
-//! every rank, so each host finds its own copy, and one that has none says so.
+//! The library must not come before a PMPI tool that the program links, so it is never preloaded
+//! itself. Where the search path leads the program to it, it has just MPICH's place among the
+//! libraries. Otherwise its [`alias`]es are preloaded.
+//!
+//! `run --mpi` puts this command in front of every rank, so each host finds its own copy, and one
+//! that has none says so.
+
+mod alias;
+mod folder;
+mod linkage;
 
 use std::env;
 use std::error::Error;
-use std::ffi::OsString;
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::symlink;
+use std::ffi::{OsStr, OsString};
+use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-const LIBRARY: &str = "librankwire_mpi.so";
-/// Debian's name for MPICH. The usual one, `libmpi.so.12`, is the library's own soname.
-const DEBIAN_NAME: &str = "libmpich.so.12";
+use linkage::Linkage;
+
+/// Variables of launchers that MPICH itself may not know, so that each process would run alone.
+const OTHER_LAUNCHERS: [&str; 5] =
+    ["RANKWIRE_ADDRESS", "RANKWIRE_RANKS", "WORLD_SIZE", "PMIX_RANK", "SLURM_STEP_NUM_TASKS"];
 
 /// The options of `rankwire mpi`.
 #[derive(Debug, clap::Args)]
@@ -31,7 +39,7 @@ pub fn wrap(command: Vec<OsString>) -> io::Result<Vec<OsString>> {
 
 /// Returns only if the program can't be started.
 pub fn run(Args { command }: Args) -> ExitCode {
-    let error = match variables() {
+    let error = match variables(&command[0]) {
         Ok(variables) => {
             let error = Command::new(&command[0]).args(&command[1..]).envs(variables).exec();
             format!("could not run {:?}: {error}", command[0]).into()
@@ -42,38 +50,44 @@ pub fn run(Args { command }: Args) -> ExitCode {
     ExitCode::from(127)
 }
 
-fn variables() -> Result<[(&'static str, OsString); 2], Box<dyn Error>> {
-    let folder = find_folder(&env::current_exe()?)?;
-    if folder.to_string_lossy().contains([' ', ':', ';', '$']) {
-        Err(format!("the loader can't preload from {folder:?}; install to a plainer path"))?;
-    }
-    // An installation has this link. A build folder gets it here.
-    let link = folder.join(DEBIAN_NAME);
-    match symlink(LIBRARY, &link) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => {
-            Err(format!("cannot make the link {link:?}: {error}"))?
-        }
-        _ => {}
-    }
+fn variables(program: &OsStr) -> Result<Vec<(&'static str, OsString)>, Box<dyn Error>> {
+    let folder = folder::prepare(&env::current_exe()?)?;
     let earlier = |name| env::var_os(name).filter(|value| !value.is_empty());
-    let join = |parts: [Option<OsString>; 2]| {
-        Vec::from_iter(parts.into_iter().flatten()).join(":".as_ref())
-    };
-    // A profiler that is preloaded already must stay in front, to see the calls.
-    let preload = join([earlier("LD_PRELOAD"), Some(folder.join(LIBRARY).into())]);
-    let path = join([Some(folder.into()), earlier("LD_LIBRARY_PATH")]);
-    Ok([("LD_PRELOAD", preload), ("LD_LIBRARY_PATH", path)])
+    let join = |parts: Vec<OsString>| parts.join(":".as_ref());
+    let path =
+        join([folder.clone().into()].into_iter().chain(earlier("LD_LIBRARY_PATH")).collect());
+    let mut variables = tripwires();
+    match linkage::of(program, &folder, &path) {
+        Linkage::Ours => {}
+        Linkage::OpenMpi => {
+            Err(format!("{program:?} was built for Open MPI; build it with MPICH's mpicc"))?
+        }
+        Linkage::Other => {
+            let aliases = folder::aliases(&folder).map(OsString::from);
+            let preload = join(earlier("LD_PRELOAD").into_iter().chain(aliases).collect());
+            variables.push(("LD_PRELOAD", preload));
+        }
+    }
+    variables.push(("LD_LIBRARY_PATH", path));
+    Ok(variables)
 }
 
-/// Where cargo builds the library, or where `mpi/install` puts it.
-fn find_folder(launcher: &Path) -> Result<PathBuf, String> {
-    let places = [launcher.with_file_name(""), launcher.with_file_name("../lib/rankwire")];
-    let found = places.iter().find(|folder| folder.join(LIBRARY).is_file());
-    found.and_then(|folder| folder.canonicalize().ok()).ok_or_else(|| {
-        format!(
-            "{LIBRARY} is in neither {:?} nor {:?}; run mpi/install in Rankwire's sources, which \
-             installs this command and its MPI library together",
-            places[0], places[1]
-        )
-    })
+/// Settings on which an MPI that the library could not replace fails, and which it quotes. They are
+/// for other launchers: `rankwire run` catches such an MPI before it reads them.
+fn tripwires() -> Vec<(&'static str, OsString)> {
+    let has = |name: &str| env::var_os(name).is_some();
+    let rebuild = "rankwire-mpi-needs-a-program-built-with-MPICH";
+    // Open MPI 4 reads the second before it starts a daemon, which would garble its message.
+    let mut tripwires = vec![
+        ("OMPI_MCA_pml", rebuild.into()),
+        ("OMPI_MCA_ess_singleton_server", format!("file:{rebuild}").into()),
+    ];
+    if !["RANKWIRE_HUB", "PMI_FD", "PMI_PORT"].into_iter().any(has)
+        && OTHER_LAUNCHERS.into_iter().any(has)
+    {
+        let advice = "rankwire mpi, which needs a program that does not link MPICH statically or \
+                      open it by its path";
+        tripwires.push(("PMI_PORT", advice.into()));
+    }
+    tripwires
 }

@@ -54,6 +54,8 @@ pub(super) fn hub_command() -> io::Result<Command> {
         let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
         preload.push(" /proc/self/fd/1");
         command.env("LD_PRELOAD", preload).stdout(File::open(library)?);
+        // AddressSanitizer would not start behind it.
+        command.env("ASAN_OPTIONS", "verify_asan_link_order=0");
     }
     Ok(command)
 }

@@ -1,9 +1,11 @@
 //! `rankwire run --mpi` puts the library in MPICH's place, however the program asks for MPICH.
 
 use std::os::unix::fs::symlink;
+use std::path::Path;
 use std::process::{self, Command};
 use std::{fs, thread};
 
+use crate::strays::assert_refused;
 use crate::support::{
     PREFIX, compile, debian_mpich, limited, outcome, output, rankwire, scratch, skip,
 };
@@ -44,6 +46,52 @@ fn a_program_that_opens_mpich_by_name_gets_rankwire() {
 }
 
 #[test]
+fn a_tool_that_is_linked_in_front_of_mpi_sees_every_call() {
+    let Some(mpich) = debian_mpich() else { return };
+    let folder = scratch("tool");
+    let library = |source, name: &str, flags: &[&str]| {
+        let built = compile(source, &[&["-shared", "-fPIC"], flags].concat()).unwrap();
+        fs::rename(built, folder.join(name)).unwrap();
+        folder.join(name).display().to_string()
+    };
+    let check = |words: &[&str], program: &Path| {
+        let said = output(rankwire(2, "shm").args(words).arg(program));
+        assert_ran_on_rankwire(&said, 2);
+        assert_eq!(said.matches("the tool saw 2 calls").count(), 2, "{words:?}: {said}");
+    };
+    let tool = library("cases/tool.c", "libtool.so", &[]);
+    let program = compile("cases/size.c", &[&tool]).unwrap();
+    check(&[], &program);
+    check(&["env", "-u", "LD_LIBRARY_PATH"], &program);
+
+    let program = compile("cases/size.c", &[]).unwrap();
+    check(&["-x", &format!("LD_PRELOAD={tool}")], &program);
+
+    symlink(mpich, folder.join("libmpich.so.12")).unwrap();
+    let rpath = format!("-Wl,--disable-new-dtags,-rpath,{}", folder.display());
+    check(&[], &compile("cases/size.c", &[&tool, &rpath]).unwrap());
+
+    // The tool and MPI are both needed only by a library, which holds `main`.
+    let (solver, program) =
+        (library("cases/size.c", "libsolver.so", &[&tool]), folder.join("main"));
+    output(limited("cc").arg(solver).arg("-o").arg(&program));
+    check(&[], &program);
+}
+
+#[test]
+fn a_program_with_address_sanitizer_runs() {
+    let Some(program) = compile("cases/size.c", &["-fsanitize=address"]) else { return };
+    for script in [&[][..], &["env", "ASAN_OPTIONS=detect_leaks=1"]] {
+        assert_ran_on_rankwire(&output(rankwire(2, "auto").args(script).arg(&program)), 2);
+    }
+    let mut command = crate::support::mpich(2);
+    assert_ran_on_rankwire(
+        &output(command.arg(PREFIX.join("bin/rankwire")).arg("mpi").arg(program)),
+        2,
+    );
+}
+
+#[test]
 fn mpichs_own_launcher_can_start_the_ranks() {
     let Some(program) = compile("cases/endings.c", &[]) else { return };
     let mut command = crate::support::mpich(2);
@@ -77,15 +125,23 @@ impl Drop for Cluster {
 }
 
 #[test]
-fn ranks_on_other_hosts_get_the_library_too() {
+fn ranks_on_other_hosts_get_the_library_or_are_refused() {
     let Some(program) = compile("cases/endings.c", &[]) else { return };
     if !rustix::process::geteuid().is_root() {
         return skip("root");
     }
     let _cluster = Cluster;
     output(Cluster::command().args(["up", "2", "none"]));
-    let mut command = Cluster::command();
-    command.arg("exec").arg("10.77.0.1").arg(PREFIX.join("bin/rankwire"));
-    command.args(["run", "--mpi", "-n", "4", "--hosts", "10.77.0.1,10.77.0.2", "--rsh", TESTBED]);
-    assert_ran_on_rankwire(&output(command.arg(program).arg("version")), 4);
+    let job = |options: &str| {
+        let mut command = Cluster::command();
+        command.arg("exec").arg("10.77.0.1").arg(PREFIX.join("bin/rankwire"));
+        command
+            .args(["run", "--rsh", TESTBED])
+            .args(options.split(' '))
+            .arg(&program)
+            .arg("version");
+        command
+    };
+    assert_ran_on_rankwire(&output(&mut job("--mpi -n 4 --hosts 10.77.0.1,10.77.0.2")), 4);
+    assert_refused(&mut job("-n 2 --hosts 10.77.0.2 --ports 61000-61002"), "--mpi");
 }

@@ -13,4 +13,5 @@ mod launchers;
 mod launching;
 mod packages;
 mod programs;
+mod strays;
 mod support;

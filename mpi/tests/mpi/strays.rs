@@ -1,0 +1,80 @@
+//! A program that keeps an MPI other than Rankwire's is refused, where each rank would run alone.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::support::{
+    PREFIX, compile, debian_mpich, has, limited, mpich, outcome, output, rankwire, scratch,
+};
+
+/// Hides the program from the launcher, and its failure too.
+const SCRIPT: [&str; 4] = ["sh", "-c", r#""$@"; true"#, "sh"];
+
+fn without_the_flag(ranks: usize) -> Command {
+    let mut command = limited(PREFIX.join("bin/rankwire"));
+    command.args(["run", "-n", &ranks.to_string()]).env("UCX_TLS", "sm,self");
+    command
+}
+
+#[track_caller]
+pub fn assert_refused(command: &mut Command, advice: &str) {
+    let (code, said, errors) = outcome(command);
+    let last = errors.lines().last().unwrap_or_default();
+    assert!(code == Some(1) && said.is_empty() && last.contains(advice), "{code:?} {said}{errors}");
+}
+
+#[test]
+fn a_forgotten_flag_is_named_however_mpich_is_loaded() {
+    let Some(program) = compile("cases/size.c", &[]) else { return };
+    assert_refused(without_the_flag(3).arg(&program), "--mpi");
+    assert_refused(without_the_flag(2).args(SCRIPT).arg(&program), "--mpi");
+    let late = compile("loader.c", &["-Wl,--as-needed"]).unwrap();
+    assert_refused(without_the_flag(2).arg(late).arg("libmpich.so.12"), "--mpi");
+}
+
+#[test]
+fn a_rank_may_start_a_job_of_its_own_on_mpich() {
+    let Some(program) = compile("cases/size.c", &[]) else { return };
+    for inner in [without_the_flag(1), mpich(1)] {
+        let mut job = without_the_flag(2);
+        job.arg(inner.get_program()).args(inner.get_args()).arg(&program);
+        assert_eq!(output(&mut job).matches("one of 1: MPICH").count(), 2);
+    }
+}
+
+#[test]
+fn an_mpich_that_the_flag_cannot_replace_is_refused() {
+    let Some(mpich) = debian_mpich() else { return };
+    let late = compile("loader.c", &["-Wl,--as-needed"]).unwrap();
+    assert_refused(rankwire(2, "tcp").arg(late).arg(mpich), "open it by its path");
+
+    let flags = ["-Wl,--as-needed", "-l:libmpich.a", "-lhwloc", "-lucp", "-lucs"];
+    let program = compile("cases/size.c", &flags).unwrap();
+    assert_refused(rankwire(3, "tcp").arg(&program), "statically");
+
+    let mut rank = limited(PREFIX.join("bin/rankwire"));
+    rank.env("RANKWIRE_ADDRESS", "localhost:1").env("RANKWIRE_SIZE", "2").env("RANKWIRE_RANK", "0");
+    let (code, said, errors) = outcome(rank.arg("mpi").arg(&program));
+    assert!(code != Some(0) && said.is_empty() && errors.contains("statically"), "{said}{errors}");
+}
+
+fn built_for_open_mpi() -> Option<PathBuf> {
+    has("mpirun.openmpi").then(|| {
+        let program = scratch("open-mpi").join("program");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases/init.c");
+        output(limited("cc").args([source, "-l:libmpi.so.40", "-o"]).arg(&program));
+        program
+    })
+}
+
+#[test]
+fn a_program_for_open_mpi_is_refused_with_the_flag_and_without() {
+    let Some(program) = built_for_open_mpi() else { return };
+    assert_refused(without_the_flag(2).arg(&program), "build the program with MPICH");
+    assert_refused(rankwire(2, "tcp").args(SCRIPT).arg(&program), "build the program with MPICH");
+    for (script, advice) in [(&[][..], "built for Open MPI"), (&["env"], "built-with-MPICH")] {
+        let mut rank = limited(PREFIX.join("bin/rankwire"));
+        let (code, said, errors) = outcome(rank.arg("mpi").args(script).arg(&program));
+        assert!(code != Some(0) && said.is_empty() && errors.contains(advice), "{said}{errors}");
+    }
+}

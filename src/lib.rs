@@ -67,7 +67,7 @@ pub use rankwire_runtime::{
     Buffer, Communicator, Complex, Element, ElementType, Error, ErrorKind, MAX_TAG, Message, Plain,
     Rank, RecvBuffer, Request, Result, SendBuffer, Source, Status, Tag, TagFilter, op,
 };
-pub use rankwire_runtime::{Claim, Foreign, MemoryKind, Truncating};
+pub use rankwire_runtime::{Claim, CompletionQueue, Foreign, MemoryKind, Truncating};
 pub use rankwire_runtime::{Counters, LaneCounters, PeerCounters};
 pub use rankwire_runtime::{Grid, Layout, Neighbours, Plan};
 pub use rankwire_runtime::{Integer, Window};

@@ -6,7 +6,7 @@ use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::Communicator;
+use super::{Communicator, CompletionQueue};
 use crate::Result;
 use crate::engine::Engine;
 use crate::error::Fault;
@@ -162,6 +162,17 @@ impl<T> Request<T> {
         self.collect(|shared, op| {
             shared.call_moving(0, |engine| engine.protocol.operations.collect(op))
         })
+    }
+
+    /// Has `key` put into `queue` when the operation ends, or now if it has. Until then the request
+    /// costs nothing to keep. Awaiting it, waiting for it or dropping it may undo this.
+    pub fn report_to(&mut self, queue: &CompletionQueue, key: usize) {
+        match &*self.0 {
+            State::Pending(Pending { communicator, op, .. }) => {
+                communicator.shared().look(|engine, _| engine.protocol.report_to(*op, queue, key));
+            }
+            State::Ended(_) | State::Collected => queue.push(key),
+        }
     }
 
     /// Cancels a receive or a probe that has not matched, and returns whether it did. The request

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::Protocol;
 use super::receive::{Delivery, Receive};
+use crate::CompletionQueue;
 use crate::collective::{Combination, StepOf};
 use crate::error::Fault;
 use crate::node::Stage;
@@ -40,6 +41,7 @@ pub(crate) enum Chore {
 enum Watcher {
     Nobody,
     Task(Waker),
+    Queue(CompletionQueue, usize),
     /// The handle was dropped.
     Orphan {
         name: &'static str,
@@ -141,6 +143,17 @@ impl Protocol {
         }
     }
 
+    /// Has `key` queued when the operation ends. That does not count as waiting.
+    pub fn report_to(&mut self, op: OpId, queue: &CompletionQueue, key: usize) {
+        if self.operations.has_ended(op) {
+            return queue.push(key);
+        }
+        if self.operations.watch(op, None) {
+            self.observer.end_wait(self.now, true);
+        }
+        self.operations.table[op.0].watcher = Watcher::Queue(queue.clone(), key);
+    }
+
     /// Ends one part of an operation.
     #[inline(always)]
     pub fn part_ended(&mut self, op: OpId, result: Result<(), Fault>) {
@@ -168,6 +181,7 @@ impl Protocol {
         }
         match watcher {
             Watcher::Nobody => {}
+            Watcher::Queue(queue, key) => queue.push(key),
             Watcher::Task(waker) => {
                 self.observer.end_wait(self.now, true);
                 self.operations.chores.push(Chore::Wake(waker));

@@ -8,6 +8,8 @@ fn main() -> io::Result<()> {
     if env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
         // Threads of the library outlive `dlclose`, so it must never be unloaded.
         println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libmpi.so.12,-z,nodelete");
+        // The library counts its own symbols, which only the classic hash table does.
+        println!("cargo::rustc-cdylib-link-arg=-Wl,--hash-style=both");
     }
     println!("cargo::rerun-if-changed=functions.txt");
     println!("cargo::rerun-if-changed=src");
@@ -17,7 +19,8 @@ fn main() -> io::Result<()> {
     let functions = fs::read_to_string("functions.txt")?;
     let names = functions.lines().filter(|line| !line.starts_with('#'));
     let missing = names.flat_map(str::split_whitespace).filter(|name| !defined.contains(*name));
-    let stubs = format!("unsupported!({});\n", missing.collect::<Vec<_>>().join(" "));
+    let sorted = Vec::from_iter(BTreeSet::from_iter(missing));
+    let stubs = format!("unsupported!({});\n", sorted.join(" "));
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     fs::write(out.join("stubs.rs"), stubs)?;
 

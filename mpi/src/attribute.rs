@@ -76,11 +76,11 @@ impl Attributes {
         lock(&self.0).push(Attribute { handle, key: None, value });
     }
 
-    /// Gives a duplicate of `object` what the copy callbacks say.
-    pub fn copy_to(&self, object: c_int, duplicate: &Self) -> Result {
+    /// Gives a duplicate of `object` what the copy callbacks say. If one fails, it gets nothing.
+    pub fn copy_to(&self, object: c_int, duplicate: &Self, its_handle: c_int) -> Result {
         let attributes = lock(&self.0).clone();
         for attribute in attributes {
-            let copy = attribute.copy(object)?;
+            let copy = attribute.copy(object).inspect_err(|_| _ = duplicate.clear(its_handle))?;
             lock(&duplicate.0).extend(copy);
         }
         Ok(())

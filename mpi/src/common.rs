@@ -1,9 +1,11 @@
-//! What communicators, windows and datatypes all have: a name, attributes and an error handler.
+//! What communicators, windows and datatypes all have: a name, attributes, hints and an error
+//! handler.
 
 use std::sync::Mutex;
 
 use crate::attribute::Attributes;
 use crate::handler::Handler;
+use crate::hints::Hints;
 use crate::prelude::*;
 
 /// The bits of a handle that give its kind. They equal the kind's null handle.
@@ -12,13 +14,14 @@ pub const KIND: c_int = 0x3c00_0000;
 pub struct Common {
     pub attributes: Attributes,
     pub handler: Mutex<Handler>,
+    pub hints: Hints,
     name: Mutex<Vec<u8>>,
 }
 
 impl Common {
     pub fn named(name: &str) -> Self {
         let (handler, name) = (Mutex::new(Handler::FATAL), Mutex::new(name.into()));
-        Self { attributes: Attributes::default(), handler, name }
+        Self { attributes: Attributes::default(), handler, hints: Hints::default(), name }
     }
 
     /// For an object made from this one, which inherits only its error handler.
@@ -38,7 +41,7 @@ pub fn with_common<R>(object: c_int, visit: impl FnOnce(&Common) -> Result<R>) -
     match object & KIND {
         kind if kind == MPI_WIN_NULL.0 => visit(&window::get(MPI_Win(object))?.common),
         kind if kind == MPI_DATATYPE_NULL.0 => visit(&datatype::get(MPI_Datatype(object))?.common),
-        _ => visit(&communicator::get(MPI_Comm(object))?.common),
+        _ => visit(&*communicator::common(MPI_Comm(object))?),
     }
 }
 

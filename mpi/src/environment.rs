@@ -120,6 +120,8 @@ export!(
     }
 
     fn MPI_Initialized(flag: Ptr<c_int>) -> Result {
+        // A module that was loaded after `MPI_Init` calls this first.
+        crate::boundary::hide_stubs();
         flag.set(STARTED.get().is_some().into())
     }
 

@@ -65,8 +65,9 @@ impl Error {
         self
     }
 
-    /// The error of a call that gave this one in a status.
-    pub fn in_status(mut self) -> Self {
+    /// The error of a call that gave this one in the status of `request`.
+    pub fn in_status(mut self, request: &str) -> Self {
+        self.0.message = self.describe(request);
         self.0.class = MPI_ERR_IN_STATUS;
         self
     }

@@ -5,7 +5,23 @@ use crate::common::with_common;
 use crate::prelude::*;
 use crate::{environment, error};
 
-type Callback = unsafe extern "C" fn(*mut c_int, *mut c_int, ...);
+type Plain = unsafe extern "C" fn(*mut c_int, *mut c_int, ...);
+type WithState = unsafe extern "C" fn(c_int, c_int, usize);
+
+#[derive(Clone, Copy)]
+enum Callback {
+    Plain(Plain),
+    WithState(WithState, usize),
+}
+
+impl Callback {
+    fn identity(self) -> (usize, usize) {
+        match self {
+            Self::Plain(function) => (function as usize, 0),
+            Self::WithState(function, state) => (function as usize, state),
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Handler {
@@ -31,19 +47,23 @@ impl Handler {
         Ok(Self { handle, callback, object })
     }
 
-    fn call(self, object: Option<c_int>, mut code: c_int, status: c_int) {
-        if let Some(callback) = self.callback {
+    fn call(self, object: Option<c_int>, mut code: c_int, abort: impl FnOnce()) {
+        let mut object = object.unwrap_or(self.object);
+        match self.callback {
             // SAFETY: the program gave this function for this purpose.
-            unsafe { callback(&mut object.unwrap_or(self.object), &mut code) };
-        } else if self.handle != MPI_ERRORS_RETURN {
-            environment::abort(&String::from_utf8_lossy(&error::text_of(code)), status);
+            Some(Callback::Plain(function)) => unsafe { function(&mut object, &mut code) },
+            // SAFETY: as above.
+            Some(Callback::WithState(function, state)) => unsafe { function(object, code, state) },
+            None if self.handle == MPI_ERRORS_RETURN => {}
+            None => abort(),
         }
     }
 }
 
 static CALLBACKS: Table<Callback> = Table::new(MPI_ERRHANDLER_NULL.0);
 /// One handle for each function, however often the program makes and frees it.
-static MADE: std::sync::Mutex<Vec<(usize, MPI_Errhandler)>> = std::sync::Mutex::new(Vec::new());
+static MADE: std::sync::Mutex<Vec<((usize, usize), MPI_Errhandler)>> =
+    std::sync::Mutex::new(Vec::new());
 
 fn of(object: c_int) -> Result<Handler> {
     with_common(object, |common| Ok(*lock(&common.handler)))
@@ -66,18 +86,27 @@ pub fn raise(function: &str, error: Error, object: Option<c_int>) -> c_int {
         environment::abort(&(error.describe(function) + hint), 1);
     };
     let code = error.code(function);
-    handler.call(object, code, error.class());
+    handler.call(object, code, || environment::abort(&error.describe(function), error.class()));
     code
+}
+
+/// Raises a code of the program's choosing.
+fn call(function: &str, object: c_int, code: c_int) -> Result {
+    of(object)?.call(Some(object), code, || {
+        let text = error::text_of(code);
+        environment::abort(&format!("{function}: {}", String::from_utf8_lossy(&text)), 1)
+    });
+    Ok(())
 }
 
 fn create(callback: Option<Callback>, handler: Ptr<MPI_Errhandler>) -> Result {
     let Some(callback) = callback else { fail!(MPI_ERR_ARG, "the function is null") };
     let mut made = lock(&MADE);
-    if let Some(&(_, known)) = made.iter().find(|entry| entry.0 == callback as usize) {
+    if let Some(&(_, known)) = made.iter().find(|entry| entry.0 == callback.identity()) {
         return handler.set(known);
     }
     let handle = MPI_Errhandler(CALLBACKS.insert(callback)?);
-    made.push((callback as usize, handle));
+    made.push((callback.identity(), handle));
     handler.set(handle)
 }
 
@@ -90,16 +119,35 @@ fn set(object: c_int, handler: MPI_Errhandler) -> Result {
 }
 
 export!(
-    fn MPI_Comm_create_errhandler(call: Option<Callback>, handler: Ptr<MPI_Errhandler>) -> Result {
-        create(call, handler)
+    fn MPI_Comm_create_errhandler(call: Option<Plain>, handler: Ptr<MPI_Errhandler>) -> Result {
+        create(call.map(Callback::Plain), handler)
     }
 
-    fn MPI_Win_create_errhandler(call: Option<Callback>, handler: Ptr<MPI_Errhandler>) -> Result {
-        create(call, handler)
+    fn MPI_Win_create_errhandler(call: Option<Plain>, handler: Ptr<MPI_Errhandler>) -> Result {
+        create(call.map(Callback::Plain), handler)
     }
 
-    fn MPI_Errhandler_create(call: Option<Callback>, handler: Ptr<MPI_Errhandler>) -> Result {
-        create(call, handler)
+    fn MPI_Errhandler_create(call: Option<Plain>, handler: Ptr<MPI_Errhandler>) -> Result {
+        create(call.map(Callback::Plain), handler)
+    }
+
+    // A handler is never released, so neither is its state.
+    fn MPIX_Comm_create_errhandler_x(
+        call: Option<WithState>,
+        _destructor: Address,
+        state: usize,
+        handler: Ptr<MPI_Errhandler>,
+    ) -> Result {
+        create(call.map(|call| Callback::WithState(call, state)), handler)
+    }
+
+    fn MPIX_Win_create_errhandler_x(
+        call: Option<WithState>,
+        _destructor: Address,
+        state: usize,
+        handler: Ptr<MPI_Errhandler>,
+    ) -> Result {
+        create(call.map(|call| Callback::WithState(call, state)), handler)
     }
 
     fn MPI_Comm_set_errhandler(comm: MPI_Comm, handler: MPI_Errhandler) -> Result {
@@ -127,11 +175,11 @@ export!(
     }
 
     fn MPI_Comm_call_errhandler(comm: MPI_Comm, code: c_int) -> Result {
-        of(comm.0).map(|handler| handler.call(Some(comm.0), code, 1))
+        call("MPI_Comm_call_errhandler", comm.0, code)
     }
 
     fn MPI_Win_call_errhandler(win: MPI_Win, code: c_int) -> Result {
-        of(win.0).map(|handler| handler.call(Some(win.0), code, 1))
+        call("MPI_Win_call_errhandler", win.0, code)
     }
 
     fn MPI_Errhandler_free(handler: Ptr<MPI_Errhandler>) -> Result {

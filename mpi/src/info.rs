@@ -1,4 +1,4 @@
-//! Info objects: lists of keys and values. Rankwire keeps hints, and acts on none.
+//! Info objects: lists of keys and values.
 
 use std::sync::Mutex;
 
@@ -28,6 +28,22 @@ pub fn create(pairs: &[(&str, &str)]) -> Result<MPI_Info> {
 
 fn find(info: MPI_Info, key: &[u8]) -> Result<Option<Vec<u8>>> {
     Ok(lock(&*get(info)?).iter().find(|pair| pair.0 == key).map(|pair| pair.1.clone()))
+}
+
+/// A key's value as text. `MPI_INFO_NULL` has none.
+pub fn text(info: MPI_Info, key: &str) -> Result<Option<String>> {
+    let value = if info == MPI_INFO_NULL { None } else { find(info, key.as_bytes())? };
+    Ok(value.map(|value| String::from_utf8_lossy(&value).into_owned()))
+}
+
+pub fn set(info: MPI_Info, key: &[u8], value: &[u8]) -> Result {
+    let info = get(info)?;
+    let mut pairs = lock(&info);
+    match pairs.iter_mut().find(|pair| pair.0 == key) {
+        Some(pair) => pair.1 = value.into(),
+        None => pairs.push((key.into(), value.into())),
+    }
+    Ok(())
 }
 
 fn checked(key: &Ptr<c_char>) -> Result<&[u8]> {
@@ -73,16 +89,11 @@ export!(
     }
 
     fn MPI_Info_set(info: MPI_Info, key: Ptr<c_char>, value: Ptr<c_char>) -> Result {
-        let (info, key, value) = (get(info)?, checked(&key)?, value.bytes()?);
+        let (key, value) = (checked(&key)?, value.bytes()?);
         if value.len() > MPI_MAX_INFO_VAL as usize {
             fail!(MPI_ERR_INFO_VALUE, "a value has at most {MPI_MAX_INFO_VAL} bytes");
         }
-        let mut pairs = lock(&info);
-        match pairs.iter_mut().find(|pair| pair.0 == key) {
-            Some(pair) => pair.1 = value.into(),
-            None => pairs.push((key.into(), value.into())),
-        }
-        Ok(())
+        set(info, key, value)
     }
 
     fn MPI_Info_delete(info: MPI_Info, key: Ptr<c_char>) -> Result {

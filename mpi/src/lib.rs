@@ -14,6 +14,7 @@ mod environment;
 mod error;
 mod group;
 mod handler;
+mod hints;
 mod info;
 mod message;
 mod op;

@@ -133,7 +133,7 @@ fn a_wrong_argument_is_refused_and_the_other_ranks_are_told() {
     refuse("4 elements don't divide among 3 ranks", async |world, wrong| {
         world.alltoall(vec![0_u8; 3 + usize::from(wrong)], vec![0; 3]).await.map(drop)
     });
-    refuse("the input has 2 elements where this rank's block has 1", async |world, wrong| {
+    refuse("the output has 3 elements, but needs 6: the input's 2", async |world, wrong| {
         world.allgather(vec![0_u8; 1 + usize::from(wrong)], vec![0; 3]).await.map(drop)
     });
     refuse("the input has 1 elements where the output has 2", async |world, wrong| {

@@ -46,7 +46,7 @@ fn many_collectives_may_be_under_way_and_be_awaited_in_any_order() {
         assert_eq!(gather.await.unwrap().1, if rank == 0 { [1, 2, 3] } else { [0; 3] });
         assert_eq!(reduce_scatterv.await.unwrap().1, [none, vec![3], vec![6, 9]][rank]);
         assert_eq!(reduce_scatter.await.unwrap().1, [[3], [3], [6]][rank]);
-        assert_eq!(exclusive.await.unwrap(), [[7], [7], [15]][rank]);
+        assert_eq!(exclusive.await.unwrap(), [[0], [7], [15]][rank]);
         assert_eq!(scan.await.unwrap(), [[1], [3], [6]][rank]);
         assert_eq!(allreduce.await.unwrap(), [2]);
         assert_eq!(reduce.await.unwrap(), [[1], [2], [6]][rank]);
@@ -164,5 +164,52 @@ fn an_exchange_takes_any_lists_of_neighbours() {
         let plan = Plan::exchange(&world, &neighbours, &sent, &received);
         let expected = [[0, 1, 2, 3], [0, 4, 5, 6], [10, 11, 22, 23], [30, 31, 32, 33]];
         assert_eq!(plan.start_in_place(input).await.unwrap()[..4], expected[rank]);
+    });
+}
+
+#[test]
+fn a_buffer_that_was_left_empty_is_the_one_that_is_named() {
+    simulate(2, async |world| {
+        let (world, halves) = (&world, Layout::from_counts([2, 2]));
+        let root = world.rank();
+        for (plan, input, output) in [
+            (Plan::broadcast(world, root), 2, 2),
+            (Plan::reduce(world, root, Sum), 2, 2),
+            (Plan::allreduce(world, Sum), 2, 2),
+            (Plan::scan(world, Sum), 2, 2),
+            (Plan::exclusive_scan(world, Sum), 2, 2),
+            (Plan::reduce_scatter(world, Sum), 4, 2),
+            (Plan::reduce_scatterv(world, &halves, Sum), 4, 2),
+            (Plan::gather(world, root), 2, 4),
+            (Plan::gatherv(world, root, &halves), 2, 4),
+            (Plan::scatter(world, root), 4, 2),
+            (Plan::scatterv(world, root, &halves), 4, 2),
+            (Plan::allgather(world), 2, 4),
+            (Plan::allgatherv(world, &halves), 2, 4),
+            (Plan::alltoall(world), 4, 4),
+            (Plan::alltoallv(world, &halves, &halves), 4, 4),
+        ] {
+            for (side, input, output) in [("input", 0, output), ("output", input, 0)] {
+                let error = plan.start(vec![1_u32; input], vec![0; output]).await.unwrap_err();
+                let said = error.to_string().replace("'s 0", " has 0");
+                assert_eq!(error.kind(), ErrorKind::Invalid);
+                assert!(said.contains(&format!("the {side} has 0 elements")), "{error}");
+            }
+        }
+    });
+}
+
+#[test]
+fn lengths_that_differ_are_counted_in_elements() {
+    simulate(2, async |world| {
+        let len = 3 + world.rank();
+        let error = world.allreduce(vec![0_f64; len], Sum).await.unwrap_err();
+        assert_says(&error, ErrorKind::Mismatch, "on 3 elements of f64");
+        assert_says(&error, ErrorKind::Mismatch, "on 4 elements of f64");
+
+        let (blocks, data) = (Layout::from_counts([len; 2]), vec![0_u32; 8]);
+        let error = world.alltoallv(data.clone(), &blocks, data, &blocks).await.unwrap_err();
+        assert_says(&error, ErrorKind::Mismatch, "3 elements of u32");
+        assert_says(&error, ErrorKind::Mismatch, "4 elements of u32");
     });
 }

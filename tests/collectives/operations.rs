@@ -36,8 +36,8 @@ fn each_operation_computes_what_it_says() {
         .await;
         check(world, Min, [4_i16, -3, 0], -3).await;
         check(world, Max, [4_usize, 9, 0], 9).await;
-        check(world, Min, [nan, 2.0, nan], 2.0).await;
-        check(world, Max, [-1.0, nan, -2.0], -1.0).await;
+        check(world, SkipNan(Min), [nan, 2.0, nan], 2.0).await;
+        check(world, SkipNan(Max), [-1.0, nan, -2.0], -1.0).await;
         check(world, And, [true, true, false], false).await;
         check(world, And, [1_i32, 2, 4], 1).await;
         check(world, Or, [false, true, false], true).await;
@@ -47,10 +47,72 @@ fn each_operation_computes_what_it_says() {
         check(world, BitAnd, [7_u16, 6, 14], 6).await;
         check(world, BitOr, [1_i64, 3, 8], 11).await;
         check(world, BitXor, [1_u32, 3, 8], 10).await;
-        check(world, MinLoc, [(2.0, 9_usize), (nan, 0), (2.0, 4)], (2.0, 4)).await;
+        check(world, SkipNan(MinLoc), [(2.0, 9_usize), (nan, 0), (2.0, 4)], (2.0, 4)).await;
         check(world, MaxLoc, [(5_i32, 1_i32), (7, 8), (7, 3)], (7, 3)).await;
         check(world, Custom::new(|a: u32, b| a.max(b)).commutative(), [1, 5, 2], 5).await;
         check(world, Custom::new(Option::or), [None, Some('b'), Some('c')], Some('b')).await;
+    });
+}
+
+/// Runs every algorithm. Values are compared as text, since a NaN equals nothing.
+async fn check_each_algorithm<T: Element + Copy + Debug>(plan: Plan<T>, own: T, expected: T) {
+    for (name, plan) in plan.with_each_algorithm() {
+        let result = plan.start_in_place(vec![own; 19]).await.unwrap();
+        assert_eq!(format!("{result:?}"), format!("{:?}", [expected; 19]), "{plan:?} by {name}");
+    }
+}
+
+#[test]
+fn a_nan_on_any_rank_is_the_extreme() {
+    simulate(3, async |world| {
+        let (world, rank, nan) = (&world, world.rank(), f64::NAN);
+        for holders in 1..8_usize {
+            let own = if holders >> rank & 1 == 1 { nan } else { rank as f64 - 1.0 };
+            let first = holders.trailing_zeros() as usize;
+            check_each_algorithm(Plan::allreduce(world, Max), own, nan).await;
+            check_each_algorithm(Plan::allreduce(world, Min), [own as f32], [f32::NAN]).await;
+            check_each_algorithm(Plan::allreduce(world, MinLoc), (own, rank), (nan, first)).await;
+            let (pair, expected) = ((own as f32, rank), (f32::NAN, first));
+            check_each_algorithm(Plan::allreduce(world, MaxLoc), pair, expected).await;
+            let so_far = if rank < first { own } else { nan };
+            check_each_algorithm(Plan::scan(world, Max), own, so_far).await;
+        }
+    });
+}
+
+async fn check_identity<T: Element + Copy + Debug>(
+    world: &Communicator,
+    op: impl Reduce<T>,
+    value: T,
+    identity: T,
+) {
+    let expected = [identity, value][world.rank()];
+    check_each_algorithm(Plan::exclusive_scan(world, op), value, expected).await;
+}
+
+#[test]
+fn an_exclusive_scan_gives_rank_0_the_identity() {
+    simulate(2, async |world| {
+        let (world, complex) = (&world, Complex::new);
+        check_identity(world, Sum, [5.0_f32, 6.0], [0.0; 2]).await;
+        check_identity(world, Sum, complex(2.0, 3.0), complex(0.0, 0.0)).await;
+        check_identity(world, Product, 5_i128, 1).await;
+        check_identity(world, Product, complex(2.0, 3.0), complex(1.0, 0.0)).await;
+        check_identity(world, Min, 5_u16, u16::MAX).await;
+        check_identity(world, Min, 5.0, f64::INFINITY).await;
+        check_identity(world, Max, 5_i64, i64::MIN).await;
+        check_identity(world, Max, 5.0, f32::NEG_INFINITY).await;
+        check_identity(world, SkipNan(Max), 5.0, f64::NAN).await;
+        check_identity(world, And, false, true).await;
+        check_identity(world, And, 0_i32, 1).await;
+        check_identity(world, Or, true, false).await;
+        check_identity(world, Xor, 1_u8, 0).await;
+        check_identity(world, BitAnd, 5_i8, -1).await;
+        check_identity(world, BitOr, 5_u32, 0).await;
+        check_identity(world, BitXor, 5_usize, 0).await;
+        check_identity(world, MinLoc, (5.0, 1_u8), (f64::INFINITY, u8::MAX)).await;
+        check_identity(world, MaxLoc, (5_i16, 1_i32), (i16::MIN, i32::MAX)).await;
+        check_identity(world, Custom::new(u8::max), 5, 5).await;
     });
 }
 

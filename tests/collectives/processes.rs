@@ -80,7 +80,7 @@ fn the_blocking_forms_fill_their_slices(world: Communicator) -> Result<()> {
     check([&[], &[], &[6]], &|out| world.reduce_slice(2, &[me + 1], out, Sum))?;
     check([&[2]; 3], &|out| world.allreduce_slice(&[me], out, Max))?;
     check([&[1], &[3], &[6]], &|out| world.scan_slice(&[me + 1], out, Sum))?;
-    check([&[90], &[1], &[3]], &|out| world.exclusive_scan_slice(&[me + 1], out, Sum))?;
+    check([&[0], &[1], &[3]], &|out| world.exclusive_scan_slice(&[me + 1], out, Sum))?;
     check([&[3], &[6], &[9]], &|out| world.reduce_scatter_slice(&[me, 2, 3], out, Sum))?;
     check([&[], &[3], &[6, 9]], &|out| world.reduce_scatterv_slice(&[me, 2, 3], &steps, out, Sum))?;
     check([&[0, 1, 2], &[], &[]], &|out| world.gather_slice(0, &[me], out))?;

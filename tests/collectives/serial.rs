@@ -121,7 +121,8 @@ impl Trial {
             }
             Case::Scan(it) => return whole(Plan::scan(world, op), fold(it, rank + 1, 0, len)),
             Case::ExclusiveScan(it) => {
-                return whole(Plan::exclusive_scan(world, op), fold(it, rank, 0, len));
+                let identity = (it == Op::Add).then(|| vec![0; len]);
+                return whole(Plan::exclusive_scan(world, op), fold(it, rank, 0, len).or(identity));
             }
             Case::ReduceScatter(_, blocks)
             | Case::Gather(blocks)

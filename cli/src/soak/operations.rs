@@ -212,7 +212,9 @@ fn scans(scene: &Scene<'_>) -> Result<()> {
     let inclusive = ranks.scan(scene.block(own), Custom::new(compose));
     let exclusive = ranks.exclusive_scan(scene.block(own), BitXor);
     scene.check(&inclusive.wait()?, &scene.combined(0..=own, compose));
-    scene.check(&exclusive.wait()?, &scene.combined(0..own.max(1), |a, b| a ^ b));
+    // A block cancels itself, which gives rank 0 its zeros.
+    let before = (0..=own).chain([own]);
+    scene.check(&exclusive.wait()?, &scene.combined(before, |a, b| a ^ b));
     Ok(())
 }
 

@@ -3,6 +3,8 @@
 //! A [`Ptr`] or an [`Address`] comes only from the program, which MPI obliges to pass valid ones.
 //! That promise is what makes their methods safe. No panic leaves an exported function.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod hiding;
 mod pointer;
 mod symbols;
 
@@ -14,7 +16,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use crate::abi::*;
 use crate::error::{Error, Result, fail};
 use crate::{handler, request};
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub use hiding::hide_stubs;
 pub use pointer::{Address, Ptr};
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+pub fn hide_stubs() {}
 
 /// Exports each function as `MPI_X` and `PMPI_X`, and raises its error on the handler of the first
 /// window or communicator among its arguments.

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::sync::atomic::AtomicI32;
+use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering};
 
 use super::{Address, Ptr};
 use crate::abi::*;
@@ -45,24 +45,44 @@ macro_rules! conversions {
 
 conversions!("Comm" "Errhandler" "Group" "Info" "Message" "Op" "Request" "Session" "Type" "Win");
 
-/// A C function may ignore its arguments.
+// No file is ever open, so the only handle is `MPI_FILE_NULL`: a null pointer, or zero.
+values! {
+    "MPI_File_c2f", (_file: Address) -> c_int = 0;
+    "MPI_File_toint", (_file: Address) -> c_int = 0;
+    "MPI_File_f2c", (_file: c_int) -> usize = 0;
+    "MPI_File_fromint", (_file: c_int) -> usize = 0;
+}
+
+/// A C function may ignore its arguments, and may read a register that holds none.
 macro_rules! unsupported {
     ($($name:ident)*) => {
-        values!($(stringify!($name), () -> c_int = refuse(stringify!($name));)*);
+        pub(super) const STUBS: &[&str] = &[$(stringify!($name)),*];
+        values!($(
+            stringify!($name), (_first: c_int, second: c_int) -> c_int =
+                refuse(stringify!($name), second);
+        )*);
     };
 }
 
 include!(concat!(env!("OUT_DIR"), "/stubs.rs"));
 
 #[cold]
-fn refuse(function: &str) -> c_int {
+fn refuse(function: &str, second_argument: c_int) -> c_int {
     let error = Error::new(MPI_ERR_UNSUPPORTED_OPERATION, "Rankwire does not implement it");
-    // The tool interface only ever returns its errors.
-    if function.starts_with("MPI_T_") {
+    // The tool interface only ever returns its errors, and a session brings its own handler.
+    if function.starts_with("MPI_T_")
+        || (function == "MPI_Session_init" && second_argument == MPI_ERRORS_RETURN.0)
+    {
         return error.code(function);
     }
     handler::raise(function, error, None)
 }
+
+/// The logical values of MPICH 5's Fortran bindings, which are gfortran's.
+#[unsafe(export_name = "MPIR_fortran_true")]
+static FORTRAN_TRUE: AtomicI32 = AtomicI32::new(1);
+#[unsafe(export_name = "MPIR_fortran_false")]
+static FORTRAN_FALSE: AtomicI32 = AtomicI32::new(0);
 
 /// What `MPI_COMM_DUP_FN` and its like expand to.
 #[unsafe(no_mangle)]
@@ -77,13 +97,14 @@ extern "C" fn MPIR_Dup_fn(
     copy.set(value).and(is_copied.set(1)).map_or(MPI_ERR_ARG, |()| MPI_SUCCESS)
 }
 
-/// Pointers that programs only compare. Each points to its own integer.
+/// Pointers that programs only compare. Each points to its own integer, unless MPICH's Fortran
+/// bindings have pointed it at theirs.
 macro_rules! markers {
     ($($name:ident)*) => {$(
         #[unsafe(no_mangle)]
-        pub static $name: &AtomicI32 = {
+        pub static $name: AtomicPtr<c_int> = {
             static MARKER: AtomicI32 = AtomicI32::new(0);
-            &MARKER
+            AtomicPtr::new(MARKER.as_ptr())
         };
     )*};
 }
@@ -94,6 +115,6 @@ markers!(MPI_F_STATUS_IGNORE MPI_F_STATUSES_IGNORE MPI_F08_STATUS_IGNORE MPI_F08
 impl Ptr<c_int> {
     /// Whether a graph's weights are `MPI_UNWEIGHTED`.
     pub fn is_unweighted(self) -> bool {
-        self.address() == MPI_UNWEIGHTED.as_ptr().addr()
+        self.address() == MPI_UNWEIGHTED.load(Ordering::Relaxed).addr()
     }
 }

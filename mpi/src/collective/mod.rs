@@ -35,6 +35,8 @@ enum Effect {
     Updates,
     /// It only reads it, so that the memory may be constant.
     Reads,
+    /// It writes a result that MPI doesn't give, so the output only says how long that is.
+    Discards,
 }
 
 impl Call {
@@ -58,6 +60,7 @@ impl Call {
         let output = match self.effect {
             Effect::Overwrites => self.output.room()?,
             Effect::Updates | Effect::Reads => self.output.lend()?,
+            Effect::Discards => vec![0; self.output.len()].into(),
         };
         let Some(input) = &self.input else { return Ok((None, output)) };
         let input = input.lend()?;
@@ -95,7 +98,7 @@ impl Call {
 
     #[inline]
     fn settle(&self, output: &[u8]) -> Result {
-        if self.effect != Effect::Reads {
+        if matches!(self.effect, Effect::Overwrites | Effect::Updates) {
             self.output.settle(output);
         }
         Ok(())

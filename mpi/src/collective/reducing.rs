@@ -63,7 +63,8 @@ impl Reduction {
         };
         match (output, shape) {
             (None, Shape::ExclusiveScan) => {
-                Call::in_place(comm, plan, Side::Whole(input)).with(Effect::Reads)
+                let (input, unused) = (Side::Whole(input.clone()), Side::Whole(input));
+                Call::apart(comm, plan, input, unused).with(Effect::Discards)
             }
             (Some(output), Shape::Root(_) | Shape::All | Shape::Scan | Shape::ExclusiveScan)
                 if output.address() == input.address() =>

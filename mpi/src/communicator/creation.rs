@@ -5,22 +5,30 @@ use std::sync::{Arc, OnceLock};
 
 use rankwire::{Communicator, MAX_TAG, Rank};
 
-use super::{COMMS, Comm, get, predefined};
+use super::{COMMS, Comm, Entry, common, get, predefined};
 use crate::group;
 use crate::prelude::*;
 use crate::topology::Topology;
 
+/// The key that names a piece of hardware, and the values that mean a host.
+const RESOURCE: &str = "mpi_hw_resource_type";
+const HOST: [&str; 2] = ["mpi_shared_memory", "hwloc://Machine"];
+/// `MPI_COMM_TYPE_RESOURCE_GUIDED` since MPI 4.1, and `MPIX_COMM_TYPE_NEIGHBORHOOD` before.
+const RESOURCE_GUIDED: c_int = 4;
+
 /// The handle and the attributes are there at once, and the communicator when the operation ends.
-fn duplicate(comm: MPI_Comm, new: Ptr<MPI_Comm>) -> Result<Operation> {
+fn duplicate(comm: MPI_Comm, hints: MPI_Info, new: Ptr<MPI_Comm>) -> Result<Operation> {
     let parent = get(comm)?;
-    let common = parent.common.child();
+    let common = Arc::new(parent.common.child());
     new.set(MPI_COMM_NULL)?;
-    parent.common.attributes.copy_to(comm.0, &common.attributes)?;
-    let handle = COMMS.insert(OnceLock::new())?;
+    common.hints.update(hints)?;
+    let entry = Arc::new(Entry { common: common.clone(), comm: OnceLock::new() });
+    let handle = COMMS.insert(entry.clone())?;
+    let copied = parent.common.attributes.copy_to(comm.0, &common.attributes, handle);
+    copied.inspect_err(|_| _ = COMMS.remove(handle))?;
     new.set(MPI_Comm(handle))?;
     let finish = move |wire, topology| {
-        let entry = COMMS.get(handle).expect("it can't be freed before it is made");
-        entry.get_or_init(|| Arc::new(Comm { wire, common, topology }));
+        entry.comm.get_or_init(|| Arc::new(Comm { wire, common, topology }));
         Ok(())
     };
     // A grid holds its communicator, so the duplicate needs its own.
@@ -44,26 +52,46 @@ fn first_on_this_host(wire: &Communicator) -> Option<Rank> {
     (0..wire.size()).find(|&rank| wire.host(rank) == wire.host(wire.rank()))
 }
 
+/// Hosts are the only hardware that Rankwire knows. Asked for any other, a rank gets no communicator.
+fn joins_its_host(wire: &Communicator, kind: c_int, hints: MPI_Info) -> Result<bool> {
+    Ok(match kind {
+        MPI_COMM_TYPE_SHARED => true,
+        MPI_UNDEFINED => false,
+        MPI_COMM_TYPE_HW_GUIDED | RESOURCE_GUIDED => {
+            info::text(hints, RESOURCE)?.is_some_and(|resource| HOST.contains(&&*resource))
+        }
+        MPI_COMM_TYPE_HW_UNGUIDED => {
+            // The parts must be smaller than the whole.
+            let is_spread = (1..wire.size()).any(|rank| wire.host(rank) != wire.host(0));
+            if is_spread && hints != MPI_INFO_NULL {
+                info::set(hints, RESOURCE.as_bytes(), HOST[0].as_bytes())?;
+            }
+            is_spread
+        }
+        _ => fail!(MPI_ERR_ARG, "{kind} is not a type to split by"),
+    })
+}
+
 export!(
     fn MPI_Comm_dup(comm: MPI_Comm, new: Ptr<MPI_Comm>) -> Result {
-        duplicate(comm, new)?.wait()
+        duplicate(comm, MPI_INFO_NULL, new)?.wait()
     }
 
-    fn MPI_Comm_dup_with_info(comm: MPI_Comm, _hints: MPI_Info, new: Ptr<MPI_Comm>) -> Result {
-        duplicate(comm, new)?.wait()
+    fn MPI_Comm_dup_with_info(comm: MPI_Comm, hints: MPI_Info, new: Ptr<MPI_Comm>) -> Result {
+        duplicate(comm, hints, new)?.wait()
     }
 
     fn MPI_Comm_idup(comm: MPI_Comm, new: Ptr<MPI_Comm>, request: Ptr<MPI_Request>) -> Result {
-        request.set(request::start(&get(comm)?, duplicate(comm, new)?)?)
+        request.set(request::start(&get(comm)?, duplicate(comm, MPI_INFO_NULL, new)?)?)
     }
 
     fn MPI_Comm_idup_with_info(
         comm: MPI_Comm,
-        _hints: MPI_Info,
+        hints: MPI_Info,
         new: Ptr<MPI_Comm>,
         request: Ptr<MPI_Request>,
     ) -> Result {
-        request.set(request::start(&get(comm)?, duplicate(comm, new)?)?)
+        request.set(request::start(&get(comm)?, duplicate(comm, hints, new)?)?)
     }
 
     fn MPI_Comm_split(comm: MPI_Comm, colour: c_int, key: c_int, new: Ptr<MPI_Comm>) -> Result {
@@ -76,16 +104,16 @@ export!(
         comm: MPI_Comm,
         kind: c_int,
         key: c_int,
-        _hints: MPI_Info,
+        hints: MPI_Info,
         new: Ptr<MPI_Comm>,
     ) -> Result {
         let comm = get(comm)?;
-        let colour = match kind {
-            MPI_COMM_TYPE_SHARED => first_on_this_host(&comm.wire),
-            MPI_UNDEFINED => None,
-            _ => fail!(MPI_ERR_UNSUPPORTED_OPERATION, "the type must be MPI_COMM_TYPE_SHARED"),
-        };
-        split(&comm, colour, key.into(), new)
+        let joins = joins_its_host(&comm.wire, kind, hints)?;
+        split(&comm, first_on_this_host(&comm.wire).filter(|_| joins), key.into(), new)?;
+        if joins {
+            common(new.get()?)?.hints.update(hints)?;
+        }
+        Ok(())
     }
 
     // Ranks may give different groups, if those don't overlap.

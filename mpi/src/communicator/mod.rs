@@ -6,13 +6,19 @@ use std::sync::{Arc, OnceLock};
 
 use rankwire::{Communicator, Rank};
 
+use crate::boundary;
 use crate::group::Group;
 use crate::prelude::*;
 use crate::topology::Topology;
 
-/// An entry is empty while `MPI_Comm_idup` is making it.
-static COMMS: Table<OnceLock<Arc<Comm>>> = Table::new(MPI_COMM_NULL.0);
+static COMMS: Table<Entry> = Table::new(MPI_COMM_NULL.0);
 static PREDEFINED: OnceLock<Predefined> = OnceLock::new();
+
+struct Entry {
+    common: Arc<Common>,
+    /// Empty while `MPI_Comm_idup` is making it.
+    comm: OnceLock<Arc<Comm>>,
+}
 
 struct Predefined {
     world: Comm,
@@ -23,13 +29,14 @@ struct Predefined {
 
 pub struct Comm {
     pub wire: Communicator,
-    pub common: Common,
+    pub common: Arc<Common>,
     pub topology: Option<Topology>,
 }
 
 pub fn start(world: Communicator) -> Result {
+    boundary::hide_stubs();
     let (private, alone) = (world.duplicate().wait()?, world.subset(&[world.rank()], 0)?);
-    let named = |wire, name| Comm { wire, common: Common::named(name), topology: None };
+    let named = |wire, name| Comm { wire, common: Common::named(name).into(), topology: None };
     let (world, alone) = (named(world, "MPI_COMM_WORLD"), named(alone, "MPI_COMM_SELF"));
     PREDEFINED.get_or_init(|| Predefined { world, alone, private });
     Ok(())
@@ -48,11 +55,24 @@ pub fn get(comm: MPI_Comm) -> Result<Ref<Comm>> {
     Ok(match comm {
         MPI_COMM_WORLD => Ref::Static(&predefined()?.world),
         MPI_COMM_SELF => Ref::Static(&predefined()?.alone),
-        _ => match COMMS.get(comm.0).and_then(|entry| entry.get().cloned()) {
-            Some(comm) => Ref::Shared(comm),
-            None => return Err(Error::bad_handle(MPI_ERR_COMM, "a communicator", comm.0)),
+        _ => match entry(comm)?.comm.get() {
+            Some(comm) => Ref::Shared(comm.clone()),
+            None => fail!(MPI_ERR_COMM, "complete the request of MPI_Comm_idup first"),
         },
     })
+}
+
+/// Programs set a duplicate's error handler and name before it is made.
+pub fn common(comm: MPI_Comm) -> Result<Arc<Common>> {
+    Ok(match comm {
+        MPI_COMM_WORLD | MPI_COMM_SELF => get(comm)?.common.clone(),
+        _ => entry(comm)?.common.clone(),
+    })
+}
+
+#[inline]
+fn entry(comm: MPI_Comm) -> Result<Ref<Entry>> {
+    COMMS.get(comm.0).ok_or_else(|| Error::bad_handle(MPI_ERR_COMM, "a communicator", comm.0))
 }
 
 impl Comm {
@@ -80,8 +100,9 @@ impl Comm {
         handle: Ptr<MPI_Comm>,
     ) -> Result {
         let Some((wire, topology)) = made else { return handle.set(MPI_COMM_NULL) };
-        let comm = Self { wire, common: self.common.child(), topology };
-        handle.set(MPI_Comm(COMMS.insert(OnceLock::from(Arc::new(comm)))?))
+        let common = Arc::new(self.common.child());
+        let comm = Arc::new(Self { wire, common: common.clone(), topology }).into();
+        handle.set(MPI_Comm(COMMS.insert(Entry { common, comm })?))
     }
 }
 
@@ -130,16 +151,6 @@ export!(
 
     fn MPI_Comm_get_parent(parent: Ptr<MPI_Comm>) -> Result {
         parent.set(MPI_COMM_NULL)
-    }
-
-    // No hint is used, and the standard has only those reported that are.
-    fn MPI_Comm_set_info(comm: MPI_Comm, _hints: MPI_Info) -> Result {
-        get(comm).map(drop)
-    }
-
-    fn MPI_Comm_get_info(comm: MPI_Comm, used: Ptr<MPI_Info>) -> Result {
-        get(comm)?;
-        used.set(info::create(&[])?)
     }
 
     fn MPI_Comm_free(comm: Ptr<MPI_Comm>) -> Result {

@@ -86,13 +86,23 @@ fn structure<N: Integer>(
     let (lens, starts) = (lens.slice(len)?, starts.slice(len)?);
     let mut recipe =
         Recipe::new::<N>(MPI_COMBINER_STRUCT).counts(&[count]).counts(lens).addresses(starts);
-    let mut builder = Builder::default();
-    for ((&len, &start), &old) in lens.iter().zip(starts).zip(types.slice(len)?) {
-        let old = get(old)?;
-        builder.push(start as isize, length(len)?, old.extent(), &old.map)?;
+    let (mut builder, mut lower, mut upper) = (Builder::default(), None, None);
+    for ((&len, &start), &handle) in lens.iter().zip(starts).zip(types.slice(len)?) {
+        let (old, len, start) = (get(handle)?, length(len)?, start as isize);
+        match handle {
+            MPI_LB => lower = Some(start),
+            MPI_UB => upper = Some(start),
+            _ => builder.push(start, len, old.extent(), &old.map)?,
+        }
         recipe = recipe.datatype(&old);
     }
-    recipe.publish(builder.finish().padded()?, new)
+    // As in MPICH: members of one type are an indexed type, which is not padded. The markers then
+    // resize the whole, and the last of each kind counts.
+    let mut members = types.slice(len)?.iter().filter(|&&it| !matches!(it, MPI_LB | MPI_UB));
+    let is_uniform = members.next().is_none_or(|first| members.all(|other| other == first));
+    let map = if is_uniform { builder.finish() } else { builder.finish().padded()? };
+    let (lower, upper) = (lower.unwrap_or(map.bounds.start), upper.unwrap_or(map.bounds.end));
+    recipe.publish(map.resized(lower, fits(upper.checked_sub(lower))?)?, new)
 }
 
 export!(

@@ -15,8 +15,6 @@ pub struct Map {
     pub(super) true_bounds: Range<isize>,
     pub(super) basic: Option<MPI_Datatype>,
     align: usize,
-    /// The program chose the bounds, so a struct that holds it is not padded.
-    is_resized: bool,
     /// One element is one run.
     is_dense: bool,
     runs: Arc<[Run]>,
@@ -78,7 +76,6 @@ fn walk(runs: &[Run], base: isize, visit: &mut impl FnMut(isize, usize)) {
 }
 
 impl Map {
-    /// With no bytes, it is a marker of a bound.
     pub(super) fn basic(handle: MPI_Datatype, size: usize, align: usize) -> Self {
         Self {
             size,
@@ -86,7 +83,6 @@ impl Map {
             true_bounds: 0..size as isize,
             basic: Some(handle),
             align,
-            is_resized: size == 0,
             is_dense: true,
             runs: [Run::bytes(0, size)].into(),
             elements: size.min(1),
@@ -103,15 +99,13 @@ impl Map {
 
     pub(super) fn resized(&self, lower: isize, extent: isize) -> Result<Arc<Self>> {
         let bounds = lower..fits(lower.checked_add(extent))?;
-        Ok(Self { bounds, is_resized: true, ..self.clone() }.into())
+        Ok(Self { bounds, ..self.clone() }.into())
     }
 
     /// Rounds the extent up as a C compiler rounds a struct's size.
     pub(super) fn padded(mut self) -> Result<Self> {
-        if !self.is_resized {
-            let padding = self.extent().wrapping_neg().rem_euclid(self.align as isize);
-            self.bounds.end = fits(self.bounds.end.checked_add(padding))?;
-        }
+        let padding = self.extent().wrapping_neg().rem_euclid(self.align as isize);
+        self.bounds.end = fits(self.bounds.end.checked_add(padding))?;
         Ok(self)
     }
 
@@ -186,7 +180,6 @@ pub(super) struct Builder {
     bounds: Option<Range<isize>>,
     true_bounds: Option<Range<isize>>,
     align: usize,
-    is_resized: bool,
     runs: Vec<Run>,
     signature: Vec<(usize, Arc<Map>)>,
 }
@@ -210,7 +203,6 @@ impl Builder {
         };
         fits(widen(&mut self.bounds, &map.bounds))?;
         self.align = self.align.max(map.align);
-        self.is_resized |= map.is_resized;
         if map.size == 0 {
             return Ok(());
         }
@@ -230,7 +222,7 @@ impl Builder {
     }
 
     pub fn finish(self) -> Map {
-        let Self { size, runs, signature, is_resized, .. } = self;
+        let Self { size, runs, signature, .. } = self;
         let basic = signature.first().and_then(|first| first.1.basic);
         Map {
             size,
@@ -238,7 +230,6 @@ impl Builder {
             true_bounds: self.true_bounds.unwrap_or(0..0),
             basic: basic.filter(|_| signature.iter().all(|part| part.1.basic == basic)),
             align: self.align.max(1),
-            is_resized,
             is_dense: matches!(runs[..], [] | [Run { count: 1, item: Item::Bytes(_), .. }]),
             runs: runs.into(),
             elements: signature.iter().map(|(count, map)| count * map.elements).sum(),

@@ -117,11 +117,13 @@ export!(
 
     fn MPI_Type_dup(datatype: MPI_Datatype, duplicate: Ptr<MPI_Datatype>) -> Result {
         let old = get(datatype)?;
+        duplicate.set(MPI_DATATYPE_NULL)?;
         let recipe = Recipe::new::<c_int>(MPI_COMBINER_DUP).datatype(&old);
         let is_committed = old.is_committed.load(Ordering::Relaxed);
         let new = insert(old.map.clone(), Origin::Derived(recipe.into()), is_committed)?;
-        duplicate.set(new)?;
-        old.common.attributes.copy_to(datatype.0, &get(new)?.common.attributes)
+        let copied = old.common.attributes.copy_to(datatype.0, &get(new)?.common.attributes, new.0);
+        copied.inspect_err(|_| _ = MADE.remove(new.0))?;
+        duplicate.set(new)
     }
 
     #[large]

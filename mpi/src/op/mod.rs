@@ -10,8 +10,8 @@ use std::ffi::c_void;
 use rankwire::op::OnBytes;
 
 use crate::prelude::*;
-pub use predefined::predefined;
-use user::Function;
+pub use predefined::{name_of, predefined};
+use user::{Destructor, Function, WithState};
 pub use user::{Operand, UserOp};
 
 static OPS: Table<Defined> = Table::new(MPI_OP_NULL.0);
@@ -30,7 +30,7 @@ pub enum Operator {
 #[inline]
 pub fn get(op: MPI_Op, datatype: MPI_Datatype) -> Result<Operator> {
     Ok(match OPS.get(op.0) {
-        Some(defined) => Operator::User(UserOp::new(defined.function, datatype)?),
+        Some(defined) => Operator::User(UserOp::new(defined, datatype)?),
         None => Operator::Predefined(predefined(op, datatype)?),
     })
 }
@@ -73,6 +73,17 @@ export!(
         create(function.map(Function::Large), commutes, op)
     }
 
+    fn MPIX_Op_create_x(
+        function: Option<WithState>,
+        destructor: Option<Destructor>,
+        commutes: c_int,
+        state: usize,
+        op: Ptr<MPI_Op>,
+    ) -> Result {
+        let function = function.map(|function| Function::WithState(function, state, destructor));
+        create(function, commutes, op)
+    }
+
     fn MPI_Op_free(op: Ptr<MPI_Op>) -> Result {
         match OPS.remove(op.get()?.0) {
             Some(_) => op.set(MPI_OP_NULL),
@@ -81,7 +92,7 @@ export!(
     }
 
     fn MPI_Op_commutative(op: MPI_Op, commutes: Ptr<c_int>) -> Result {
-        commutes.set(match (OPS.get(op.0), predefined::name(op)) {
+        commutes.set(match (OPS.get(op.0), name_of(op).ok()) {
             (Some(defined), _) => defined.commutes.into(),
             (None, Some(_)) => 1,
             (None, None) => fail!(MPI_ERR_OP, "{:#x} is not an operation", op.0),

@@ -1,16 +1,17 @@
 //! Which of Rankwire's operations each predefined operation is, on each predefined datatype.
 
+use half::f16;
 use rankwire::op::*;
 use rankwire::{Complex, Element};
 
 use crate::prelude::*;
 
-pub(super) fn name(op: MPI_Op) -> Option<&'static str> {
+pub fn name_of(op: MPI_Op) -> Result<&'static str> {
     macro_rules! names {
         ($($name:ident),*) => {
             match op {
-                $($name => Some(stringify!($name)),)*
-                _ => None,
+                $($name => Ok(stringify!($name)),)*
+                _ => fail!(MPI_ERR_OP, "{:#x} is not a predefined operation", op.0),
             }
         };
     }
@@ -36,16 +37,15 @@ pub(super) fn name(op: MPI_Op) -> Option<&'static str> {
 #[inline]
 pub fn predefined(op: MPI_Op, datatype: MPI_Datatype) -> Result<OnBytes> {
     let basic = datatype::get(datatype)?.basic();
-    match (basic.and_then(|basic| on(basic, op)), name(op)) {
-        (Some(found), _) => Ok(found),
-        (None, Some(name)) => fail!(MPI_ERR_OP, "{name} is not defined for this datatype"),
-        (None, None) => fail!(MPI_ERR_OP, "{:#x} is not a predefined operation", op.0),
+    match basic.and_then(|basic| on(basic, op)) {
+        Some(found) => Ok(found),
+        None => fail!(MPI_ERR_OP, "{} is not defined for this datatype", name_of(op)?),
     }
 }
 
 fn on(basic: MPI_Datatype, op: MPI_Op) -> Option<OnBytes> {
     macro_rules! among {
-        ($type:ty: $($name:ident $op:ident),*) => {
+        ($type:ty: $($name:ident $op:expr),*) => {
             match op {
                 $($name => Some(OnBytes::of::<$type>($op)),)*
                 _ => None,
@@ -58,13 +58,18 @@ fn on(basic: MPI_Datatype, op: MPI_Op) -> Option<OnBytes> {
                 MPI_LOR Or, MPI_LXOR Xor, MPI_BAND BitAnd, MPI_BOR BitOr, MPI_BXOR BitXor)
         };
     }
+    macro_rules! real {
+        ($type:ty) => {
+            among!($type: MPI_SUM Sum, MPI_PROD Product, MPI_MIN SkipNan(Min), MPI_MAX SkipNan(Max))
+                .or_else(|| logical::<$type>(op))
+        };
+    }
     match basic {
-        MPI_DOUBLE | MPI_DOUBLE_PRECISION | MPI_REAL8 => {
-            among!(f64: MPI_SUM Sum, MPI_PROD Product, MPI_MIN Min, MPI_MAX Max)
-        }
-        MPI_FLOAT | MPI_REAL | MPI_REAL4 => {
-            among!(f32: MPI_SUM Sum, MPI_PROD Product, MPI_MIN Min, MPI_MAX Max)
-        }
+        // MPICH takes these two on Fortran's reals only.
+        MPI_DOUBLE | MPI_FLOAT if matches!(op, MPI_LAND | MPI_LOR) => None,
+        MPI_DOUBLE | MPI_DOUBLE_PRECISION | MPI_REAL8 => real!(f64),
+        MPI_FLOAT | MPI_REAL | MPI_REAL4 => real!(f32),
+        MPIX_C_FLOAT16 => half(op),
         MPI_CHAR if std::ffi::c_char::MIN == 0 => integer!(u8),
         MPI_CHAR | MPI_CHARACTER | MPI_SIGNED_CHAR | MPI_INT8_T | MPI_INTEGER1 => integer!(i8),
         MPI_UNSIGNED_CHAR | MPI_UINT8_T => integer!(u8),
@@ -78,7 +83,7 @@ fn on(basic: MPI_Datatype, op: MPI_Op) -> Option<OnBytes> {
         MPI_BYTE => among!(u8: MPI_BAND BitAnd, MPI_BOR BitOr, MPI_BXOR BitXor),
         MPI_C_BOOL | MPI_CXX_BOOL => among!(u8: MPI_LAND And, MPI_LOR Or, MPI_LXOR Xor),
         MPI_LOGICAL => among!(i32: MPI_LAND And, MPI_LOR Or, MPI_LXOR Xor),
-        MPI_C_FLOAT_COMPLEX | MPI_CXX_FLOAT_COMPLEX | MPI_COMPLEX | MPI_COMPLEX8 => {
+        MPI_C_COMPLEX | MPI_CXX_FLOAT_COMPLEX | MPI_COMPLEX | MPI_COMPLEX8 => {
             among!(Complex<f32>: MPI_SUM Sum, MPI_PROD Product)
         }
         MPI_C_DOUBLE_COMPLEX | MPI_CXX_DOUBLE_COMPLEX | MPI_DOUBLE_COMPLEX | MPI_COMPLEX16 => {
@@ -98,14 +103,40 @@ fn on(basic: MPI_Datatype, op: MPI_Op) -> Option<OnBytes> {
     }
 }
 
+pub(super) fn commutative<T: Element>(op: impl Fn(T, T) -> T + Send + Sync + 'static) -> OnBytes {
+    OnBytes::of(Custom::new(op).commutative())
+}
+
+fn logical<T: Element + PartialEq + From<bool>>(op: MPI_Op) -> Option<OnBytes> {
+    let op: fn(bool, bool) -> bool = match op {
+        MPI_LAND => |a, b| a && b,
+        MPI_LOR => |a, b| a || b,
+        MPI_LXOR => |a, b| a != b,
+        _ => return None,
+    };
+    Some(commutative(move |a: T, b: T| op(a != false.into(), b != false.into()).into()))
+}
+
+fn half(op: MPI_Op) -> Option<OnBytes> {
+    let op: fn(f16, f16) -> f16 = match op {
+        MPI_SUM => |a, b| a + b,
+        MPI_PROD => |a, b| a * b,
+        MPI_MIN => f16::min,
+        MPI_MAX => f16::max,
+        MPI_LXOR => |a, b| u8::from((a != f16::ZERO) != (b != f16::ZERO)).into(),
+        _ => return None,
+    };
+    Some(commutative(move |a, b| op(f16::from_bits(a), f16::from_bits(b)).to_bits()))
+}
+
 fn located<Pair: Element>(op: MPI_Op) -> Option<OnBytes>
 where
-    MinLoc: Reduce<Pair>,
-    MaxLoc: Reduce<Pair>,
+    SkipNan<MinLoc>: Reduce<Pair>,
+    SkipNan<MaxLoc>: Reduce<Pair>,
 {
     match op {
-        MPI_MINLOC => Some(OnBytes::of::<Pair>(MinLoc)),
-        MPI_MAXLOC => Some(OnBytes::of::<Pair>(MaxLoc)),
+        MPI_MINLOC => Some(OnBytes::of::<Pair>(SkipNan(MinLoc))),
+        MPI_MAXLOC => Some(OnBytes::of::<Pair>(SkipNan(MaxLoc))),
         _ => None,
     }
 }

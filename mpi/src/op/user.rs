@@ -6,17 +6,30 @@
 
 use std::ffi::c_void;
 
+use super::Defined;
 use crate::prelude::*;
 
-#[derive(Clone, Copy)]
+pub(super) type WithState = unsafe extern "C" fn(*mut c_void, *mut c_void, i64, c_int, usize);
+pub(super) type Destructor = unsafe extern "C" fn(usize);
+
 pub(super) enum Function {
     Int(unsafe extern "C" fn(*mut c_void, *mut c_void, *mut c_int, *mut c_int)),
     Large(unsafe extern "C" fn(*mut c_void, *mut c_void, *mut i64, *mut c_int)),
+    WithState(WithState, usize, Option<Destructor>),
+}
+
+impl Drop for Function {
+    fn drop(&mut self) {
+        if let Self::WithState(_, state, Some(destroy)) = *self {
+            // SAFETY: the program gave it for this state, which no reduction uses any more.
+            unsafe { destroy(state) };
+        }
+    }
 }
 
 /// A program's function, and the datatype that it is applied to.
 pub struct UserOp {
-    function: Function,
+    defined: Ref<Defined>,
     handle: MPI_Datatype,
     datatype: Ref<Datatype>,
 }
@@ -30,8 +43,8 @@ pub struct Operand {
 }
 
 impl UserOp {
-    pub(super) fn new(function: Function, handle: MPI_Datatype) -> Result<Self> {
-        Ok(Self { function, handle, datatype: datatype::get(handle)? })
+    pub(super) fn new(defined: Ref<Defined>, handle: MPI_Datatype) -> Result<Self> {
+        Ok(Self { defined, handle, datatype: datatype::get(handle)? })
     }
 
     pub fn operand(&self, mut packed: &[u8]) -> Operand {
@@ -65,12 +78,16 @@ impl UserOp {
         let (count, mut handle) = (right.count, self.handle.0);
         assert_eq!(left.count, count);
         let (left, right) = (left.origin(), right.origin());
-        match self.function {
+        match self.defined.function {
             _ if count == 0 => {}
             // SAFETY: the program promised a function for `count` elements of this datatype.
             Function::Int(op) => unsafe { op(left, right, &mut int(count)?, &mut handle) },
             // SAFETY: as above.
             Function::Large(op) => unsafe { op(left, right, &mut int(count)?, &mut handle) },
+            // SAFETY: as above.
+            Function::WithState(op, state, _) => unsafe {
+                op(left, right, int(count)?, handle, state)
+            },
         }
         Ok(())
     }

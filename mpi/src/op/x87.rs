@@ -3,14 +3,16 @@
 
 use std::arch::asm;
 
-use rankwire::Element;
-use rankwire::op::{Custom, OnBytes};
+use rankwire::op::OnBytes;
 
+use super::predefined::commutative as of;
 use crate::prelude::*;
 
 /// Ten bytes of value and six of padding.
 type Real = [u8; 16];
 type Located = (Real, i32);
+
+const ONE: Real = (0x3fff_u128 << 64 | 1 << 63).to_le_bytes();
 
 pub(super) fn on(basic: MPI_Datatype, op: MPI_Op) -> Option<OnBytes> {
     let is_complex = matches!(basic, MPI_C_LONG_DOUBLE_COMPLEX | MPI_CXX_LONG_DOUBLE_COMPLEX);
@@ -19,6 +21,9 @@ pub(super) fn on(basic: MPI_Datatype, op: MPI_Op) -> Option<OnBytes> {
         (MPI_LONG_DOUBLE, MPI_PROD) => of(multiply),
         (MPI_LONG_DOUBLE, MPI_MIN) => of(|a, b| if is_less(b, a) { b } else { a }),
         (MPI_LONG_DOUBLE, MPI_MAX) => of(|a, b| if is_less(a, b) { b } else { a }),
+        (MPI_LONG_DOUBLE, MPI_LXOR) => {
+            of(|a, b| if is_zero(a) == is_zero(b) { [0; 16] } else { ONE })
+        }
         (MPI_LONG_DOUBLE_INT, MPI_MINLOC) => of(|a, b| first_by(is_less, a, b)),
         (MPI_LONG_DOUBLE_INT, MPI_MAXLOC) => of(|a, b| first_by(|x, y| is_less(y, x), a, b)),
         (_, MPI_SUM) if is_complex => of::<[Real; 2]>(|[a, b], [c, d]| [add(a, c), add(b, d)]),
@@ -29,8 +34,8 @@ pub(super) fn on(basic: MPI_Datatype, op: MPI_Op) -> Option<OnBytes> {
     })
 }
 
-fn of<T: Element>(op: fn(T, T) -> T) -> OnBytes {
-    OnBytes::of(Custom::new(op).commutative())
+fn is_zero(a: Real) -> bool {
+    a[..9] == [0; 9] && a[9] << 1 == 0
 }
 
 fn first_by(precedes: fn(Real, Real) -> bool, a: Located, b: Located) -> Located {

@@ -86,35 +86,36 @@ fn report(completion: Option<Completion>, status: Ptr<MPI_Status>) -> Result {
     }
 }
 
-/// Completes `count` requests. Only if one fails does every status get an error code.
+/// Completes the requests at these indices. Only if one fails does every status get an error code.
 #[inline]
 fn report_each(
-    count: usize,
+    indices: impl ExactSizeIterator<Item = usize>,
     statuses: Ptr<MPI_Status>,
     mut complete: impl FnMut(usize) -> Result<Option<Completion>>,
 ) -> Result {
-    let (statuses, mut errors) = (statuses.statuses(count)?, Vec::new());
-    for at in 0..count {
-        let completion = complete(at)?;
+    let (statuses, mut errors) = (statuses.statuses(indices.len())?, Vec::new());
+    for (at, index) in indices.enumerate() {
+        let completion = complete(index)?;
         match (statuses.get_mut(at), &completion) {
             (Some(place), Some(completion)) => place.assign(completion.status),
             (Some(place), None) => *place = MPI_Status::EMPTY,
             (None, _) => {}
         }
         if let Some(Completion { result: Err(error), .. }) = completion {
-            errors.push((at, error));
+            errors.push((at, format!("request {index}"), error));
         }
     }
     if errors.is_empty() {
         return Ok(());
     }
     statuses.iter_mut().for_each(|status| status.MPI_ERROR = MPI_SUCCESS);
-    for (at, error) in &errors {
+    for (at, request, error) in &errors {
         if let Some(status) = statuses.get_mut(*at) {
-            status.MPI_ERROR = error.code(&format!("request {at}"));
+            status.MPI_ERROR = error.code(request);
         }
     }
-    Err(errors.swap_remove(0).1.in_status())
+    let (_, request, error) = errors.swap_remove(0);
+    Err(error.in_status(&request))
 }
 
 fn finish_any(
@@ -132,7 +133,7 @@ fn finish_any(
 }
 
 fn finish_some(handles: &mut [MPI_Request], survey: &Survey, statuses: Ptr<MPI_Status>) -> Result {
-    report_each(survey.ended.len(), statuses, |at| retire(&mut handles[survey.ended[at].0]))
+    report_each(survey.ended.iter().map(|ended| ended.0), statuses, |at| retire(&mut handles[at]))
 }
 
 /// Whether a request has ended, or is null or inactive.
@@ -165,7 +166,7 @@ export!(
 
     fn MPI_Waitall(count: c_int, requests: Ptr<MPI_Request>, statuses: Ptr<MPI_Status>) -> Result {
         let handles = requests.slice_mut(length(count)?)?;
-        report_each(handles.len(), statuses, |at| wait(&mut handles[at]))
+        report_each(0..handles.len(), statuses, |at| wait(&mut handles[at]))
     }
 
     fn MPI_Testall(
@@ -179,7 +180,7 @@ export!(
             return flag.set(0);
         }
         flag.set(1)?;
-        report_each(handles.len(), statuses, |at| retire(&mut handles[at]))
+        report_each(0..handles.len(), statuses, |at| retire(&mut handles[at]))
     }
 
     fn MPI_Waitany(

@@ -5,8 +5,8 @@
 
 mod completion;
 mod operation;
+mod orphans;
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{mem, thread};
 
@@ -14,6 +14,7 @@ use crate::environment;
 use crate::prelude::*;
 use crate::table::Slots;
 pub use operation::{Completion, Effort, Held, Operation};
+pub use orphans::finish_orphans;
 
 /// Stands for every operation that ended well as it started, as most small sends do.
 const DONE: MPI_Request = MPI_Request(0x6c00_0001);
@@ -35,10 +36,6 @@ enum State {
 }
 
 static REQUESTS: Mutex<Slots<Entry>> = Mutex::new(Slots::new(MPI_REQUEST_NULL.0));
-
-/// Receives whose requests were freed. They must still be unpacked, and must not be cancelled.
-static ORPHANS: Mutex<Vec<Operation>> = Mutex::new(Vec::new());
-static HAS_ORPHANS: AtomicBool = AtomicBool::new(false);
 
 #[inline]
 pub fn start(comm: &Ref<Comm>, operation: Operation) -> Result<MPI_Request> {
@@ -143,35 +140,11 @@ fn restart(handle: MPI_Request) -> Result {
     with_entry(handle, |entry| entry.state = State::Active(operation))
 }
 
-fn adopt(operations: impl IntoIterator<Item = Operation>) {
-    let unfinished: Vec<_> = operations.into_iter().filter(Operation::needs_finishing).collect();
-    let mut orphans = lock(&ORPHANS);
-    orphans.extend(unfinished);
-    HAS_ORPHANS.store(!orphans.is_empty(), Ordering::Relaxed);
-}
-
-/// Follows every call, since any may be the one that tells the program that a message is there.
-#[inline]
-pub fn finish_orphans() {
-    #[cold]
-    fn look() {
-        let mut orphans = mem::take(&mut *lock(&ORPHANS));
-        orphans.retain_mut(|orphan| orphan.advance(Effort::Check).is_none());
-        adopt(orphans);
-    }
-    if HAS_ORPHANS.load(Ordering::Relaxed) {
-        look();
-    }
-}
-
 /// Cancels the receives that never matched, which would keep this rank from leaving.
 pub fn finish() {
-    let (requests, orphans) = (lock(&REQUESTS).take_all(), mem::take(&mut *lock(&ORPHANS)));
+    let requests = lock(&REQUESTS).take_all();
     drop(requests);
-    for mut orphan in orphans {
-        orphan.cancel();
-        orphan.complete();
-    }
+    orphans::cancel_all();
 }
 
 export!(
@@ -193,7 +166,7 @@ export!(
         if handle != DONE {
             let entry = lock(&REQUESTS).remove(handle.0).ok_or_else(|| bad(handle))?;
             if let State::Active(operation) = entry.state {
-                adopt([operation]);
+                orphans::adopt(operation);
             }
         }
         request.set(MPI_REQUEST_NULL)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
-use rankwire::Request;
+use rankwire::{CompletionQueue, Request};
 
 use crate::message::Receiving;
 use crate::prelude::*;
@@ -51,6 +51,9 @@ trait Running: Send {
 
     fn cancel(&mut self) {}
 
+    /// Has `key` queued once it is worth advancing.
+    fn report_to(&mut self, queue: &CompletionQueue, key: usize);
+
     /// Whether something is left for this library to do after the engine is done.
     fn needs_finishing(&self) -> bool {
         true
@@ -79,6 +82,12 @@ impl<T> Held<T> {
     pub fn cancel(&mut self) {
         self.0.as_mut().map(Request::cancel);
     }
+
+    fn report_to(&mut self, queue: &CompletionQueue, key: usize) {
+        if let Some(request) = &mut self.0 {
+            request.report_to(queue, key);
+        }
+    }
 }
 
 struct Single<T, F> {
@@ -97,6 +106,10 @@ impl<T: Send, F: FnOnce(rankwire::Result<T>) -> Completion + Send> Running for S
         self.request.cancel();
     }
 
+    fn report_to(&mut self, queue: &CompletionQueue, key: usize) {
+        self.request.report_to(queue, key);
+    }
+
     fn needs_finishing(&self) -> bool {
         self.needs_finishing
     }
@@ -112,6 +125,11 @@ impl Running for Steps {
             Effort::Wait => block_until(|waker| poll(self.0.as_mut(), waker)),
         };
         Some(result.into())
+    }
+
+    fn report_to(&mut self, queue: &CompletionQueue, key: usize) {
+        // Only a poll tells how far it is.
+        queue.push(key);
     }
 }
 
@@ -214,6 +232,18 @@ impl Operation {
             State::Running(running) => running.cancel(),
             State::Ended(_) => {}
         }
+    }
+
+    pub fn report_to(&mut self, queue: &CompletionQueue, key: usize) {
+        match &mut self.0 {
+            State::Receiving(receiving) => receiving.request.report_to(queue, key),
+            State::Running(running) => running.report_to(queue, key),
+            State::Ended(_) => queue.push(key),
+        }
+    }
+
+    pub fn is_receive(&self) -> bool {
+        matches!(self.0, State::Receiving(_))
     }
 
     pub fn needs_finishing(&self) -> bool {

@@ -10,7 +10,7 @@ use rankwire::{Rank, Request};
 
 use super::locks::{Lock, Mode, serve_others};
 use super::{Win, get};
-use crate::op::predefined;
+use crate::op::{name_of, predefined};
 use crate::prelude::*;
 
 /// A put up to this long is copied as it starts, and so needs no request.
@@ -173,14 +173,17 @@ fn accumulate<N: Integer>(
     op: MPI_Op,
     win: MPI_Win,
 ) -> Result {
-    let combine = match op {
-        MPI_NO_OP | MPI_REPLACE => None,
-        _ => Some(predefined(op, to.3)?),
-    };
-    let from = (op != MPI_NO_OP).then(|| view(from)).transpose()?;
+    name_of(op)?;
+    // With no operands there is nothing that the operation or the types could fail to suit.
+    let from = (op != MPI_NO_OP).then(|| view(from)).transpose()?.filter(|from| from.len() > 0);
     let (old, Some(target)) = (old.map(view).transpose()?, Target::find(win, to)?) else {
         return Ok(());
     };
+    if from.is_none() && (old.is_none() || target.len == 0) {
+        return Ok(());
+    }
+    let combine =
+        (from.is_some() && op != MPI_REPLACE).then(|| predefined(op, to.3)).transpose()?;
     if let Some(from) = &from {
         check_fit(from.len(), target.len)?;
         if from.datatype().basic() != datatype::get(to.3)?.basic() {

@@ -4,6 +4,7 @@
 //! before they are mapped, so no access raises `SIGBUS`.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::{io, process, ptr};
 
@@ -52,8 +53,10 @@ impl Mapping {
         }
     }
 
-    pub fn at(&self, offset: usize) -> Address {
-        Address::of(ptr::with_exposed_provenance_mut(self.start + offset))
+    /// Null for a part with no bytes, as in MPICH.
+    pub fn start_of(&self, part: &Range<usize>) -> Address {
+        let start = if part.is_empty() { 0 } else { self.start + part.start };
+        Address::of(ptr::with_exposed_provenance_mut(start))
     }
 
     fn map(file: Option<&OwnedFd>, len: usize) -> io::Result<Self> {

@@ -69,6 +69,7 @@ impl Win {
 fn create(
     comm: MPI_Comm,
     (size, unit): (MPI_Aint, i64),
+    hints: MPI_Info,
     win: Ptr<MPI_Win>,
     find: impl FnOnce(&Communicator, usize) -> Result<Part>,
 ) -> Result<usize> {
@@ -78,6 +79,8 @@ fn create(
         fail!(MPI_ERR_DISP, "the unit of displacements is {unit} bytes");
     };
     win.set(MPI_WIN_NULL)?;
+    let common = Common::default();
+    common.hints.update(hints)?;
     let wire = comm.wire.duplicate().wait()?;
     let Part { base, flavour, memory, shared } = find(&wire, len)?;
     let memory = ManuallyDrop::new(memory);
@@ -85,8 +88,7 @@ fn create(
     let units = wire.allgather(vec![unit as usize], vec![0; wire.size()]);
     let (bytes, locks) = (wire.window(part).wait()?, Locks::new(&wire)?);
 
-    let (common, facts) =
-        (Common::default(), Box::new(Facts { size, unit, flavour, model: MPI_WIN_UNIFIED }));
+    let facts = Box::new(Facts { size, unit, flavour, model: MPI_WIN_UNIFIED });
     common.attributes.preset(MPI_WIN_BASE, base.get());
     common.attributes.preset(MPI_WIN_SIZE, address(&facts.size));
     common.attributes.preset(MPI_WIN_DISP_UNIT, address(&facts.unit));
@@ -105,7 +107,7 @@ fn address<T>(value: &T) -> usize {
 fn allocate(_: &Communicator, len: usize) -> Result<Part> {
     let memory = Mapping::private(len)?;
     Ok(Part {
-        base: memory.at(0),
+        base: memory.start_of(&(0..len)),
         flavour: MPI_WIN_FLAVOR_ALLOCATE,
         memory: Some(memory),
         shared: None,
@@ -124,8 +126,8 @@ fn allocate_shared(wire: &Communicator, len: usize) -> Result<Part> {
     let parts =
         rankwire::Layout::from_counts(wire.allgather(vec![len], vec![0; wire.size()]).wait()?.1);
     let memory = Mapping::shared(wire, parts[wire.size() - 1].end)?;
-    let shared = Some(parts.iter().map(|part| memory.at(part.start).get()).collect());
-    let base = memory.at(parts[wire.rank()].start);
+    let shared = Some(parts.iter().map(|part| memory.start_of(part).get()).collect());
+    let base = memory.start_of(&parts[wire.rank()]);
     Ok(Part { base, flavour: MPI_WIN_FLAVOR_SHARED, memory: Some(memory), shared })
 }
 
@@ -153,36 +155,36 @@ export!(
         base: Address,
         size: MPI_Aint,
         unit: Count,
-        _hints: MPI_Info,
+        hints: MPI_Info,
         comm: MPI_Comm,
         win: Ptr<MPI_Win>,
     ) -> Result {
         let part = Part { base, flavour: MPI_WIN_FLAVOR_CREATE, memory: None, shared: None };
-        create(comm, (size, unit.into()), win, |_, _| Ok(part)).map(drop)
+        create(comm, (size, unit.into()), hints, win, |_, _| Ok(part)).map(drop)
     }
 
     #[large]
     fn MPI_Win_allocate(
         size: MPI_Aint,
         unit: Count,
-        _hints: MPI_Info,
+        hints: MPI_Info,
         comm: MPI_Comm,
         base: Ptr<usize>,
         win: Ptr<MPI_Win>,
     ) -> Result {
-        base.set(create(comm, (size, unit.into()), win, allocate)?)
+        base.set(create(comm, (size, unit.into()), hints, win, allocate)?)
     }
 
     #[large]
     fn MPI_Win_allocate_shared(
         size: MPI_Aint,
         unit: Count,
-        _hints: MPI_Info,
+        hints: MPI_Info,
         comm: MPI_Comm,
         base: Ptr<usize>,
         win: Ptr<MPI_Win>,
     ) -> Result {
-        base.set(create(comm, (size, unit.into()), win, allocate_shared)?)
+        base.set(create(comm, (size, unit.into()), hints, win, allocate_shared)?)
     }
 
     #[large]
@@ -211,15 +213,5 @@ export!(
 
     fn MPI_Win_get_group(win: MPI_Win, group: Ptr<MPI_Group>) -> Result {
         Group::of(&get(win)?.wire).publish(group)
-    }
-
-    // No hint is used, and the standard has only those reported that are.
-    fn MPI_Win_set_info(win: MPI_Win, _hints: MPI_Info) -> Result {
-        get(win).map(drop)
-    }
-
-    fn MPI_Win_get_info(win: MPI_Win, used: Ptr<MPI_Info>) -> Result {
-        get(win)?;
-        used.set(info::create(&[])?)
     }
 );

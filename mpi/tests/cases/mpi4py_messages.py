@@ -61,4 +61,15 @@ try:
 except MPI.Exception as error:
     assert error.Get_error_class() == MPI.ERR_UNSUPPORTED_OPERATION and "MPI_File_open" in str(error)
 
+for probe in (MPI.COMM_SELF.Barrier_init, MPI.Session.Init):
+    try:
+        probe()
+        raise AssertionError("a missing function worked")
+    except NotImplementedError:
+        pass
+
+duplicate, request = world.Idup()
+request.Wait()
+assert duplicate.allreduce(1) == size
+
 print("checked")

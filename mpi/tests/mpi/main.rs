@@ -7,6 +7,7 @@
 mod abi;
 #[path = "../applications/mod.rs"]
 mod applications;
+mod calls;
 mod endings;
 mod interface;
 mod launchers;

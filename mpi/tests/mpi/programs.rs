@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::support::{LAYOUTS, compile, mpich, output, rankwire};
+use crate::support::{compile, mpich, output, rankwire};
 
 /// Each rank's lines in order, since those of different ranks may come in any.
 fn by_rank(output: &str) -> Vec<&str> {
@@ -16,7 +16,7 @@ fn by_rank(output: &str) -> Vec<&str> {
 fn compare(name: &str) {
     let Some(program) = compile(&format!("programs/{name}.c"), &[]) else { return };
     let mut expected = BTreeMap::new();
-    for (ranks, transport) in LAYOUTS {
+    for (ranks, transport) in (2..=4).flat_map(|n| ["shm", "tcp", "udp"].map(|it| (n, it))) {
         let expected = expected.entry(ranks).or_insert_with(|| output(mpich(ranks).arg(&program)));
         let found = output(rankwire(ranks, transport).arg(&program));
         let (expected, found) = (by_rank(expected), by_rank(&found));

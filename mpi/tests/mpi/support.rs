@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{env, thread};
 
-pub const LAYOUTS: [(usize, &str); 6] =
-    [(2, "shm"), (2, "tcp"), (2, "udp"), (4, "shm"), (4, "tcp"), (4, "udp")];
+pub const LAYOUTS: [(usize, &str); 7] =
+    [(2, "shm"), (2, "tcp"), (2, "udp"), (3, "tcp"), (4, "shm"), (4, "tcp"), (4, "udp")];
 
 /// In seconds, for any one command.
 const DEADLINE: &str = "120";

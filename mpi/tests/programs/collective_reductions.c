@@ -121,6 +121,17 @@ static void beside_other_work(MPI_Datatype gaps, MPI_Op op) {
     show("beside other work", out, 8);
 }
 
+static void logic_on_reals(void) {
+    struct { float single[3]; double wide[3]; long double widest[3]; } a = {{0, 2, -0.0}, {0, 2, -0.0}, {0, 2, -0.0}},
+                                                                       b = {{3, 3, 0}, {3, 3, 0}, {3, 3, 0}};
+    MPI_Reduce_local(a.single, b.single, 3, MPI_FLOAT, MPI_LXOR);
+    MPI_Reduce_local(a.wide, b.wide, 3, MPI_DOUBLE, MPI_LXOR);
+    MPI_Reduce_local(a.widest, b.widest, 3, MPI_LONG_DOUBLE, MPI_LXOR);
+    for (int i = 0; i < 3; i++) say("exclusive or: %g %g %Lg", b.single[i], b.wide[i], b.widest[i]);
+    MPI_Allreduce(MPI_IN_PLACE, a.wide, 3, MPI_DOUBLE, MPI_LXOR, WORLD);
+    say("of all: %g %g %g", a.wide[0], a.wide[1], a.wide[2]);
+}
+
 static void run(void) {
     /* Not `gapped`: MPICH 4.0 overruns its scratch in a reduce-scatter where a type ends with a gap. */
     MPI_Datatype gaps;
@@ -145,6 +156,7 @@ static void run(void) {
     every_shape(N / 3, gaps, 4, op, 0);
     every_type();
     extremes();
+    logic_on_reals();
     MPI_Allreduce(in, out, 0, gaps, op, WORLD);
     beside_other_work(gaps, op);
 

@@ -92,11 +92,41 @@ static void duplicates(void) {
     say("deletions: %d", deletions);
 }
 
+static void a_duplicate_is_set_up_before_it_is_made(void) {
+    char text[MPI_MAX_OBJECT_NAME];
+    int has;
+    MPI_Comm comm;
+    MPI_Info hints, used;
+    MPI_Request request;
+    MPI_Info_create(&hints), MPI_Info_set(hints, "mpi_assert_no_any_tag", "true");
+    MPI_Comm_idup_with_info(WORLD, hints, &comm, &request);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(class_of(MPI_Send(NULL, 0, MPI_INT, size, 0, comm)) == MPI_ERR_RANK);
+    MPI_Comm_get_info(comm, &used), MPI_Info_get(used, "mpi_assert_no_any_tag", 9, text, &has);
+    say("hint: %d %s", has, text);
+    MPI_Comm_free(&comm);
+}
+
+static void splits_by_hardware(void) {
+    MPI_Comm comm;
+    MPI_Info hints;
+    MPI_Info_create(&hints);
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_GUIDED, 0, MPI_INFO_NULL, &comm), show_comm("no resource", comm);
+    MPI_Info_set(hints, "mpi_hw_resource_type", "abacus");
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_GUIDED, 0, hints, &comm), show_comm("unknown resource", comm);
+    MPI_Info_set(hints, "mpi_hw_resource_type", "mpi_shared_memory");
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_GUIDED, -rank, hints, &comm), show_comm("guided", comm);
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_UNGUIDED, 0, hints, &comm), show_comm("unguided", comm);
+}
+
 static void run(void) {
     MPI_Comm comm, inner;
     MPI_Comm_group(WORLD, &all);
     groups();
     duplicates();
+    a_duplicate_is_set_up_before_it_is_made();
+    splits_by_hardware();
     MPI_Comm_split(WORLD, 7, -rank, &comm);
     MPI_Comm_split(comm, rank % 2, 0, &inner), show_comm("split of a split", inner);
     show_comm("split", comm);

@@ -63,6 +63,26 @@ static MPI_Datatype random_type(int depth) {
     return new;
 }
 
+/* A struct of any alignment, whose members may be markers, resized types and other such structs. */
+static MPI_Datatype marked_type(int depth) {
+    MPI_Datatype basics[] = {MPI_CHAR, MPI_SHORT, MPI_INT, MPI_DOUBLE, MPI_C_COMPLEX}, types[4], new, outer;
+    if (depth == 0) return basics[below(5)];
+    int lens[4];
+    MPI_Aint offsets[4];
+    for (int i = 0; i < 4; i++) {
+        int is_marker = i != 1 && below(2);
+        types[i] = is_marker ? (below(2) ? MPI_LB : MPI_UB) : marked_type(below(depth));
+        lens[i] = is_marker ? below(3) : 1 + below(2);
+        offsets[i] = types[i] == MPI_LB ? 6 - below(12) : 8 + below(40);
+    }
+    MPI_Type_create_struct(4, lens, offsets, types, &new);
+    switch (below(4)) {
+    case 0: MPI_Type_vector(2, 2, 3, new, &outer); return outer;
+    case 1: MPI_Type_create_resized(new, below(5), 1 + below(30), &outer); return outer;
+    default: return new;
+    }
+}
+
 static void arrays(void) {
     MPI_Datatype type;
     for (int order = MPI_ORDER_C; order <= MPI_ORDER_FORTRAN; order++) {
@@ -121,10 +141,10 @@ static void large_counts(void) {
 
 static void run(void) {
     MPI_Datatype type, named[] = {MPI_FLOAT_INT, MPI_DOUBLE_INT, MPI_LONG_INT, MPI_SHORT_INT, MPI_2INT,
-                                  MPI_LONG_DOUBLE_INT, MPI_C_DOUBLE_COMPLEX, MPI_C_BOOL, MPI_WCHAR, MPI_AINT};
+                                  MPI_LONG_DOUBLE_INT, MPI_C_COMPLEX, MPI_C_DOUBLE_COMPLEX, MPI_C_BOOL, MPI_WCHAR, MPI_AINT};
     for (int i = 0; i < SPACE; i++) source[i] = below(251);
     seed = rank;
-    for (int i = 0; i < 10; i++) {
+    for (int i = 0; i < 11; i++) {
         char name[MPI_MAX_OBJECT_NAME];
         MPI_Type_get_name(named[i], name, &(int){0});
         show(name, named[i]);
@@ -135,5 +155,6 @@ static void run(void) {
         show("random", type = random_type(1 + i % 3));
         MPI_Type_free(&type);
     }
+    for (int i = 0; i < 90; i++) show("marked", marked_type(1 + i % 3));
     arrays(), messages(), large_counts();
 }

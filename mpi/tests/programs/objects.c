@@ -56,6 +56,17 @@ static void attributes(void) {
     MPI_Comm_free_keyval(&key);
 }
 
+static int refuse_copy(int object, int key, void *state, void *value, void *copy, int *is_copied) { return MPI_ERR_OTHER; }
+
+static void a_failed_copy_leaves_no_duplicate(void) {
+    int key;
+    MPI_Datatype type, copy = MPI_INT;
+    MPI_Type_create_keyval(refuse_copy, MPI_TYPE_NULL_DELETE_FN, &key, NULL);
+    MPI_Type_contiguous(2, MPI_INT, &type);
+    MPI_Type_set_attr(type, key, NULL);
+    CHECK(MPI_Type_dup(type, &copy) != MPI_SUCCESS && copy == MPI_DATATYPE_NULL);
+}
+
 static void on_error(MPI_Comm *comm, int *code, ...) { say("handler: %x, class %d", *comm, class_of(*code)); }
 
 static void errors(void) {
@@ -99,7 +110,9 @@ static void run(void) {
     CHECK(MPI_Alloc_mem(400, MPI_INFO_NULL, &memory) == MPI_SUCCESS);
     memory[99] = 1;
     MPI_Free_mem(memory);
-    infos(), attributes(), errors();
+    infos(), attributes(), a_failed_copy_leaves_no_duplicate(), errors();
+    CHECK(MPI_File_f2c(MPI_File_c2f(MPI_FILE_NULL)) == MPI_FILE_NULL);
+    say("the null file is %d", MPI_File_c2f(MPI_FILE_NULL));
     usleep(2000);
     CHECK(MPI_Wtime() - began >= 0.002 && MPI_Wtick() > 0);
 }

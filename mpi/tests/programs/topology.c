@@ -48,12 +48,13 @@ static void show_grid(const char *name, MPI_Comm grid) {
 }
 
 static void grids(void) {
+    int width = size % 2 ? size : 2, sides[2] = {size / width, width};
     MPI_Comm grid, copy, row;
     for (int ranks = 1; ranks <= 64; ranks++) {
         int dims[6] = {0, 0, 0, 0, 0, ranks % 2 ? 0 : 2};
         MPI_Dims_create(ranks, 3, dims), MPI_Dims_create(ranks, 3, dims + 3), show("dims", dims, 6);
     }
-    MPI_Cart_create(WORLD, 2, (int[]){size / 2, 2}, (int[]){0, 0}, 0, &grid), show_grid("grid", grid);
+    MPI_Cart_create(WORLD, 2, sides, (int[]){0, 0}, 0, &grid), show_grid("grid", grid);
     neighbours(grid, 1);
     MPI_Comm_dup(grid, &copy);
     MPI_Comm_free(&grid);
@@ -62,7 +63,7 @@ static void grids(void) {
     MPI_Cart_map(WORLD, 1, (int[]){size - 1}, (int[]){1}, out), show("map", out, 1);
 
     /* Where both neighbours are one rank, what was sent upwards comes from below. */
-    MPI_Cart_create(WORLD, 2, (int[]){size / 2, 2}, (int[]){1, 1}, 0, &grid), show_grid("torus", grid);
+    MPI_Cart_create(WORLD, 2, sides, (int[]){1, 1}, 0, &grid), show_grid("torus", grid);
     MPI_Neighbor_alltoall(numbered(in, N), 1, MPI_INT, out, 1, MPI_INT, grid);
     show("torus", out, 4);
     MPI_Cart_rank(grid, (int[]){-1, 5}, out), show("wrapped", out, 1);

@@ -127,12 +127,60 @@ static void shared(void) {
     MPI_Win_free(&win);
 }
 
+static void show_hints(MPI_Win win) {
+    const char *keys[] = {"no_locks", "accumulate_ordering", "accumulate_ops", "same_size", "alloc_shared_noncontig", "other"};
+    MPI_Info used;
+    MPI_Win_get_info(win, &used);
+    for (int i = 0, has; i < 6; i++) {
+        char value[100] = "";
+        MPI_Info_get(used, keys[i], 99, value, &has), say("%s: %d %s", keys[i], has, value);
+    }
+    MPI_Info_free(&used);
+}
+
+static void hints_and_empty_parts(void) {
+    void *own, *theirs;
+    int unit;
+    MPI_Aint bytes;
+    MPI_Info hints;
+    MPI_Win win;
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "alloc_shared_noncontig", "true"), MPI_Info_set(hints, "other", "true");
+    MPI_Info_set(hints, "no_locks", "true"), MPI_Info_set(hints, "same_size", "perhaps");
+    MPI_Win_allocate_shared(rank % 2 ? 0 : 8, 1, hints, WORLD, &own, &win);
+    show_hints(win);
+    MPI_Info_delete(hints, "no_locks");
+    MPI_Info_set(hints, "accumulate_ordering", "none"), MPI_Info_set(hints, "accumulate_ops", "same_op");
+    MPI_Win_set_info(win, hints);
+    show_hints(win);
+    for (int other = 0; other < size; other++) {
+        MPI_Win_shared_query(win, other, &bytes, &unit, &theirs);
+        say("rank %d has %ld bytes; null: %d %d", other, (long)bytes, theirs == NULL, own == NULL);
+    }
+    MPI_Win_free(&win);
+}
+
+static void empty_accumulations(MPI_Win win) {
+    MPI_Datatype types[4] = {MPI_BYTE, MPI_DOUBLE};
+    MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 8}, (MPI_Datatype[]){MPI_INT, MPI_DOUBLE}, &types[2]);
+    MPI_Type_contiguous(0, MPI_INT, &types[3]);
+    MPI_Type_commit(&types[2]), MPI_Type_commit(&types[3]);
+    MPI_Win_fence(0, win);
+    for (int i = 0; i < 4; i++) {
+        MPI_Accumulate(NULL, 0, MPI_INT, next, 0, i == 3, types[i], MPI_SUM, win);
+        MPI_Get_accumulate(NULL, 0, types[i], NULL, 0, types[i], next, 0, 0, types[i], MPI_BXOR, win);
+    }
+    MPI_Accumulate(in, 2, MPI_INT, MPI_PROC_NULL, 0, 0, MPI_BYTE, MPI_SUM, win);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+}
+
 static void run(void) {
     MPI_Win win;
     next = (rank + 1) % size, previous = (rank + size - 1) % size;
     numbered(in, N);
     MPI_Win_create(memory, sizeof memory, sizeof(int), MPI_INFO_NULL, WORLD, &win);
     show_facts(win, memory);
+    empty_accumulations(win);
     fences(win);
     post_and_start(win);
     MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
@@ -156,4 +204,5 @@ static void run(void) {
     CHECK(win == MPI_WIN_NULL);
     locks();
     shared();
+    hints_and_empty_parts();
 }

@@ -114,14 +114,15 @@ impl Protocol {
                     return *held = Some(Box::new(arrival));
                 }
                 _ => {
-                    let (me, len) = (self.membership.name(self.rank), into.len);
+                    let (me, element) = (self.membership.name(self.rank), run.signature().element);
+                    let (sent, len) = (element.amount(sent), element.amount(into.len as u64));
                     let what = format_args!(
-                        "sent {sent} bytes where {me} expected {len}: they disagree on a count"
+                        "sent {sent} where {me} expected {len}: they disagree on a count"
                     );
                     self.membership.blame(peer, ErrorKind::Mismatch, what)
                 }
             },
-            None => self.unexpected_message(peer, sent),
+            None => self.unexpected_message(peer, signature, sent),
         };
         self.fail_and_end(key, fault);
         self.discard(arrival);
@@ -130,17 +131,16 @@ impl Protocol {
     /// A message came for a collective that has ended here, and that may have seemed to go well.
     fn note_stray_message(&mut self, peer: Rank, id: CollectiveId, sent: u64) {
         if let Some(&mut (ours, false)) = self.collectives.ledger.record(id) {
-            let fault = self.unexpected_message(peer, sent);
+            let fault = self.unexpected_message(peer, ours, sent);
             self.tell_abort(id, peer, &fault);
             self.note_unreported(ours.kind.name(), fault);
         }
     }
 
-    fn unexpected_message(&self, peer: Rank, sent: u64) -> Fault {
-        let me = self.membership.name(self.rank);
-        let what = format_args!(
-            "sent {sent} bytes that {me} did not expect: they disagree on the neighbours"
-        );
+    fn unexpected_message(&self, peer: Rank, signature: Signature, sent: u64) -> Fault {
+        let (me, sent) = (self.membership.name(self.rank), signature.element.amount(sent));
+        let what =
+            format_args!("sent {sent} that {me} did not expect: they disagree on the neighbours");
         self.membership.blame(peer, ErrorKind::Mismatch, what)
     }
 

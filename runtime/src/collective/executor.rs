@@ -180,28 +180,31 @@ impl Collectives {
     fn work_locally(&mut self, budget: usize) -> usize {
         let Some((step, done)) = self.local.pop_front() else { return budget };
         let run = &self.runs[step.run];
-        let (from, into, reduction) = match run.action(step.step) {
-            Action::Copy { from, into } => (from, into, None),
-            Action::Reduce { from, into, from_first } => {
-                (from, into, Some((run.call.reduction.as_ref().expect("a reduction"), from_first)))
-            }
-            Action::Send { .. } | Action::Receive { .. } => unreachable!("not a local step"),
+        let action = run.action(step.step);
+        let (Action::Copy { into, .. } | Action::Reduce { into, .. } | Action::Identity { into }) =
+            action
+        else {
+            unreachable!("not a local step")
         };
-        let unit = reduction.map_or(1, |(reduction, _)| reduction.unit);
-        let len = (from.len - done).min(budget.next_multiple_of(unit));
-        let (source, mut target) =
-            (run.region(from).part(done, len), run.region(into).part(done, len));
-        let result = match reduction {
-            Some((Reduction { kernel: Kernel::Builtin(kernel), .. }, first)) => {
-                kernel(target.bytes_mut(), source.bytes(), first)
+        let reduction = run.call.reduction.as_ref();
+        let unit = reduction.map_or(1, |reduction| reduction.unit);
+        let len = (into.len - done).min(budget.next_multiple_of(unit));
+        let part = |place| run.region(place).part(done, len);
+        let mut result = Ok(());
+        match (action, reduction) {
+            (Action::Copy { from, .. }, _) => {
+                part(into).bytes_mut().copy_from_slice(part(from).bytes());
             }
-            Some(_) => unreachable!("a closure runs as a chore"),
-            None => {
-                target.bytes_mut().copy_from_slice(source.bytes());
-                Ok(())
+            (
+                Action::Reduce { from, from_first, .. },
+                Some(Reduction { kernel: Kernel::Builtin(kernel), .. }),
+            ) => result = kernel(part(into).bytes_mut(), part(from).bytes(), from_first),
+            (Action::Identity { .. }, Some(Reduction { identity: Some(fill), .. })) => {
+                fill(part(into).bytes_mut());
             }
-        };
-        if done + len == from.len || result.is_err() {
+            _ => unreachable!("a closure runs as a chore, and has no identity"),
+        }
+        if done + len == into.len || result.is_err() {
             self.step_ended(step, result);
         } else {
             self.local.push_front((step, done + len));

@@ -8,6 +8,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::op::Operator;
 use super::place::Area;
 use super::{Place, Signature, Team};
 use crate::{Map, Rank};
@@ -20,6 +21,7 @@ pub(super) enum Action {
     Receive { into: Place },
     Copy { from: Place, into: Place },
     Reduce { from: Place, into: Place, from_first: bool },
+    Identity { into: Place },
 }
 
 #[derive(Debug)]
@@ -187,6 +189,13 @@ impl Builder {
         assert_eq!(from.len, into.len);
         if from.len > 0 {
             self.add(Action::Reduce { from, into, from_first }, from, into);
+        }
+    }
+
+    /// Sets a place to the operation's identity. Does nothing if it has none.
+    pub fn identity(&mut self, into: Place) {
+        if into.len > 0 && self.schedule.signature.operator.is_some_and(Operator::has_identity) {
+            self.add(Action::Identity { into }, Place::NOWHERE, into);
         }
     }
 

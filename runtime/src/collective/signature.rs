@@ -119,7 +119,7 @@ impl fmt::Display for Signature {
             write!(f, " ({operator:?})")?;
         }
         match self.bytes {
-            Some(bytes) => write!(f, " on {bytes} bytes of {}", self.element)?,
+            Some(bytes) => write!(f, " on {}", self.element.amount(bytes))?,
             None => write!(f, " on {}", self.element)?,
         }
         self.root.map_or(Ok(()), |root| write!(f, " with root {root}"))

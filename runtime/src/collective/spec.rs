@@ -119,7 +119,7 @@ impl Spec {
         let outputs = || if rank == root { self.outputs(output, size) } else { Ok(Vec::new()) };
         let own = |blocks: &[Place], given: Place| match blocks.get(rank) {
             Some(&block) if in_place => Ok(block),
-            Some(&block) => self.as_long(given, block, "this rank's block").map(|()| given),
+            Some(&block) => self.fills_block(given, block, size).map(|()| given),
             None => Ok(given),
         };
         let agree_on = |builder: &mut Builder, block: Place, blocks: &[Place]| {
@@ -137,7 +137,7 @@ impl Spec {
             Broadcast => {
                 agree_on(builder, output, &[]);
                 if rank == root {
-                    self.as_long(input, output, "the output")?;
+                    self.as_long(input, output)?;
                     builder.copy(input, output);
                 }
                 algorithms::broadcast(builder, forced, root, output);
@@ -145,18 +145,18 @@ impl Spec {
             Reduce => {
                 agree_on(builder, input, &[]);
                 if rank == root {
-                    self.as_long(input, output, "the output")?;
+                    self.as_long(input, output)?;
                 }
                 algorithms::reduce(builder, forced, root, input, output);
             }
             Allreduce | Duplicate | SplitByHost | Grid | SubGrid => {
                 agree_on(builder, input, &[]);
-                self.as_long(input, output, "the output")?;
+                self.as_long(input, output)?;
                 algorithms::allreduce(builder, forced, input, output);
             }
             Scan | ExclusiveScan => {
                 agree_on(builder, input, &[]);
-                self.as_long(input, output, "the output")?;
+                self.as_long(input, output)?;
                 algorithms::scan(builder, forced, input, output, self.kind == Scan);
             }
             ReduceScatter | ReduceScatterv => {
@@ -189,7 +189,10 @@ impl Spec {
             }
             Alltoall | Alltoallv => {
                 let (sent, received) = (inputs()?, outputs()?);
-                self.as_long(sent[rank], received[rank], "the output's block for this rank")?;
+                match self.kind {
+                    Alltoall => self.as_long(input, output)?,
+                    _ => self.check_own_blocks(&[sent[rank]], &[received[rank]])?,
+                }
                 agree_on(builder, sent[rank], &sent);
                 let sent = if in_place { set_aside(builder, &sent) } else { sent };
                 algorithms::alltoall(builder, forced, &sent, &received, self.kind == Alltoall);
@@ -214,19 +217,12 @@ impl Spec {
             sent = set_aside(builder, &sent);
         }
         let (sent, received) = (paired(destinations, &sent), paired(sources, &received));
-        let to_self = |blocks: &[(Rank, Place)]| -> Vec<_> {
-            let own = blocks.iter().filter(|&&(rank, _)| rank == builder.rank());
-            own.map(|(_, block)| block.len / self.element_size).collect()
+        let own = |blocks: &[(Rank, Place)]| -> Vec<_> {
+            blocks.iter().filter(|block| block.0 == builder.rank()).map(|block| block.1).collect()
         };
-        match (to_self(&sent), to_self(&received)) {
-            (sends, expects) if sends != expects => refuse(format_args!(
-                "this rank sends itself blocks of {sends:?} elements, but expects {expects:?}"
-            )),
-            _ => {
-                algorithms::exchange(builder, &sent, &received);
-                Ok(())
-            }
-        }
+        self.check_own_blocks(&own(&sent), &own(&received))?;
+        algorithms::exchange(builder, &sent, &received);
+        Ok(())
     }
 
     /// The collectives whose receivers find out how much comes.
@@ -319,14 +315,55 @@ impl Spec {
         }
     }
 
-    fn as_long(&self, given: Place, other: Place, name: &str) -> Result<(), Fault> {
-        if given.len == other.len {
-            return Ok(());
-        }
-        let side = if given.area == Area::Input { "input" } else { "output" };
-        let (given, other) = (given.len / self.element_size, other.len / self.element_size);
-        refuse(format_args!("the {side} has {given} elements where {name} has {other}"))
+    fn count(&self, place: Place) -> usize {
+        place.len / self.element_size
     }
+
+    /// An empty buffer is the likelier mistake, so it is named first.
+    fn as_long(&self, input: Place, output: Place) -> Result<(), Fault> {
+        match (self.count(input), self.count(output)) {
+            (input, output) if input == output => Ok(()),
+            (input, 0) => {
+                refuse(format_args!("the output has 0 elements, but needs the input's {input}"))
+            }
+            (input, output) => {
+                refuse(format_args!("the input has {input} elements where the output has {output}"))
+            }
+        }
+    }
+
+    /// Compares the buffer that is this rank's block alone with that block among those of all ranks.
+    fn fills_block(&self, alone: Place, block: Place, ranks: usize) -> Result<(), Fault> {
+        let (one, all) = (side(alone), side(block));
+        let has_layout = self.input.is_some() || self.output.is_some();
+        match (self.count(alone), self.count(block)) {
+            (alone, block) if alone == block => Ok(()),
+            (alone, block) if alone == 0 || has_layout => refuse(format_args!(
+                "the {one} has {alone} elements where this rank's block of the {all} has {block}"
+            )),
+            (alone, block) => refuse(format_args!(
+                "the {all} has {} elements, but needs {}: the {one}'s {alone} for each of {ranks} \
+                 ranks",
+                block * ranks,
+                alone.saturating_mul(ranks)
+            )),
+        }
+    }
+
+    fn check_own_blocks(&self, sent: &[Place], received: &[Place]) -> Result<(), Fault> {
+        let counts = |blocks: &[Place]| Vec::from_iter(blocks.iter().map(|&it| self.count(it)));
+        match (counts(sent), counts(received)) {
+            (sends, expects) if sends == expects => Ok(()),
+            (sends, expects) => refuse(format_args!(
+                "this rank sends itself blocks of {sends:?} elements, but expects {expects:?} in \
+                 the output"
+            )),
+        }
+    }
+}
+
+fn side(place: Place) -> &'static str {
+    if place.area == Area::Input { "input" } else { "output" }
 }
 
 /// Operands that are given as bytes may end in the middle of an element.

@@ -65,6 +65,19 @@ impl ElementType {
         Self(byte.into())
     }
 
+    /// A length for an error's text, in elements unless they have no one size or don't fill it.
+    pub(crate) fn amount(self, bytes: u64) -> String {
+        const WORD: u64 = size_of::<usize>() as u64;
+        const SIZES: [u64; NAMES.len()] =
+            [1, 1, 2, 2, 4, 4, 8, 8, 16, 16, WORD, WORD, 4, 8, 8, 16, 1, 4, 0];
+        let size = SIZES.get(self.0 as usize).copied().unwrap_or(self.0 >> 8 & SIZE_MASK);
+        match bytes.checked_rem(size) {
+            Some(0) if bytes == size => format!("1 element of {self}"),
+            Some(0) => format!("{} elements of {self}", bytes / size),
+            _ => format!("{bytes} bytes of {self}"),
+        }
+    }
+
     /// Whether a message of one type may be received as the other.
     pub(crate) fn matches(self, other: Self) -> bool {
         self == other || self == Self::BYTES || other == Self::BYTES

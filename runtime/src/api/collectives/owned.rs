@@ -47,8 +47,9 @@ impl Communicator {
         self.start_in_place(&task, buffer)
     }
 
-    /// Replaces each rank's buffer with the combination of those of the ranks before it. Rank 0's
-    /// is left as it is.
+    /// Replaces each rank's buffer with the combination of those of the ranks before it. Rank 0
+    /// gets the operation's identity, such as zero for [`Sum`](crate::op::Sum). A
+    /// [`Custom`](crate::op::Custom) one has none, and leaves rank 0's buffer as it is.
     pub fn exclusive_scan<B: RecvBuffer>(
         &self,
         buffer: B,

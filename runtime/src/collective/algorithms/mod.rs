@@ -128,6 +128,9 @@ pub(super) fn scan(
         Chain => chain::scan(builder, input, output, inclusive),
         _ => doubling::scan(builder, input, output, inclusive),
     }
+    if !inclusive && builder.rank() == 0 {
+        builder.identity(output);
+    }
 }
 
 pub(super) fn reduce_scatter(builder: &mut Builder, forced: Forced, blocks: &[Place], own: Place) {

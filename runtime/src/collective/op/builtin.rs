@@ -3,20 +3,21 @@
 //! Two ranks that combine the same operands must get the same bits, so nothing here leaves the
 //! compiler a choice of NaN or of the sign of zero.
 
-use std::cmp::Ordering;
+use std::cmp::Ordering::{self, Equal, Greater, Less};
 
 use num_complex::Complex;
 
-use super::kernel::combine;
+use super::kernel::{combine, fill};
 use super::sealed::Sealed;
 use super::*;
 use crate::element::Shape;
 
 macro_rules! reduction {
-    ($operator:ident, $type:ty, $op:expr) => {
+    ($operator:ident, $type:ty, $op:expr, $identity:expr) => {
         Reduction {
             operator: Operator::$operator,
             kernel: Kernel::Builtin(|into, from, first| combine::<$type>(into, from, first, $op)),
+            identity: Some(|into| fill::<$type>(into, $identity)),
             unit: Shape::of::<$type>().size,
             element: None,
         }
@@ -24,37 +25,40 @@ macro_rules! reduction {
 }
 
 macro_rules! reduce {
-    ($operator:ident, $op:expr, integers) => {
-        reduce!($operator, $op, u8, i8, u16, i16, u32, i32, u64, i64, u128, i128, usize, isize);
+    ($operator:ident, $op:expr, $identity:expr, integers) => {
+        reduce!($operator, $op, $identity, u8, u16, u32, u64, u128, usize);
+        reduce!($operator, $op, $identity, i8, i16, i32, i64, i128, isize);
     };
-    ($operator:ident, $op:expr, $($type:ty),*) => {$(
+    ($operator:ident, $op:expr, $identity:expr, $($type:ty),*) => {$(
         impl Sealed<$type> for $operator {
             fn reduction(self) -> Reduction {
-                reduction!($operator, $type, $op)
+                reduction!($operator, $type, $op, $identity)
             }
         }
     )*};
 }
 
-reduce!(Sum, |a, b| a.wrapping_add(b), integers);
-reduce!(Product, |a, b| a.wrapping_mul(b), integers);
-reduce!(Min, |a, b| a.min(b), integers);
-reduce!(Max, |a, b| a.max(b), integers);
-reduce!(And, |a, b| (a != 0 && b != 0).into(), integers);
-reduce!(Or, |a, b| (a != 0 || b != 0).into(), integers);
-reduce!(Xor, |a, b| ((a != 0) != (b != 0)).into(), integers);
-reduce!(BitAnd, |a, b| a & b, integers);
-reduce!(BitOr, |a, b| a | b, integers);
-reduce!(BitXor, |a, b| a ^ b, integers);
+reduce!(Sum, |a, b| a.wrapping_add(b), 0, integers);
+reduce!(Product, |a, b| a.wrapping_mul(b), 1, integers);
+reduce!(Min, |a, b| a.min(b), Number::GREATEST, integers);
+reduce!(Max, |a, b| a.max(b), Number::LEAST, integers);
+reduce!(And, |a, b| (a != 0 && b != 0).into(), 1, integers);
+reduce!(Or, |a, b| (a != 0 || b != 0).into(), 0, integers);
+reduce!(Xor, |a, b| ((a != 0) != (b != 0)).into(), 0, integers);
+reduce!(BitAnd, |a, b| a & b, !0, integers);
+reduce!(BitOr, |a, b| a | b, 0, integers);
+reduce!(BitXor, |a, b| a ^ b, 0, integers);
 
-reduce!(Sum, |a, b| (a + b).canonical(), f32, f64, Complex<f32>, Complex<f64>);
-reduce!(Product, |a, b| (a * b).canonical(), f32, f64, Complex<f32>, Complex<f64>);
-reduce!(Min, |a, b| if b < a || a.is_nan() { b } else { a }, f32, f64);
-reduce!(Max, |a, b| if b > a || a.is_nan() { b } else { a }, f32, f64);
+reduce!(Sum, |a, b| (a + b).canonical(), 0_f32.into(), f32, f64, Complex<f32>);
+reduce!(Sum, |a, b| (a + b).canonical(), 0_f64.into(), Complex<f64>);
+reduce!(Product, |a, b| (a * b).canonical(), 1_f32.into(), f32, f64, Complex<f32>);
+reduce!(Product, |a, b| (a * b).canonical(), 1_f64.into(), Complex<f64>);
+reduce!(Min, |a, b| if b < a || b.is_nan() { b } else { a }, Number::GREATEST, f32, f64);
+reduce!(Max, |a, b| if b > a || b.is_nan() { b } else { a }, Number::LEAST, f32, f64);
 
-reduce!(And, |a, b| a & b, bool);
-reduce!(Or, |a, b| a | b, bool);
-reduce!(Xor, |a, b| a ^ b, bool);
+reduce!(And, |a, b| a & b, true, bool);
+reduce!(Or, |a, b| a | b, false, bool);
+reduce!(Xor, |a, b| a ^ b, false, bool);
 
 trait Canonical {
     /// The same value, but always the same NaN.
@@ -83,39 +87,83 @@ macro_rules! canonical {
 canonical!(f32, f64);
 
 /// Built-in types only, since these run under the engine's lock.
-pub trait Number: Element + PartialOrd {}
+pub trait Number: Element + PartialOrd + Copy {
+    const LEAST: Self;
+    const GREATEST: Self;
+    const NAN: Option<Self>;
+}
 
 macro_rules! numbers {
-    ($($type:ty),*) => {$(impl Number for $type {})*};
+    ($least:ident, $greatest:ident, $nan:expr; $($type:ty),*) => {$(
+        impl Number for $type {
+            const LEAST: Self = Self::$least;
+            const GREATEST: Self = Self::$greatest;
+            const NAN: Option<Self> = $nan;
+        }
+    )*};
 }
 
-numbers!(u8, i8, u16, i16, u32, i32, u64, i64, u128, i128, usize, isize, f32, f64);
+numbers!(MIN, MAX, None; u8, i8, u16, i16, u32, i32, u64, i64, u128, i128, usize, isize);
+numbers!(NEG_INFINITY, INFINITY, Some(Self::NAN); f32, f64);
 
-impl<V: Number, L: Number> Sealed<(V, L)> for MinLoc {
-    fn reduction(self) -> Reduction {
-        reduction!(MinLoc, (V, L), |a, b| extreme(a, b, Ordering::Less))
-    }
+macro_rules! extremes {
+    ($op:ident $skipping:ident, $located:ident $located_skipping:ident, $wanted:ident, $worst:ident) => {
+        impl<V: Number> Sealed<V> for SkipNan<$op> {
+            fn reduction(self) -> Reduction {
+                reduction!(
+                    $skipping,
+                    V,
+                    |a, b| if b.partial_cmp(&a) == Some($wanted) || is_nan(a) { b } else { a },
+                    V::NAN.unwrap_or(V::$worst)
+                )
+            }
+        }
+
+        impl<V: Number, L: Number> Sealed<(V, L)> for $located {
+            fn reduction(self) -> Reduction {
+                reduction!(
+                    $located,
+                    (V, L),
+                    |a, b| extreme(a, b, $wanted, true),
+                    (V::$worst, L::GREATEST)
+                )
+            }
+        }
+
+        impl<V: Number, L: Number> Sealed<(V, L)> for SkipNan<$located> {
+            fn reduction(self) -> Reduction {
+                reduction!(
+                    $located_skipping,
+                    (V, L),
+                    |a, b| extreme(a, b, $wanted, false),
+                    (V::NAN.unwrap_or(V::$worst), L::GREATEST)
+                )
+            }
+        }
+    };
 }
 
-impl<V: Number, L: Number> Sealed<(V, L)> for MaxLoc {
-    fn reduction(self) -> Reduction {
-        reduction!(MaxLoc, (V, L), |a, b| extreme(a, b, Ordering::Greater))
-    }
+extremes!(Min MinSkipNan, MinLoc MinLocSkipNan, Less, GREATEST);
+extremes!(Max MaxSkipNan, MaxLoc MaxLocSkipNan, Greater, LEAST);
+
+#[inline(always)]
+fn is_nan<V: Number>(value: V) -> bool {
+    value.partial_cmp(&value).is_none()
 }
 
 #[inline(always)]
-fn extreme<V: Number, L: Number>(a: (V, L), b: (V, L), wanted: Ordering) -> (V, L) {
-    let is_nan = |value: &V| value.partial_cmp(value).is_none();
+fn extreme<V: Number, L: Number>(a: (V, L), b: (V, L), wanted: Ordering, nan_wins: bool) -> (V, L) {
     let takes_b = match b.0.partial_cmp(&a.0) {
-        Some(Ordering::Equal) => b.1 < a.1,
+        Some(Equal) => b.1 < a.1,
         Some(order) => order == wanted,
-        None => is_nan(&a.0) && (!is_nan(&b.0) || b.1 < a.1),
+        None if is_nan(a.0) && is_nan(b.0) => b.1 < a.1,
+        None => is_nan(b.0) == nan_wins,
     };
     if takes_b { b } else { a }
 }
 
 macro_rules! on_arrays {
-    ($($operator:ident),*) => {$(
+    ($($operator:ty),*) => {$(
         impl<T, const N: usize> Sealed<[T; N]> for $operator
         where
             Self: Sealed<T>,
@@ -128,3 +176,4 @@ macro_rules! on_arrays {
 }
 
 on_arrays!(Sum, Product, Min, Max, And, Or, Xor, BitAnd, BitOr, BitXor, MinLoc, MaxLoc);
+on_arrays!(SkipNan<Min>, SkipNan<Max>, SkipNan<MinLoc>, SkipNan<MaxLoc>);

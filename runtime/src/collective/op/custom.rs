@@ -27,8 +27,8 @@ impl<T: Element> Custom<T> {
     pub fn new(op: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
         let kernel =
             Kernel::Custom(Arc::new(move |into, from, first| combine(into, from, first, &op)));
-        let unit = Shape::of::<T>().size;
-        Self(Reduction { operator: Operator::Custom, kernel, unit, element: None }, PhantomData)
+        let (operator, unit) = (Operator::Custom, Shape::of::<T>().size);
+        Self(Reduction { operator, kernel, identity: None, unit, element: None }, PhantomData)
     }
 
     /// Promises that the operands' order doesn't matter, which allows faster algorithms.

@@ -13,6 +13,8 @@ use crate::{Element, ElementType, ErrorKind};
 pub struct Reduction {
     pub(crate) operator: Operator,
     pub(crate) kernel: Kernel,
+    /// Sets every operand to the one that changes no other. Only built-in operations know it.
+    pub(crate) identity: Option<fn(&mut [u8])>,
     /// The bytes of one operand. A message may be cut between any two.
     pub(crate) unit: usize,
     /// What the buffers really hold, where they are given as bytes.
@@ -60,6 +62,11 @@ fn apply<T: Element>(into: &mut [u8], from: &[u8], op: impl Fn(T, T) -> T) -> Re
         }
     }
     Ok(())
+}
+
+pub(super) fn fill<T: Element>(into: &mut [u8], value: T) {
+    into.fill(0);
+    into.chunks_exact_mut(Shape::of::<T>().size).for_each(|place| value.pack(place));
 }
 
 #[cold]

@@ -40,6 +40,10 @@ pub(crate) enum Operator {
     BitXor,
     MinLoc,
     MaxLoc,
+    MinSkipNan,
+    MaxSkipNan,
+    MinLocSkipNan,
+    MaxLocSkipNan,
     Custom,
     CommutativeCustom,
 }
@@ -47,6 +51,10 @@ pub(crate) enum Operator {
 impl Operator {
     pub fn commutes(self) -> bool {
         self != Self::Custom
+    }
+
+    pub fn has_identity(self) -> bool {
+        !matches!(self, Self::Custom | Self::CommutativeCustom)
     }
 }
 
@@ -58,11 +66,11 @@ pub struct Sum;
 #[derive(Clone, Copy, Debug)]
 pub struct Product;
 
-/// Takes the least. A NaN counts only if all values are NaN.
+/// Takes the least, or NaN if any value is NaN.
 #[derive(Clone, Copy, Debug)]
 pub struct Min;
 
-/// Takes the greatest. A NaN counts only if all values are NaN.
+/// Takes the greatest, or NaN if any value is NaN.
 #[derive(Clone, Copy, Debug)]
 pub struct Max;
 
@@ -91,10 +99,20 @@ pub struct BitOr;
 pub struct BitXor;
 
 /// Of `(value, location)` pairs, takes the one with the least value, and among those the least
-/// location. A NaN counts only if all values are NaN.
+/// location. A NaN is taken before any number.
 #[derive(Clone, Copy, Debug)]
 pub struct MinLoc;
 
 /// Like [`MinLoc`] for the greatest value. A tie still goes to the least location.
 #[derive(Clone, Copy, Debug)]
 pub struct MaxLoc;
+
+/// [`Min`], [`Max`], [`MinLoc`] or [`MaxLoc`] for data in which NaN means "no value": the result is
+/// NaN only if all values are.
+///
+/// ```
+/// # use rankwire_runtime::op::{Max, SkipNan};
+/// let warmest = SkipNan(Max);
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct SkipNan<O>(pub O);

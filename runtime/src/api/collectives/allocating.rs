@@ -63,7 +63,7 @@ impl Communicator {
     }
 
     /// Gives every rank a copy of the root's serde value. The other ranks' values are ignored.
-    /// All ranks must use the same type, since the encoding doesn't describe itself.
+    /// A rank whose type can't hold that value gets [`ErrorKind::WrongType`].
     pub fn broadcast_value<V>(&self, root: Rank, value: Option<&V>) -> Request<V>
     where
         V: Serialize + DeserializeOwned + 'static,

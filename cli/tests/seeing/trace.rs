@@ -75,6 +75,54 @@ fn the_slow_rank_is_named_though_most_wait_for_it_through_others() {
     }
 }
 
+/// Ten steps in which rank 2 is slow, while every rank also awaits a stop message from rank 0.
+async fn work_until_stopped(style: &str) -> Result<()> {
+    const STOP: u32 = 9;
+    let world = rankwire::init().await?;
+    let (rank, size, stop) = (world.rank(), world.size(), world.recv::<u8>(0, STOP));
+    let listener = match style {
+        "thread" => tokio::task::spawn_blocking(|| stop.wait()),
+        _ => tokio::spawn(stop),
+    };
+    tokio::task::yield_now().await;
+    for _ in 0..10 {
+        thread::sleep(Duration::from_millis(if rank == 2 { 80 } else { 2 }));
+        match (style, rank) {
+            ("producer", 2) => {
+                [0, 1, 3].iter().try_for_each(|&to| world.send_slice(to, 0, &[1]))?
+            }
+            ("producer", _) => drop(world.recv::<i32>(2, 0).await?),
+            ("ring", _) => {
+                world.send((rank + 1) % size, 0, vec![1]).await?;
+                world.recv::<i32>((rank + size - 1) % size, 0).await?;
+            }
+            _ => drop(world.allreduce(vec![1], Sum).await?),
+        }
+    }
+    if rank == 0 {
+        (0..size).try_for_each(|to| world.send_slice::<u8>(to, STOP, &[]))?;
+    }
+    listener.await.unwrap()?;
+    world.shutdown().await
+}
+
+#[test]
+fn the_slow_rank_is_named_though_every_rank_awaits_a_stop_message() {
+    let program = program(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        runtime.block_on(work_until_stopped(&env::var("STYLE").unwrap()))
+    });
+    let jobs = ["allreduce", "ring", "producer", "thread"].map(|style| {
+        let folder = tempdir().unwrap();
+        (style, start(traced(4, folder.path(), &program).env("STYLE", style)), folder)
+    });
+    for (style, mut job, folder) in jobs {
+        job.finish().lines();
+        let said = report(folder.path()).lines().join("\n");
+        assert!(said.contains("The others wait for rank 2 ("), "{style}: {said}");
+    }
+}
+
 #[test]
 fn hosts_with_other_clocks_and_no_shared_disk_share_one_timeline() {
     let program = program(|| -> Result<()> {

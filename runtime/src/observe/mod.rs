@@ -16,6 +16,7 @@ use crate::node::Standing;
 use crate::wire::CollectiveId;
 use crate::{Map, Rank, Tag};
 pub use counters::{Counters, LaneCounters, PeerCounters};
+pub(crate) use recorder::Call;
 use recorder::Recorder;
 pub use recorder::{Batch, Event, Row, monotonic};
 use stopwatch::Stopwatch;
@@ -80,29 +81,42 @@ impl Observer {
     /// One more caller or future waits. The time is asked for only if it is the first.
     #[inline]
     pub fn begin_wait(&mut self, now: impl FnOnce() -> Instant) {
-        if self.stopwatch.start(now) && (self.is_on || has_subscriber()) {
-            self.open_wait();
+        let is_first = self.stopwatch.start(now);
+        if self.is_on || (is_first && has_subscriber()) {
+            self.open_wait(is_first);
         }
     }
 
     /// One fewer waits. Unless its operation `has_ended`, it is likely to be back at once.
     #[inline]
     pub fn end_wait(&mut self, now: Instant, has_ended: bool) {
-        if self.stopwatch.stop(now) && self.is_on {
-            self.close_wait(has_ended);
+        let is_last = self.stopwatch.stop(now);
+        if self.is_on {
+            self.close_wait(is_last, has_ended);
+        }
+    }
+
+    /// The program is running, whatever requests are pending.
+    #[inline]
+    pub fn note_call(&mut self, call: Call) {
+        if self.is_on {
+            self.note(move |recorder, now| recorder.note_call(now, call));
         }
     }
 
     #[cold]
-    fn open_wait(&mut self) {
-        self.is_on = self.recorder.is_some() || has_subscriber() || !self.collectives.is_empty();
-        self.wait = self.is_on.then(|| tracing::debug_span!(target: TARGET, "wait"));
+    fn open_wait(&mut self, is_first: bool) {
+        if is_first {
+            self.is_on =
+                self.recorder.is_some() || has_subscriber() || !self.collectives.is_empty();
+            self.wait = self.is_on.then(|| tracing::debug_span!(target: TARGET, "wait"));
+        }
         self.note(Recorder::begin_wait);
     }
 
     #[cold]
-    fn close_wait(&mut self, has_ended: bool) {
-        self.wait = None;
+    fn close_wait(&mut self, is_last: bool, has_ended: bool) {
+        self.wait.take_if(|_| is_last);
         self.note(|recorder, now| recorder.end_wait(now, has_ended));
     }
 
@@ -155,6 +169,7 @@ impl Observer {
         let span =
             tracing::debug_span!(target: TARGET, "collective", operation, communicator, sequence);
         self.collectives.insert(id, span);
+        self.note_call(Call::Step);
         self.note(|recorder, now| recorder.begin_collective(now, id, operation));
     }
 

@@ -4,6 +4,10 @@
 //! above some length are kept, and that length doubles as the other half goes.
 //!
 //! A wait is cut wherever something that it needed arrives, and each piece is put down to the sender.
+//!
+//! A pending request is no proof of waiting: a task may await a stop message all through the job.
+//! Once the program has gone on beside a request, that is in the *background*. While only such
+//! are pending, time counts as waiting if one of them ends it, and not if the program's next call does.
 
 use std::borrow::Cow;
 
@@ -78,8 +82,23 @@ pub struct Batch {
     pub sizes: Vec<(u32, [u64; 2])>,
 }
 
+/// What a program does that shows it to be running.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Call {
+    /// It starts a receive, a probe or a collective, or leaves the job.
+    Step,
+    /// It sends, or accesses a window. A timer may do that while the real work waits, so this puts
+    /// only requests in the background that have been pending for most of the time since the first call.
+    Send,
+    /// It gives up a pending request.
+    Drop,
+}
+
+#[derive(Default)]
 struct Wait {
     from: u64,
+    /// When one of several requests last ended.
+    proven_until: u64,
     /// Who was last heard from, and when. What follows may yet be put down to another.
     heard: Option<(Rank, u64)>,
     /// Stands in if nothing that was awaited comes, as in a probe.
@@ -93,7 +112,15 @@ pub(super) struct Recorder {
     kept: usize,
     /// The latest end of a wait, or batch of a job that was not over.
     last_active: u64,
+    first_call: Option<u64>,
+    waiters: usize,
+    /// How many of the waiters are in the background.
+    background: usize,
+    /// The wait of the others, and when the first of them came.
     wait: Option<Wait>,
+    waited_since: u64,
+    /// The time since the last call or wait, and who was last heard from in it.
+    lull: (u64, Option<Rank>),
     collectives: Map<CollectiveId, (u64, &'static str)>,
     batch: Batch,
     rows: Map<Rank, Row>,
@@ -128,28 +155,58 @@ impl Recorder {
     }
 
     pub fn begin_wait(&mut self, now: u64) {
-        self.end_stale_pause(now);
-        let new = Wait { from: now, heard: None, last_sender: None, paused_at: None };
-        self.wait.get_or_insert(new).paused_at = None;
+        self.waiters += 1;
+        if self.waiters == self.background + 1 {
+            self.end_stale_pause(now);
+            self.waited_since = now;
+            self.wait.get_or_insert(Wait { from: now, ..Wait::default() }).paused_at = None;
+        }
     }
 
     pub fn end_wait(&mut self, now: u64, has_ended: bool) {
-        if has_ended {
-            let Some(Wait { from, heard, last_sender, .. }) = self.wait.take() else { return };
-            self.add_wait(from, now, heard.map(|(peer, _)| peer).or(last_sender));
-        } else if let Some(wait) = &mut self.wait {
-            wait.paused_at = Some(now);
+        self.waiters -= 1;
+        if self.waiters < self.background {
+            // The slice of a future that is polled again has ended by now.
+            self.close_wait(self.wait.as_ref().and_then(|wait| wait.paused_at).unwrap_or(now));
         }
+        let is_last = self.waiters <= self.background;
+        match &mut self.wait {
+            Some(_) if is_last && has_ended => self.close_wait(now),
+            Some(wait) if is_last => wait.paused_at = Some(now),
+            Some(wait) if has_ended => wait.proven_until = now,
+            None if has_ended => self.add_wait(self.lull.0, now, self.lull.1),
+            _ => {}
+        }
+        self.background = self.background.min(self.waiters);
+    }
+
+    pub fn note_call(&mut self, now: u64, call: Call) {
+        let is_old = now + *self.first_call.get_or_insert(now) > 2 * self.waited_since;
+        if self.waiters > self.background && (call == Call::Step || (call == Call::Send && is_old))
+        {
+            self.background = self.waiters;
+            let proven = |wait: &Wait| wait.proven_until.max(wait.heard.map_or(0, |(_, at)| at));
+            self.close_wait(self.wait.as_ref().map_or(0, proven));
+        } else {
+            self.end_stale_pause(now);
+        }
+        self.lull = (now, None);
+    }
+
+    fn close_wait(&mut self, to: u64) {
+        let Some(Wait { from, heard, last_sender, .. }) = self.wait.take() else { return };
+        self.add_wait(from, to, heard.map(|(peer, _)| peer).or(last_sender));
     }
 
     fn end_stale_pause(&mut self, now: u64) {
         let paused_at = self.wait.as_ref().and_then(|wait| wait.paused_at);
         if let Some(at) = paused_at.filter(|at| now > at + SLICE_GAP) {
-            self.end_wait(at, true);
+            self.close_wait(at);
         }
     }
 
     pub fn heard(&mut self, now: u64, peer: Rank) {
+        self.lull.1 = Some(peer);
         let Some(wait) = &mut self.wait else { return };
         let before = wait.heard.replace((peer, wait.paused_at.unwrap_or(now)));
         if let Some((other, at)) = before.filter(|&(other, _)| other != peer) {
@@ -170,6 +227,7 @@ impl Recorder {
             return;
         }
         self.last_active = self.last_active.max(to);
+        self.lull.0 = self.lull.0.max(to);
         self.batch.waited += to - from;
         if let Some(peer) = peer {
             self.rows.entry(peer).or_default().waited += to - from;
@@ -247,6 +305,36 @@ mod tests {
         }
         let events = recorder.take(2_000_000, false).events;
         assert_eq!(events, [wait(0, 51_000, None), wait(900_000, 925_000, None)]);
+    }
+
+    #[test]
+    fn a_request_that_the_program_runs_beside_counts_only_for_the_stretch_that_it_ends() {
+        let mut recorder = Recorder::new(100);
+        recorder.begin_wait(10);
+        for from in [100, 200] {
+            recorder.note_call(from, Call::Step);
+            recorder.begin_wait(from);
+            recorder.heard(from + 5, 1);
+            recorder.end_wait(from + 5, true);
+        }
+        recorder.note_call(300, Call::Send);
+        recorder.heard(350, 2);
+        recorder.end_wait(350, true);
+        let expected = [wait(100, 105, Some(1)), wait(200, 205, Some(1)), wait(300, 350, Some(2))];
+        assert_eq!(recorder.take(400, false).events, expected);
+    }
+
+    #[test]
+    fn sends_put_a_lifelong_request_in_the_background_and_leave_a_recent_one_waiting() {
+        for (from, expected) in [(10, vec![]), (600, vec![wait(600, 900, None)])] {
+            let mut recorder = Recorder::new(100);
+            recorder.note_call(0, Call::Step);
+            recorder.begin_wait(from);
+            [700, 800].into_iter().for_each(|at| recorder.note_call(at, Call::Send));
+            recorder.note_call(900, Call::Drop);
+            recorder.end_wait(900, true);
+            assert_eq!(recorder.take(1000, false).events, expected);
+        }
     }
 
     #[test]

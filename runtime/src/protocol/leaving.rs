@@ -12,6 +12,7 @@
 use super::{Arrival, Chore, OpId, Protocol};
 use crate::error::Fault;
 use crate::node::{Stage, Standing};
+use crate::observe::Call;
 use crate::wire::Frame;
 use crate::{ErrorKind, Rank};
 
@@ -68,6 +69,7 @@ impl Protocol {
     }
 
     pub fn start_leaving(&mut self) {
+        self.observer.note_call(Call::Step);
         if self.is_open() {
             self.leaving.phase = Phase::Finishing;
             for arrival in std::mem::take(&mut self.unexpected).into_values() {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use super::Protocol;
 use crate::Rank;
 use crate::engine::Wires;
-use crate::observe::{Batch, Passage, PeerCounters};
+use crate::observe::{Batch, Call, Passage, PeerCounters};
 use crate::remote::RemoteFrame;
 use crate::wire::{Envelope, Frame, Label};
 
@@ -27,11 +27,20 @@ fn message(peer: Rank, frame: &Frame<'_>) -> Option<Passage> {
     Some(Passage { peer, number: 0, bytes, bulk, tag })
 }
 
+/// Whether a message comes of a call. Collectives and answers go on without one.
+fn is_programs_own(frame: &Frame<'_>, passage: Passage) -> bool {
+    use RemoteFrame::{Atomic, Get, Put};
+    passage.tag.is_some() || matches!(frame, Frame::Remote(Put { .. } | Get { .. } | Atomic { .. }))
+}
+
 impl Protocol {
     /// Takes any frame but an eager one, whose sender has the link at hand and counts it.
     #[inline]
     pub fn count_sent(&mut self, peer: Rank, frame: &Frame<'_>) {
         if let Some(passage) = message(peer, frame) {
+            if self.observer.is_on() && is_programs_own(frame, passage) {
+                self.observer.note_call(Call::Send);
+            }
             self.count_passage(passage);
         }
     }
@@ -70,6 +79,9 @@ impl Protocol {
     #[cold]
     pub(super) fn show_sent(&mut self, peer: Rank, frame: Frame<'_>) {
         if let Some(passage) = message(peer, &frame) {
+            if is_programs_own(&frame, passage) {
+                self.observer.note_call(Call::Send);
+            }
             self.show_passage(passage);
         }
     }

@@ -9,6 +9,7 @@ use crate::CompletionQueue;
 use crate::collective::{Combination, StepOf};
 use crate::error::Fault;
 use crate::node::Stage;
+use crate::observe::Call;
 use crate::remote::ChunkEnd;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -193,6 +194,7 @@ impl Protocol {
     /// Takes over an operation whose handle was dropped.
     pub fn abandon(&mut self, op: OpId, name: &'static str, keepsake: Keepsake) {
         if self.operations.watch(op, None) {
+            self.observer.note_call(Call::Drop);
             self.observer.end_wait(self.now, true);
         }
         self.cancel(op);

@@ -15,6 +15,7 @@ use crate::error::Fault;
 use crate::group::Group;
 use crate::matcher::Pattern;
 use crate::memory::{Block, Region};
+use crate::observe::Call;
 use crate::wire::{Envelope, Frame, Label};
 use crate::{ElementType, ErrorKind, Rank, Tag};
 
@@ -156,6 +157,7 @@ impl Protocol {
     /// Starts a receive or a probe. If it is refused, it has taken nothing.
     #[inline(always)]
     pub fn receive(&mut self, wanted: Wanted<'_>, target: Target) -> Result<OpId, Fault> {
+        self.observer.note_call(Call::Step);
         let pattern = wanted.pattern();
         if let Some((key, found)) = self.unexpected.find(pattern) {
             let message = Match::of(found.peer, &found.envelope, found.order);

@@ -52,6 +52,27 @@ fn the_page_stands_alone_and_users_text_stays_text_at_any_size() {
     }
 }
 
+/// Three allreduces for which rank 1 is late, and then 1 MiB from rank 0 to rank 2.
+#[test]
+fn a_trace_from_the_first_release_is_read_whole() {
+    let folder = folder_with(include_str!("traces/0.1.0.json"));
+    let said = report(folder.path()).lines().join("\n");
+    let page = fs::read_to_string(folder.path().join("report.html")).unwrap();
+    let verdict = "The others wait for rank 1 (node1). It computes for 602.1ms of 627.4ms, \
+        which costs 2 ranks 580.3ms each.\nWrote ";
+    assert!(said.starts_with(verdict), "{said}");
+    for figure in [
+        "<code>./steps</code>, started 2026-12-31T23:12:43Z",
+        "<b>3</b>ranks on 1 host",
+        "<b>65%</b>of it spent waiting",
+        "<b>21</b>messages",
+        "<b>1.0 MiB</b>of payload",
+        "1.0 MiB to under 2.0 MiB",
+    ] {
+        assert!(page.contains(figure), "{figure} is not in {page}");
+    }
+}
+
 #[test]
 fn a_file_that_cannot_be_understood_is_refused_with_the_reason() {
     let good = trace(2, "a");

@@ -99,7 +99,11 @@ fn an_owner_that_dies_or_departs_fails_accesses_by_name() {
         for (end, kind) in ends {
             Ranks::new(2).transport(transport).observe(
                 |world| outlive_the_owner(world, end, kind),
-                |endings| assert!(endings[0].success(), "{}", endings[0].stderr()),
+                |endings| {
+                    assert!(endings[0].success(), "{}", endings[0].stderr());
+                    let signal = (kind == ErrorKind::PeerDied).then_some(Signal::KILL.as_raw());
+                    assert_eq!(endings[1].signal(), signal, "{}", endings[1].stderr());
+                },
             );
         }
     }

@@ -60,6 +60,9 @@ fn it_outlives_the_rank_that_filled_it() {
             assert!(array.iter().all(|&element| element == 3));
             Ok(())
         },
-        |endings| assert!(endings[1].success(), "{}", endings[1].stderr()),
+        |endings| {
+            assert_eq!(endings[0].signal(), Some(Signal::KILL.as_raw()), "{}", endings[0].stderr());
+            assert!(endings[1].success(), "{}", endings[1].stderr());
+        },
     );
 }

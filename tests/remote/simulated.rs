@@ -68,7 +68,9 @@ fn a_death_at_any_moment_ends_every_access_with_its_name() {
             clock.sleep(Duration::from_secs(20)).await;
             result
         });
-        for result in outcome.results.into_iter().flatten() {
+        let survivors = Vec::from_iter(outcome.results.into_iter().flatten());
+        assert_eq!(survivors.len(), RANKS - 1, "seed {seed}");
+        for result in survivors {
             let error = result.expect_err("shutdown reports the death");
             assert_eq!((error.kind(), error.peer()), (ErrorKind::PeerDied, Some(1)), "{error}");
         }
@@ -102,5 +104,6 @@ fn a_small_access_takes_one_round_trip_even_behind_a_large_one() {
         times
     });
     let times = outcome.results[0].as_ref().unwrap();
+    assert_eq!(times.len(), 3);
     assert!(times.iter().all(|time| (1000..1200).contains(time)), "{times:?} us");
 }

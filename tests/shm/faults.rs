@@ -89,7 +89,7 @@ fn a_rank_out_of_descriptors_is_told_how_many_it_needs() {
                 let error = world.send_sync_slice(1, 0, &[1_u8]).unwrap_err().to_string();
                 assert!(error.contains("7 descriptors") && error.contains("ulimit -n"), "{error}");
             } else {
-                assert!(world.recv::<u8>(0, 0).wait().is_err());
+                assert_eq!(world.recv::<u8>(0, 0).wait().unwrap_err().peer(), Some(0));
             }
         },
         |endings| {

@@ -4,6 +4,7 @@
 //! host as the launcher, which starts it on each host as the agent, which starts it as the rank.
 
 use std::env;
+use std::io::{self, Write};
 use std::process::{self, Command, ExitCode, Stdio};
 
 use rankwire::launch::{Job, serve_agent};
@@ -86,7 +87,8 @@ impl Cluster {
     fn conduct(&self, test: &str, this_test: &[&str]) {
         if !rustix::process::geteuid().is_root() {
             assert!(env::var("CI").as_deref() != Ok("true"), "the test cluster needs root");
-            return eprintln!("skipped: the test cluster needs root");
+            // Not `eprintln`, which the runner hides.
+            return io::stderr().write_all(b"skipped: the test cluster needs root\n").unwrap();
         }
         for transport in ["udp", "udp-plain"] {
             let bed = Bed(format!("udp{}-{test}", process::id()));

@@ -5,7 +5,8 @@ mod cluster;
 #[path = "../common/stopped.rs"]
 mod stopped;
 
-use std::time::Duration;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 use std::{env, process, thread};
 
 use rankwire::testing::Ranks;
@@ -42,12 +43,25 @@ fn exchange(world: &Communicator, rounds: usize) -> Result<()> {
     sends.into_iter().try_for_each(|send| send.wait().map(drop))
 }
 
+/// Shows that the loss was real. A full queue or a slow rank causes some repeats too, so this asks
+/// for half of those that the loss must have caused.
+fn assert_repeated(world: &Communicator, loss_per_mille: u32) {
+    let peers = world.counters().peers.into_values();
+    let (bytes, repeated) = peers.fold((0, 0), |(bytes, repeated), peer| {
+        (bytes + peer.priority.bytes_sent + peer.bulk.bytes_sent, repeated + peer.retransmits)
+    });
+    let lost = bytes / 1500 * u64::from(loss_per_mille) / 1000;
+    assert!(repeated > lost / 2, "{repeated} packets were repeated, where {lost} should be lost");
+}
+
 #[test]
 fn messages_arrive_whole_and_in_order_through_heavy_loss() {
     Cluster { hosts: hosts_up_to(4), loss_per_mille: 50, prepare: "" }.run(|world| {
         exchange(world, 3)?;
         // Each of these ends in a datagram that nothing follows.
-        (0..200).try_for_each(|_| world.barrier().wait())
+        (0..200).try_for_each(|_| world.barrier().wait())?;
+        assert_repeated(world, 50);
+        Ok(())
     });
 }
 
@@ -55,6 +69,7 @@ fn messages_arrive_whole_and_in_order_through_heavy_loss() {
 fn ranks_that_exit_at_once_strand_nobody_though_last_acks_are_lost() {
     Cluster { hosts: hosts_up_to(5), loss_per_mille: 80, prepare: "" }.run(|world| {
         exchange(world, 1)?;
+        assert_repeated(world, 80);
         finish()
     });
 }
@@ -90,16 +105,30 @@ fn a_path_that_stops_carrying_jumbo_frames_goes_on_at_the_smaller_size() {
     });
 }
 
+/// Ends a fault a little later. The thread returns when it began to.
+fn after_a_pause(mend: impl FnOnce() + Send + 'static) -> JoinHandle<Instant> {
+    thread::spawn(|| {
+        thread::sleep(Duration::from_millis(600));
+        let began = Instant::now();
+        mend();
+        began
+    })
+}
+
+fn assert_awaited(mender: JoinHandle<Instant>) {
+    assert!(Instant::now() > mender.join().unwrap(), "the fault held nothing up");
+}
+
 #[test]
 fn a_cable_that_is_pulled_for_a_moment_loses_nothing() {
     Cluster { hosts: 2, loss_per_mille: 0, prepare: "" }.run(|world| {
         exchange(world, 1)?;
         let mender = (world.rank() == 0).then(|| {
             shell(r#""$0" cut 2"#);
-            thread::spawn(|| shell(r#"sleep 0.5; "$0" mend 2"#))
+            after_a_pause(|| shell(r#""$0" mend 2"#))
         });
         exchange(world, 2)?;
-        mender.into_iter().for_each(|thread| thread.join().unwrap());
+        mender.into_iter().for_each(assert_awaited);
         Ok(())
     });
 }
@@ -111,13 +140,10 @@ fn a_stopped_peer_is_not_a_failed_one() {
             let pids = world.allreduce(vec![process::id()], rankwire::op::Sum).wait()?;
             let waker = (world.rank() == 0).then(|| {
                 let peer = Stopped::new(pids[0] - process::id());
-                thread::spawn(move || {
-                    thread::sleep(Duration::from_millis(700));
-                    drop(peer);
-                })
+                after_a_pause(|| drop(peer))
             });
             exchange(&world, 3)?;
-            waker.into_iter().for_each(|thread| thread.join().unwrap());
+            waker.into_iter().for_each(assert_awaited);
             Ok(())
         });
     }

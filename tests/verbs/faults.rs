@@ -104,6 +104,7 @@ fn child_processes_disturb_no_registered_memory() {
         assert!(Command::new("true").status().unwrap().success());
         // SAFETY: the child only waits for its signal.
         let child = unsafe { libc::fork() };
+        assert!(child >= 0, "there is no child");
         if child == 0 {
             // SAFETY: as above.
             unsafe { libc::_exit(libc::sleep(60) as i32) };

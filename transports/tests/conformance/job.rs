@@ -23,6 +23,8 @@ pub struct Subject {
     kind: Kind,
     /// Whether it learns by itself that a peer's process has gone.
     pub notices_vanishing: bool,
+    /// Whether it reads remotely, in one of its jobs at least.
+    pub reads: bool,
 }
 
 enum Kind {
@@ -33,16 +35,20 @@ enum Kind {
 impl Subject {
     pub fn real<T: Transport + 'static>(open: fn(&Setup) -> io::Result<T>) -> Self {
         let open: Open = Box::new(move |setup| Ok(Box::new(open(setup)?)));
-        Self { kind: Kind::Real(open), notices_vanishing: true }
+        Self { kind: Kind::Real(open), notices_vanishing: true, reads: false }
     }
 
     pub fn simulated(conditions: fn(u64) -> Conditions, seeds: u64) -> Self {
-        Self { kind: Kind::Simulated { conditions, seeds }, notices_vanishing: true }
+        Self { kind: Kind::Simulated { conditions, seeds }, notices_vanishing: true, reads: false }
     }
 
     /// For a transport that leaves it to the control channel to notice a dead peer.
     pub fn blind_to_vanishing(self) -> Self {
         Self { notices_vanishing: false, ..self }
+    }
+
+    pub fn reading(self) -> Self {
+        Self { reads: true, ..self }
     }
 
     /// Opens one rank of the job whose key is all `key`, unless the transport is simulated.

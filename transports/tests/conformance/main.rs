@@ -55,9 +55,9 @@ macro_rules! conformance {
 }
 
 conformance!(sim, Subject::simulated(|_| transports::sim::Conditions::gigabit(), 1));
-conformance!(sim_erratic, Subject::simulated(transports::sim::Conditions::erratic, 4));
+conformance!(sim_erratic, Subject::simulated(transports::sim::Conditions::erratic, 4).reading());
 #[cfg(target_os = "linux")]
-conformance!(shm, Subject::real(transports::shm::Shm::open));
+conformance!(shm, Subject::real(transports::shm::Shm::open).reading());
 #[cfg(target_os = "linux")]
 conformance!(udp, Subject::real(transports::udp::Udp::open).blind_to_vanishing());
 #[cfg(target_os = "linux")]

@@ -7,7 +7,7 @@ use crate::lanes::{expect_priority, fill_priority};
 use crate::member::pattern;
 
 pub fn subject() -> Subject {
-    Subject::real(|setup| Verbs::open(setup, &Options::default()))
+    Subject::real(|setup| Verbs::open(setup, &Options::default())).reading()
 }
 
 #[test]

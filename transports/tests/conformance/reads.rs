@@ -25,12 +25,17 @@ fn expose(job: &mut Job, seed: usize) -> Option<RemoteKey> {
     }
 }
 
+/// The jobs that can read, each with the key of pattern 0.
+fn exposing(subject: &Subject) -> Vec<(Job, RemoteKey)> {
+    let start = |mut job| expose(&mut job, 0).map(|key| (job, key));
+    let jobs: Vec<_> = subject.jobs(2).into_iter().filter_map(start).collect();
+    assert_eq!(!jobs.is_empty(), subject.reads, "whether it offers remote reads");
+    jobs
+}
+
 pub fn exposed_memory_is_read_with_no_work_by_its_owner(subject: &Subject) {
-    for mut job in subject.jobs(2) {
-        let Some(keys) = (0..2).map(|seed| expose(&mut job, seed)).collect::<Option<Vec<_>>>()
-        else {
-            continue;
-        };
+    for (mut job, first) in exposing(subject) {
+        let keys = [first, expose(&mut job, 1).unwrap()];
         let owner = job.members[0].take();
         let most = job[1].transport.profile().max_piece.min(LEN / 2);
         let mut expected = Vec::new();
@@ -51,8 +56,7 @@ pub fn exposed_memory_is_read_with_no_work_by_its_owner(subject: &Subject) {
 }
 
 pub fn a_fence_returns_exposures_and_reads(subject: &Subject) {
-    for mut job in subject.jobs(2) {
-        let Some(key) = expose(&mut job, 0) else { continue };
+    for (mut job, key) in exposing(subject) {
         job[1].transport.read(0, key, 0, vec![0; 1000].into());
         job[1].transport.fence(0);
         job[0].transport.fence(1);
@@ -63,8 +67,7 @@ pub fn a_fence_returns_exposures_and_reads(subject: &Subject) {
 }
 
 pub fn a_read_after_the_owners_fence_never_completes_with_other_bytes(subject: &Subject) {
-    for mut job in subject.jobs(2) {
-        let Some(key) = expose(&mut job, 0) else { continue };
+    for (mut job, key) in exposing(subject) {
         job[0].transport.fence(1);
         let reader = job.members[1].take();
         job.spin_until("the source is back", |job| job[0].heard(1).sources == 1);

@@ -115,8 +115,8 @@ impl Communicator {
         self.receive_owned(self.wanted(Filter(source.into(), tag.into())), buffer)
     }
 
-    /// Receives what [`send_value`](Self::send_value) sent. The encoding doesn't describe itself,
-    /// so both sides must use the same type.
+    /// Receives what [`send_value`](Self::send_value) sent. If `V` can't hold that very value, it
+    /// fails with [`WrongType`](crate::ErrorKind::WrongType), and the message is consumed.
     ///
     /// In `select!`, no message is lost; see [`Request`] for their order.
     pub fn recv_value<V: DeserializeOwned + 'static>(

@@ -5,12 +5,16 @@ mod epoll;
 #[cfg(target_os = "macos")]
 mod kqueue;
 mod low_water;
+mod signals;
+mod traps;
 
 #[cfg(target_os = "linux")]
 pub use epoll::{Alarm, Poller};
 #[cfg(target_os = "macos")]
 pub use kqueue::{Alarm, Poller};
 pub use low_water::set_low_water;
+pub use signals::{is_in_signal_handler, spawn_masked};
+pub use traps::without_float_traps;
 
 /// What a descriptor is watched for. Linux reports errors and hang-ups whatever it says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

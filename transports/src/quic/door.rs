@@ -16,6 +16,7 @@ use rankwire_runtime::transport::{JobKey, Setup};
 
 use super::address::Address;
 use super::identity::Identity;
+use super::ids::Ids;
 use super::socket::{Socket, largest_datagram};
 use super::tuning::{self, MAX_DATAGRAM};
 
@@ -38,6 +39,8 @@ impl Door {
         server.migration(false);
         let mut config = EndpointConfig::default();
         config.max_udp_payload_size(MAX_DATAGRAM).map_err(io::Error::other)?;
+        let secret = setup.key.prove("rankwire quic ids 1", &fastrand::u128(..).to_le_bytes());
+        config.cid_generator(move || Box::new(Ids::new(JobKey::new(secret))));
         let (config, default) = (Arc::new(config), Arc::new(server.clone()));
         Ok(Self {
             endpoint: Endpoint::new(config, Some(default), !socket.may_fragment(), None),

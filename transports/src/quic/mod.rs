@@ -5,11 +5,13 @@
 //! that connection, so that grants carry the acknowledgements of bulk.
 //!
 //! `poll` only takes in datagrams and runs timers. All output is left to the `flush` that follows,
-//! where acknowledgements ride with the answers.
+//! where acknowledgements ride with the answers. Both run on the program's threads, whose
+//! floating-point traps quinn's pacing and congestion control would set off.
 
 mod address;
 mod door;
 mod identity;
+mod ids;
 mod lanes;
 mod link;
 mod peers;
@@ -25,6 +27,7 @@ use std::time::Instant;
 use bytes::BytesMut;
 use quinn_proto::{DatagramEvent, EcnCodepoint, Incoming};
 use rankwire_runtime::Rank;
+use rankwire_runtime::os::without_float_traps;
 use rankwire_runtime::transport::{Inbox, JobKey, Profile, Setup, Sink, Source, Transport};
 
 use address::Address;
@@ -150,6 +153,32 @@ impl Quic {
         }
     }
 
+    fn serve_all(&mut self, now: Instant, inbox: &mut dyn Inbox) {
+        self.socket.send_held();
+        for _ in 0..self.peers.queue.len() {
+            self.serve(now, inbox);
+        }
+        // Or the first in the queue would take all the room that the socket ever has.
+        if self.socket.is_blocked() && !self.peers.queue.is_empty() {
+            self.peers.queue.rotate_left(1);
+        }
+    }
+
+    fn receive_all(&mut self, now: Instant, inbox: &mut dyn Inbox) -> bool {
+        // After a lone datagram, looking for a second would only delay the first.
+        let limit = if self.quiet { 1 } else { ARRIVALS_PER_POLL };
+        let (mut arrivals, mut bytes) = (0, 0);
+        while arrivals < limit
+            && bytes < BYTES_PER_POLL
+            && let Some(len) = self.receive(now, inbox)
+        {
+            (arrivals, bytes) = (arrivals + 1, bytes + len);
+        }
+        self.quiet = arrivals == 0;
+        self.peers.ring_alarms(now);
+        self.socket.send_held() || arrivals > 0 || self.has_work()
+    }
+
     fn has_work(&self) -> bool {
         !self.peers.queue.is_empty() && !self.socket.is_blocked()
     }
@@ -195,29 +224,11 @@ impl Transport for Quic {
     }
 
     fn flush(&mut self, now: Instant, inbox: &mut dyn Inbox) {
-        self.socket.send_held();
-        for _ in 0..self.peers.queue.len() {
-            self.serve(now, inbox);
-        }
-        // Or the first in the queue would take all the room that the socket ever has.
-        if self.socket.is_blocked() && !self.peers.queue.is_empty() {
-            self.peers.queue.rotate_left(1);
-        }
+        without_float_traps(|| self.serve_all(now, inbox));
     }
 
     fn poll(&mut self, now: Instant, inbox: &mut dyn Inbox) -> bool {
-        // After a lone datagram, looking for a second would only delay the first.
-        let limit = if self.quiet { 1 } else { ARRIVALS_PER_POLL };
-        let (mut arrivals, mut bytes) = (0, 0);
-        while arrivals < limit
-            && bytes < BYTES_PER_POLL
-            && let Some(len) = self.receive(now, inbox)
-        {
-            (arrivals, bytes) = (arrivals + 1, bytes + len);
-        }
-        self.quiet = arrivals == 0;
-        self.peers.ring_alarms(now);
-        self.socket.send_held() || arrivals > 0 || self.has_work()
+        without_float_traps(|| self.receive_all(now, inbox))
     }
 
     fn fence(&mut self, peer: Rank) {

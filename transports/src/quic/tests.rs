@@ -274,3 +274,31 @@ fn a_fenced_peer_is_told_and_its_connection_is_freed() {
         assert_eq!(rank.prepare_sleep(pair.now), None);
     }
 }
+
+/// With the trap for inexact results on too, nearly any arithmetic would end the process.
+#[test]
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+#[allow(unsafe_code)]
+fn the_programs_floating_point_traps_are_neither_set_off_nor_lost() {
+    const ALL: i32 = 0x3d;
+    unsafe extern "C" {
+        safe fn feclearexcept(flags: i32) -> i32;
+        safe fn feenableexcept(traps: i32) -> i32;
+        safe fn fedisableexcept(traps: i32) -> i32;
+    }
+    let control_word = || {
+        let mut word = 0_u32;
+        // SAFETY: it stores four bytes in `word`.
+        unsafe { std::arch::asm!("stmxcsr [{}]", in(reg) &mut word) };
+        word
+    };
+    let mut pair = Pair::new(V4);
+    feclearexcept(ALL);
+    feenableexcept(ALL);
+    let before = control_word();
+    pair.say(0, &[1; 200_000]);
+    pair.run_until(|pair| pair.heard[1].priority.len() == 200_000);
+    let after = control_word();
+    fedisableexcept(ALL);
+    assert_eq!(after, before);
+}

@@ -130,6 +130,10 @@ pub use rankwire_macros::Element;
 /// ```
 pub use rankwire_macros::test;
 
+/// For the MPI library only.
+#[doc(hidden)]
+pub use system::exit as __exit;
+
 /// For the derive's output only.
 #[doc(hidden)]
 pub use bytemuck as __bytemuck;

@@ -2,14 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::io::{self, Write};
+use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{LazyLock, OnceLock, mpsc};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
-use std::{process, ptr};
 
-use rankwire::ErrorKind;
 use rankwire::op::BitOr;
+use rankwire::{__exit as exit, ErrorKind};
 
 use crate::message;
 use crate::prelude::*;
@@ -17,9 +17,14 @@ use crate::prelude::*;
 /// How long the program's exit hooks may take after an abort. One that calls MPI would wait for ever.
 const EXIT_HOOKS: Duration = Duration::from_secs(1);
 
+/// How long a signal handler's `MPI_Finalize` waits for the engine, which the signal may have caught.
+const ENGINE: Duration = Duration::from_millis(250);
+
 /// The thread that called `MPI_Init`, and the thread level that it asked for.
 static STARTED: OnceLock<(ThreadId, c_int)> = OnceLock::new();
 static IS_FINALIZED: AtomicBool = AtomicBool::new(false);
+/// The status of the first abort.
+static ABORTED: OnceLock<c_int> = OnceLock::new();
 
 pub fn seconds() -> f64 {
     static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -32,20 +37,36 @@ pub fn has_threads() -> bool {
     matches!(STARTED.get(), Some((_, MPI_THREAD_MULTIPLE)))
 }
 
-/// Ends this rank with a failure, which ends the job.
+/// Ends this rank for an error that is fatal, which ends the job.
 pub fn abort(why: &str, status: c_int) -> ! {
+    // Another thread's `exit` has failed the call, and the status is that thread's to give.
+    while exit::is_ending() && !exit::is_in_signal_handler() {
+        thread::park();
+    }
+    exit_with_failure(why, status)
+}
+
+fn exit_with_failure(why: &str, status: c_int) -> ! {
     let rank =
         communicator::get(MPI_COMM_WORLD).map(|world| format!(" rank {}:", world.wire.rank()));
     let line = format!("rankwire:{} {why}\n", rank.unwrap_or_default());
     let _ = io::stderr().write_all(line.as_bytes());
+    exit::give_reason(why);
     // A status of zero would tell the other ranks that this one has left in good order.
-    let status = if status as u8 == 0 { 1 } else { status };
+    let status = *ABORTED.get_or_init(|| if status as u8 == 0 { 1 } else { status });
     let _ = thread::Builder::new().spawn(move || {
         thread::sleep(EXIT_HOOKS);
         // SAFETY: it ends the process, and touches nothing.
         unsafe { libc::_exit(status) }
     });
-    process::exit(status)
+    static EXITING: OnceLock<libc::pthread_t> = OnceLock::new();
+    // SAFETY: `pthread_self` has no preconditions.
+    let this_thread = unsafe { libc::pthread_self() };
+    while *EXITING.get_or_init(|| this_thread) != this_thread {
+        thread::sleep(EXIT_HOOKS);
+    }
+    // SAFETY: no other thread gets here. An exit handler may, where `process::exit` would abort.
+    unsafe { libc::exit(status) }
 }
 
 fn init(level: c_int) -> Result {
@@ -69,10 +90,25 @@ fn started() -> Result<&'static (ThreadId, c_int)> {
     STARTED.get().ok_or_else(|| Error::new(MPI_ERR_OTHER, "MPI has not been initialised"))
 }
 
+/// Whether a signal handler has interrupted this thread while it held the engine.
+fn has_interrupted_engine() -> Result<bool> {
+    if !exit::is_in_signal_handler() {
+        return Ok(false);
+    }
+    let (world, (answer, answered)) = (communicator::get(MPI_COMM_WORLD)?, mpsc::channel());
+    let _ = thread::Builder::new().spawn(move || answer.send(world.wire.counters()).ok());
+    Ok(answered.recv_timeout(ENGINE).is_err())
+}
+
 fn finalize() -> Result {
     started()?;
     if IS_FINALIZED.load(Ordering::Relaxed) {
         fail!(MPI_ERR_OTHER, "MPI has been finalised already");
+    }
+    // After an abort, an exit handler must not tell the others that all is well.
+    if ABORTED.get().is_some() || has_interrupted_engine()? {
+        IS_FINALIZED.store(true, Ordering::Relaxed);
+        return Ok(());
     }
     for comm in [MPI_COMM_SELF, MPI_COMM_WORLD] {
         communicator::get(comm)?.common.attributes.clear(comm.0)?;
@@ -116,7 +152,7 @@ export!(
     }
 
     fn MPI_Abort(_comm: MPI_Comm, code: c_int) -> Result {
-        abort(&format!("the program called MPI_Abort with code {code}"), code)
+        exit_with_failure(&format!("the program called MPI_Abort with code {code}"), code)
     }
 
     fn MPI_Initialized(flag: Ptr<c_int>) -> Result {

@@ -3,17 +3,19 @@
 use std::any::Any;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Rank;
+use crate::recovery::Setback;
 
 /// The result of anything in Rankwire.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an operation failed. It prints the operation, the peer's rank and host, and the cause.
+/// `Debug`, which `main` and `unwrap` use, puts this process's own rank first.
 pub struct Error(Box<Details>);
 
 struct Details {
@@ -77,12 +79,20 @@ impl Deref for Fault {
     }
 }
 
-static LET_DOWN_BY: AtomicUsize = AtomicUsize::new(usize::MAX);
+static OWN_RANK: OnceLock<Rank> = OnceLock::new();
+static SETBACK: Mutex<Option<(&'static str, Fault, Instant)>> = Mutex::new(None);
 
-/// The last peer whose leaving, death or panic gave this process an error. It takes no lock, so a panic
-/// hook may call it.
-pub fn let_down_by() -> Option<Rank> {
-    Some(LET_DOWN_BY.load(Ordering::Relaxed)).filter(|&peer| peer != usize::MAX)
+/// Gives this process's rank, for its errors to show.
+pub fn sign_errors(rank: Rank) {
+    OWN_RANK.get_or_init(|| rank);
+}
+
+/// The latest setback since the last call. It leaves the engine alone, so a panic hook may call it.
+pub fn take_setback() -> Option<Setback> {
+    let (operation, fault, when) = SETBACK.lock().unwrap_or_else(PoisonError::into_inner).take()?;
+    let (kind, peer) = (fault.kind, fault.peer);
+    let text = Error(Box::new(Details { operation, fault, buffer: None })).to_string();
+    Some(Setback { kind, peer, text, age: when.elapsed() })
 }
 
 impl Fault {
@@ -102,10 +112,11 @@ impl Fault {
 
     #[cold]
     pub fn during(self, operation: &'static str) -> Error {
-        if let (ErrorKind::PeerLeft | ErrorKind::PeerDied | ErrorKind::Panicked, Some(peer)) =
-            (self.kind, self.peer)
-        {
-            LET_DOWN_BY.store(peer, Ordering::Relaxed);
+        use ErrorKind::{Mismatch, Panicked, PeerDied, PeerLeft};
+
+        if let (PeerLeft | PeerDied | Panicked, Some(_)) | (Mismatch, _) = (self.kind, self.peer) {
+            let setback = (operation, self.clone(), Instant::now());
+            *SETBACK.lock().unwrap_or_else(PoisonError::into_inner) = Some(setback);
         }
         Error(Box::new(Details { operation, fault: self, buffer: None }))
     }
@@ -140,10 +151,12 @@ impl fmt::Display for Error {
     }
 }
 
-/// The same as `Display`, since this is what `main` and `unwrap` print.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+        match OWN_RANK.get() {
+            Some(rank) => write!(f, "rank {rank}: {self}"),
+            None => fmt::Display::fmt(self, f),
+        }
     }
 }
 

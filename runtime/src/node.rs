@@ -1,18 +1,19 @@
 //! The engine's door for whoever starts a rank: the `rankwire` crate, or the simulator.
 
 use std::fmt::Display;
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::engine::{Engine, Wires};
 use crate::error::Fault;
-pub use crate::error::let_down_by;
+pub use crate::error::{sign_errors, take_setback};
 pub use crate::fuzzing::fuzz_priority_lane;
 pub use crate::observe::{Batch, Event, Passage, Row, monotonic};
-pub use crate::progress::Clock;
+pub use crate::progress::{Clock, is_in_chore};
 use crate::progress::{Shared, measure_slowness};
 use crate::protocol::Protocol;
-use crate::recovery::{Ruling, Snapshot, Witness};
+use crate::recovery::{Activity, Ruling, Snapshot, Witness};
 use crate::transport::Transport;
 pub use crate::tuning::Tuning;
 pub use crate::wire::WIRE_VERSION;
@@ -145,7 +146,12 @@ impl Node {
 
     /// What this rank is waiting for.
     pub fn snapshot(&self) -> Snapshot {
-        self.0.call(|engine| engine.protocol.snapshot())
+        self.0.look(|engine, _| engine.protocol.snapshot())
+    }
+
+    /// How far this rank has got. It costs far less than a snapshot.
+    pub fn activity(&self) -> Activity {
+        self.0.look(|engine, now| engine.protocol.activity(now))
     }
 
     /// Fails every operation, because the control channel is lost.
@@ -163,7 +169,9 @@ impl Node {
         self.0.wait(op, (!success).then(|| Instant::now() + LAST_WORDS));
         let unreported = self.0.call(|engine| engine.protocol.operations.take_unreported());
         if let Some(fault) = unreported.filter(|_| success) {
-            eprintln!("rankwire: {}", fault.cause);
+            // Past the standard library's lock, which the thread that called `exit` may hold.
+            let line = format!("rankwire: {}\n", fault.cause);
+            let _ = rustix::io::write(io::stderr(), line.as_bytes());
         }
     }
 

@@ -10,6 +10,7 @@ use rankwire_runtime::transport::JobKey;
 
 use super::link::{hung_up, silence};
 use super::sealed::Stream;
+use super::stall::StallWatch;
 use super::vigil::{Door, Vigil};
 use super::wire::{Caller, Decoder, Down, Hello, MAX_FRAME, Role, Up, frame};
 use super::{BEATS, handshake};
@@ -60,6 +61,9 @@ pub(crate) struct Member {
     decoder: Decoder,
     liveness: Duration,
     vigil: Vigil,
+    /// Reads that have timed out since the last frame, and how many make one of the vigil's intervals.
+    timeouts: (u32, u32),
+    stalls: StallWatch,
 }
 
 /// What a rank needs in order to call the hub.
@@ -79,9 +83,11 @@ impl Member {
         liveness: Duration,
     ) -> io::Result<Self> {
         let &Ticket { rank, size, hub, .. } = ticket;
+        let stalls = StallWatch::new(size);
+        let per_beat = (liveness / BEATS).as_nanos().div_ceil(stalls.interval.as_nanos()) as u32;
         let connect = || {
             let mut stream = handshake::dial(hub, &ticket.key, patience)?;
-            stream.set_read_timeout(Some(liveness / BEATS))?;
+            stream.set_read_timeout(Some(liveness / BEATS / per_beat))?;
             stream.set_write_timeout(Some(liveness))?;
             stream.write_all(&frame(&Hello { role: Role::Rank { rank, size, host }, liveness }))?;
             io::Result::Ok((stream.local_addr()?.ip(), Arc::new(stream)))
@@ -93,8 +99,9 @@ impl Member {
         let voice = Arc::new(Voice { stream, turn, dismissed, dismissal });
         let decoder = Decoder::new((size + 1) * MAX_FRAME);
         let door = Door { hub, key: ticket.key.clone(), caller: Caller::Rank(rank), liveness };
-        let vigil = Vigil::knocking(door);
-        let mut member = Self { voice, ip, one_host: false, rank, size, decoder, liveness, vigil };
+        let (vigil, timeouts, one_host) = (Vigil::knocking(door), (0, per_beat), false);
+        let mut member =
+            Self { voice, ip, one_host, rank, size, decoder, liveness, vigil, timeouts, stalls };
         match member.next() {
             Ok(Down::Welcome { one_host }) => member.one_host = one_host,
             other => return Err(start_error(other)),
@@ -123,7 +130,11 @@ impl Member {
     /// Tells the engine of its peers for as long as the hub is there, and returns why it is not.
     pub fn serve(&mut self, node: &Node) -> io::Error {
         loop {
-            let (peer, standing) = match self.next_or_beat() {
+            if let Some(report) = self.stalls.look(node) {
+                self.voice.say(&report);
+            }
+            let Some(next) = self.next_or_pause().transpose() else { continue };
+            let (peer, standing) = match next {
                 Ok(Down::Beat) => {
                     node.watch_links(BEATS);
                     continue;
@@ -158,40 +169,45 @@ impl Member {
     /// The next frame that is not a heartbeat.
     fn next(&mut self) -> io::Result<Down> {
         loop {
-            match self.next_or_beat()? {
-                Down::Beat => {}
-                message => return Ok(message),
+            match self.next_or_pause()? {
+                None | Some(Down::Beat) => {}
+                Some(message) => return Ok(message),
             }
         }
     }
 
-    /// The next frame. A heartbeat has been answered.
-    fn next_or_beat(&mut self) -> io::Result<Down> {
+    /// The next frame, or nothing after a pause. A heartbeat has been answered.
+    fn next_or_pause(&mut self) -> io::Result<Option<Down>> {
         let mut space = [0; 4096];
-        let mut is_alive = true;
-        while is_alive {
+        loop {
             match self.decoder.pop()? {
                 Some(Down::Beat) => {
                     self.voice.say(&Up::Beat);
-                    return Ok(Down::Beat);
+                    return Ok(Some(Down::Beat));
                 }
-                Some(Down::AskTime(asked)) => self.voice.say(&crate::trace::echo(asked)),
-                Some(message) => return Ok(message),
+                Some(Down::AskTime(asked)) => {
+                    self.voice.say(&crate::trace::echo(asked));
+                    return Ok(None);
+                }
+                Some(message) => return Ok(Some(message)),
                 None => match (&*self.voice.stream).read(&mut space) {
                     Ok(0) => return Err(hung_up()),
                     Ok(count) => {
                         self.decoder.push(&space[..count]);
                         self.vigil.heard();
+                        self.timeouts.0 = 0;
                     }
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                        is_alive = self.vigil.endures()
+                        let (count, per_beat) = &mut self.timeouts;
+                        *count = (*count + 1) % *per_beat;
+                        let is_alive = *count > 0 || self.vigil.endures();
+                        return if is_alive { Ok(None) } else { Err(silence(self.liveness)) };
                     }
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                     Err(error) => return Err(error),
                 },
             }
         }
-        Err(silence(self.liveness))
     }
 }
 

@@ -10,6 +10,7 @@ pub(crate) mod member;
 pub(crate) mod roster;
 pub(crate) mod sealed;
 pub(crate) mod search;
+mod stall;
 pub(crate) mod vigil;
 pub(crate) mod wire;
 

@@ -1,36 +1,32 @@
 //! What the hub knows of each rank, and what follows from it. No I/O and no clock.
 //!
 //! A rank is dead if it ends without `Done`, exits with a failure at any time, or falls silent. Each
-//! death is announced once. One failure usually causes others, and news of those may well come
-//! first. So a rank that a peer let down is blamed last, and otherwise the earliest sign decides.
+//! death is announced once.
 
+mod blame;
+mod deadlock;
 mod inquiry;
+mod waits;
 
 use std::io;
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::recovery::{RankSet, Ruling, Tally};
 
-use super::wire::{Down, End, Up, clip};
+use super::wire::{Down, End, Stall, Up, clip};
 use crate::Rank;
+pub(crate) use blame::Failure;
+use blame::{Failing, Panic, Signs};
+use deadlock::Search;
 use inquiry::Inquiry;
 
 /// A closed connection and an exit status come by different roads. Either waits this long for the
 /// other, which makes a better cause. On one host they are under a millisecond apart.
 const SETTLE: Duration = Duration::from_millis(200);
 
-/// The status of a Rust program whose main thread panicked.
-const PANIC_STATUS: i32 = 101;
-
-/// Why a job failed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Failure {
-    pub rank: Option<Rank>,
-    pub cause: String,
-    pub exit_code: u8,
-    /// The least is the first cause: whether a peer let the rank down, then its first sign.
-    order: (bool, Instant),
-}
+/// How long the exit handlers of a failing rank have to leave the job, as with a late `MPI_Finalize`.
+/// They would wait for ever for a peer that still needs this rank.
+const HANDLERS: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 struct Seat {
@@ -40,8 +36,12 @@ struct Seat {
     card: Option<Vec<u8>>,
     left: Option<Instant>,
     done: bool,
-    let_down_by: Option<Rank>,
-    panic: Option<(String, Instant)>,
+    /// It was done before the job's first failure.
+    done_in_time: bool,
+    /// Its status of zero stands even if it ends before it is done.
+    hurried: bool,
+    signs: Signs,
+    stall: Option<Stall>,
     end: Option<End>,
     /// When the first of its connection and its process ended.
     vanished: Option<Instant>,
@@ -65,6 +65,8 @@ pub(crate) struct Roster {
     phase: Phase,
     /// Ranks that wait for the second half of their ending, oldest first.
     settling: Vec<(Instant, Rank)>,
+    /// Failing ranks whose exit handlers are running, oldest first.
+    exiting: Vec<(Instant, Rank)>,
     /// A rank that ended well without joining: a failure only if another one tries to join.
     absent: Option<Rank>,
     /// How many ranks are done or dead.
@@ -77,6 +79,7 @@ pub(crate) struct Roster {
     inquiry: Option<Inquiry>,
     inquiries: u64,
     explanation: Option<String>,
+    search: Search,
     /// From now on the launcher is ending the ranks, so their deaths cause nothing.
     stopping: bool,
     announcements: Vec<Down>,
@@ -93,6 +96,7 @@ impl Roster {
             seats,
             phase: Phase::Gathering { cards: 0, deadline: None },
             settling: Vec::new(),
+            exiting: Vec::new(),
             absent: None,
             gone: 0,
             ended: 0,
@@ -101,6 +105,7 @@ impl Roster {
             inquiry: None,
             inquiries: 0,
             explanation: None,
+            search: Search::Idle,
             stopping: false,
             announcements: Vec::new(),
         }
@@ -145,24 +150,37 @@ impl Roster {
         match message {
             Up::Card { card, patience } => self.take_card(rank, card, patience, now),
             Up::Leaving if seat.left.is_none() && !seat.dead => {
-                seat.left = Some(now);
+                seat.note_leaving(now);
                 self.announcements.push(Down::Leaving(rank));
                 self.strike(rank);
             }
             Up::Done if !seat.done && !seat.dead => {
-                seat.left.get_or_insert(now);
-                seat.done = true;
+                seat.note_leaving(now);
+                (seat.done, seat.done_in_time) = (true, self.failures.is_empty());
                 self.gone += 1;
                 self.announcements.push(Down::Done(rank));
                 self.strike(rank);
+                // It may have been the last that could send what a blocked rank waits for.
+                self.plan_search(now);
             }
             Up::Vote(vote) => self.tally.count(rank, vote).into_iter().for_each(|it| self.rule(it)),
             Up::Snapshot(number, answer) => self.take_answer(rank, number, answer, now),
-            Up::Panicked(message) => seat.panic = Some((message, now)),
+            Up::Stalled(stall) => self.take_stall(rank, stall, now),
+            Up::Panicked(message) => {
+                seat.signs.panic = Some(Panic { message, at: now, unwinds_at: None });
+            }
+            Up::Unwinding => seat.signs.panic.iter_mut().for_each(|it| it.unwinds_at = Some(now)),
             Up::Failed(cause) => {
                 self.declare_dead(rank, End::Lost(format!("could not start: {cause}")), now);
             }
-            Up::LetDownBy(peer) if peer < size => seat.let_down_by = Some(peer),
+            Up::Setback(setback) if !seat.dead && setback.peer.is_none_or(|peer| peer < size) => {
+                seat.note_setback(setback, now);
+            }
+            Up::Failing { code, reason } if seat.signs.failing.is_none() && !seat.dead => {
+                seat.signs.failing = Some(Failing { code, reason, at: now });
+                self.exiting.push((now + HANDLERS, rank));
+            }
+            Up::Hurried => seat.hurried = true,
             Up::Exiting(Some(code @ 1..)) => self.declare_dead(rank, End::Code(code), now),
             _ => {}
         }
@@ -199,6 +217,7 @@ impl Roster {
             }
             _ => self.vanish(rank, now),
         }
+        self.end_inquiry_if_over(now);
     }
 
     /// A rank's process is over.
@@ -223,7 +242,8 @@ impl Roster {
 
     fn settle(&mut self, rank: Rank, now: Instant) {
         let seat = &self.seats[rank];
-        match seat.end.clone() {
+        match seat.end.clone().or(seat.signs.failing.as_ref().map(|it| End::Code(it.code))) {
+            None if seat.hurried && !seat.done => self.declare_dead(rank, End::Code(0), now),
             None | Some(End::Code(0)) if seat.done => {}
             Some(End::Code(0)) if !self.seats.iter().any(|seat| seat.entered) => {
                 self.absent.get_or_insert(rank);
@@ -239,33 +259,26 @@ impl Roster {
             return;
         }
         self.gone += usize::from(!seat.done);
-        let fatal = matches!(end, End::Code(PANIC_STATUS) | End::Signal(libc::SIGABRT));
-        let panic = seat.panic.take().filter(|_| fatal);
-        let cause = clip(match (&panic, &end) {
-            (Some((message, _)), _) => message.clone(),
-            (None, End::Code(0)) if seat.entered => format!("{end} without leaving the job"),
-            (None, End::Code(0)) => format!("{end} without joining the job"),
-            (None, _) => end.to_string(),
-        });
-        // A rank that returns an error drops its communicator first, and may be the last to exit.
-        let left = seat.left.filter(|_| matches!(end, End::Code(_)));
-        let signs = [panic.map(|(_, when)| when), left, seat.vanished];
-        let order = (seat.let_down_by.is_some(), signs.into_iter().flatten().min().unwrap_or(now));
-
-        let sentence = format!("rank {rank} ({}) {cause}", seat.host);
+        let is_failure = !(seat.hurried && end == End::Code(0));
+        let (cause, failure) = seat.judge(rank, end, now);
         match self.phase {
-            Phase::Gathering { .. } => self.refuse(format!("the job cannot start: {sentence}")),
+            Phase::Gathering { .. } => {
+                self.refuse(format!("the job cannot start: {}", failure.cause));
+            }
+            // Nobody needs to know, and a `shutdown` that is just ending must not fail for it.
+            Phase::Running if self.seats.iter().all(|seat| seat.done) => {}
             Phase::Running => {
                 self.announcements.push(Down::Dead(rank, cause));
                 self.strike(rank);
                 if self.keep_going && !self.stopping && self.gone < self.seats.len() {
-                    self.survivable.push(sentence.clone());
+                    self.survivable.push(failure.cause.clone());
                 }
             }
             Phase::Refused(_) => {}
         }
-        let exit_code = end.exit_code().max(1);
-        self.record(Failure { rank: Some(rank), cause: sentence, exit_code, order });
+        if is_failure {
+            self.record(failure);
+        }
     }
 
     fn refuse(&mut self, reason: String) {
@@ -282,12 +295,16 @@ impl Roster {
 
     /// Records a failure that is no rank's.
     pub fn fail(&mut self, cause: String, exit_code: u8, now: Instant) {
-        self.record(Failure { rank: None, cause, exit_code, order: (false, now) });
+        self.record(Failure::of_job(cause, exit_code, now));
     }
 
     /// Says that later deaths are the launcher's doing.
     pub fn stop(&mut self) {
         self.stopping = true;
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping
     }
 
     /// When to call [`expire`](Self::expire).
@@ -297,7 +314,9 @@ impl Roster {
             _ => None,
         };
         let inquiry = self.inquiry.as_ref().map(|inquiry| inquiry.deadline);
-        [start, inquiry, self.settling.first().map(|&(when, _)| when)].into_iter().flatten().min()
+        let search = if let Search::Due(when) = self.search { Some(when) } else { None };
+        let queues = [&self.settling, &self.exiting].map(|it| it.first().map(|&(when, _)| when));
+        [start, inquiry, search].into_iter().chain(queues).flatten().min()
     }
 
     pub fn expire(&mut self, now: Instant) {
@@ -306,6 +325,15 @@ impl Roster {
         for (_, rank) in self.settling.drain(..due).collect::<Vec<_>>() {
             self.settle(rank, now);
         }
+        let due = self.exiting.partition_point(|&(when, _)| when <= now);
+        for (_, rank) in self.exiting.drain(..due).collect::<Vec<_>>() {
+            if let Seat { done: false, signs: Signs { failing: Some(failing), .. }, .. } =
+                &self.seats[rank]
+            {
+                self.declare_dead(rank, End::Code(failing.code), now);
+            }
+        }
+        self.search_if_due(now);
         if let Phase::Gathering { deadline: Some((when, patience)), .. } = self.phase
             && when <= now
         {
@@ -343,21 +371,6 @@ impl Roster {
         std::mem::take(&mut self.survivable)
     }
 
-    /// The first cause so far. If that goes back to a rank that left without failing, it says so.
-    pub fn failure(&self) -> Option<Failure> {
-        let is_excused = |rank: Rank| self.keep_going && self.seats[rank].excused;
-        let failures = self.failures.iter().filter(|failure| !failure.rank.is_some_and(is_excused));
-        let mut failure = failures.min_by_key(|failure| failure.order)?.clone();
-        let chain = std::iter::successors(failure.rank, |&rank| self.seats[rank].let_down_by);
-        if let Some(root) = chain.take(self.seats.len()).last()
-            && let Seat { dead: false, excused: false, left: Some(_), host, .. } = &self.seats[root]
-        {
-            failure.cause =
-                format!("rank {root} ({host}) left the job, and then {}", failure.cause);
-        }
-        Some(failure)
-    }
-
     /// Whether every rank is done or dead.
     pub fn all_gone(&self) -> bool {
         self.gone == self.seats.len()
@@ -365,7 +378,7 @@ impl Roster {
 
     /// Whether every process has ended and been judged.
     pub fn is_over(&self) -> bool {
-        self.ended == self.seats.len() && self.settling.is_empty()
+        self.ended == self.seats.len() && self.settling.is_empty() && self.inquiry.is_none()
     }
 
     /// Whether every process that remains was declared dead.
@@ -405,7 +418,7 @@ impl Roster {
         (0..self.seats.len()).filter(|&rank| chosen(&self.seats[rank])).collect()
     }
 
-    fn name(&self, ranks: &RankSet) -> String {
+    pub fn name(&self, ranks: &RankSet) -> String {
         const SHOWN: usize = 16;
         let ranks: Vec<_> = ranks.iter().collect();
         let shown: Vec<_> = ranks.iter().take(SHOWN).map(Rank::to_string).collect();

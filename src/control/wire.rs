@@ -10,14 +10,14 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use rankwire_runtime::recovery::{Ruling, Snapshot, Vote};
+use rankwire_runtime::recovery::{RankSet, Ruling, Setback, Snapshot, Vote};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Rank;
 
 /// Changes with the layout of anything here, of a rank's card, or of an agent's orders.
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 
 /// The longest frame other than [`Down::Cards`]. A card that lists 1024 CPUs takes about 2.2 KiB.
 pub(crate) const MAX_FRAME: usize = 8 << 10;
@@ -61,13 +61,24 @@ pub(crate) enum Up {
     Done,
     /// A thread panicked, which the rank may yet survive.
     Panicked(String),
+    /// That panic has not aborted the process, and may be caught.
+    Unwinding,
     /// The rank's `init` failed.
     Failed(String),
-    /// The program was given an error because this peer had left or died.
-    LetDownBy(Rank),
+    /// Comes before the panic, the leaving or the exit that it may explain.
+    Setback(Setback),
     Vote(Vote),
     /// Answers the [`Down::Explain`] of this number.
     Snapshot(u64, Snapshot),
+    /// Replaces the rank's last such report. With nothing, it is on the move again.
+    Stalled(Option<Stall>),
+    /// The program has called `exit` with a failure. Its exit handlers may yet leave the job.
+    Failing {
+        code: i32,
+        reason: Option<String>,
+    },
+    /// The program has called `exit(0)` where it can't wait, and may end before it is done.
+    Hurried,
     /// The process is exiting, with this status if it is known.
     Exiting(Option<i32>),
     /// From an agent: one of its processes is over.
@@ -78,6 +89,14 @@ pub(crate) enum Up {
     /// Answers [`Down::Survey`]: whether each address in the agent's orders leads to the hub.
     Reaches(Vec<bool>),
     Trace(crate::trace::Piece),
+}
+
+/// What a rank is waiting for, while no message comes or goes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stall {
+    pub snapshot: Snapshot,
+    /// It has done nothing else for a long time.
+    pub is_blocked: bool,
 }
 
 /// Frames from the hub.
@@ -107,8 +126,8 @@ pub(crate) enum Down {
     Survey,
     /// To an agent: start the ranks, and send them to this address.
     Start(SocketAddr),
-    /// To an agent: send the ranks this signal.
-    Signal(i32),
+    /// To an agent: send this signal to all ranks but these.
+    Signal(i32, RankSet),
 }
 
 /// How a process ended. It prints as the end of a sentence about a rank.

@@ -1,33 +1,41 @@
 //! The life of a rank's control thread: it joins the job, then relays news until the process ends.
 
+mod endings;
+
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{panic, process, thread};
+use std::thread;
 
-use rankwire_runtime::node::{Config, Node, Stage, let_down_by, setup_error};
+use rankwire_runtime::node::{Config, Node, Stage, setup_error, sign_errors};
+use rankwire_runtime::os::spawn_masked;
 use rankwire_runtime::transport::Setup;
 
 use super::card::{self, Card};
 use super::handle::{Init, Promise};
 use super::place::Entry;
 use super::transports::Opened;
-use crate::control::member::{Member, Ticket, Voice};
+use crate::control::member::{Member, Ticket};
 use crate::control::wire::{Up, clip};
 use crate::launch::GRACE;
+use crate::system::stdio::{Flush, flush_c_output};
 use crate::trace::{self, Reporter};
 use crate::{Communicator, Settings, system};
+use endings::{Duties, report_setback, watch_panics};
 
 /// The thread opens the transports and runs wakers. Only the pages that it touches cost memory.
 const STACK: usize = 512 << 10;
 
 pub(super) fn start(settings: Settings, entry: Entry) -> io::Result<Init> {
     let (rank, size) = entry.place();
+    sign_errors(rank);
+    flush_c_output(if matches!(entry, Entry::Ticket(_)) { Flush::AtOnce } else { Flush::ByLine });
+    system::exit::watch_this_thread();
     system::debugger::hold(settings.debug_rank, rank, size)?;
     let (init, promise) = Init::pending();
     let thread = thread::Builder::new().name("rankwire-control".into()).stack_size(STACK);
-    thread.spawn(move || run(&settings, entry, promise))?;
+    spawn_masked(thread, move || run(&settings, entry, promise))?;
     Ok(init)
 }
 
@@ -104,11 +112,12 @@ fn join(
     let voice = member.voice.clone();
     let dying = Arc::new(AtomicBool::new(false));
     let muted = dying.clone();
-    let report = move |stage| match stage {
+    let report = move |stage| {
         // A failing rank flushes too, but its peers must hear that it died and not that it left.
-        _ if muted.load(Ordering::SeqCst) => {}
-        Stage::Leaving => voice.say(&Up::Leaving),
-        Stage::Done => voice.say(&Up::Done),
+        if !muted.load(Ordering::SeqCst) {
+            report_setback(&voice);
+            voice.say(if stage == Stage::Leaving { &Up::Leaving } else { &Up::Done });
+        }
     };
     let (node, world) = Node::start(Config { rank, peers, transports, tuning }, Box::new(report))
         .map_err(io::Error::other)?;
@@ -116,51 +125,7 @@ fn join(
     node.vote_through(Arc::new(move |vote| voter.say(&Up::Vote(vote))));
     let trace = |_| Reporter::start(node.clone(), member.voice.clone(), size);
     let reporter = settings.trace.as_ref().map(trace).transpose()?;
-    watch_endings(node.clone(), member.voice.clone(), dying, reporter)?;
+    watch_panics(member.voice.clone());
+    Duties { node: node.clone(), voice: member.voice.clone(), dying, reporter }.do_at_exit()?;
     Ok((node, world))
-}
-
-/// Reports panics, and flushes on exit. A forked child inherits both hooks, and must not speak for
-/// the rank.
-fn watch_endings(
-    node: Node,
-    voice: Arc<Voice>,
-    dying: Arc<AtomicBool>,
-    reporter: Option<Arc<Reporter>>,
-) -> io::Result<()> {
-    let pid = process::id();
-    let (earlier_hook, witness) = (panic::take_hook(), voice.clone());
-    panic::set_hook(Box::new(move |panic| {
-        if process::id() == pid {
-            let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
-            let payload = panic.payload();
-            let text = payload.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-            report_letdown(&witness);
-            witness.say(&Up::Panicked(clip(format!("panicked{place}: {text}"))));
-        }
-        earlier_hook(panic);
-    }));
-
-    let registered = system::process::at_exit(move |code| {
-        if process::id() == pid {
-            report_letdown(&voice);
-            let success = code.is_none_or(|code| code == 0);
-            dying.store(!success, Ordering::SeqCst);
-            node.exit(success);
-            reporter.iter().for_each(|reporter| reporter.finish());
-            voice.take_leave(code);
-            if success {
-                crate::schedulers::outlast_hub();
-            }
-        }
-    });
-    registered.then_some(()).ok_or_else(|| io::Error::other("cannot register an exit hook"))
-}
-
-/// Tells the hub if this rank's failure may be only the consequence of a peer's.
-fn report_letdown(voice: &Voice) {
-    if let Some(peer) = let_down_by() {
-        voice.say(&Up::LetDownBy(peer));
-    }
 }

@@ -181,8 +181,9 @@ impl Agent {
                 let failed = work.start(ranks.clone(), hub, &mut self.children, &mut self.output);
                 failed.into_iter().map(|(rank, end)| Up::Ended { rank, end }).collect()
             }
-            Down::Signal(signal) => {
-                self.children.signal_all(Signal::from_named_raw(signal).unwrap_or(Signal::KILL));
+            Down::Signal(signal, spared) => {
+                let signal = Signal::from_named_raw(signal).unwrap_or(Signal::KILL);
+                self.children.signal(signal, |rank| !spared.contains(rank));
                 Vec::new()
             }
             _ => Vec::new(),

@@ -13,6 +13,7 @@ mod agent;
 mod children;
 mod endurance;
 mod hosts;
+mod input;
 mod interrupts;
 mod options;
 mod output;
@@ -117,9 +118,9 @@ impl Job {
 
     /// Runs the job, and blocks until no rank is left.
     ///
-    /// When a rank fails, the others have two seconds to end before they are killed. `SIGINT`,
-    /// `SIGTERM` and `SIGHUP` are passed on to the ranks and end the job likewise. They no longer
-    /// end this process, even after the call.
+    /// When a rank fails, the others have two seconds to end before they are killed. Those that had
+    /// already left the job may run to their end. During the call, `SIGINT`, `SIGTERM` and `SIGHUP`
+    /// end the job and not this process: they are passed on, and all ranks have two seconds.
     ///
     /// # Errors
     ///

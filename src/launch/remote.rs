@@ -5,7 +5,7 @@
 //! calls show which of this host's addresses the others can reach. If they called at different ones,
 //! each tries them all, so that the ranks can listen on a network that every host is on.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -13,6 +13,8 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{env, ffi::OsString, thread};
 
+use rankwire_runtime::os::spawn_masked;
+use rankwire_runtime::recovery::RankSet;
 use rustix::process::Signal;
 use tokio::process::Command;
 
@@ -111,14 +113,10 @@ impl Remote {
 
         let (encoded, has_rank_zero) = (orders.encode(), orders.ranks.start == 0);
         // Whoever stops reading this is reported by its exit.
-        thread::Builder::new().name("rankwire-input".into()).spawn(move || {
+        spawn_masked(thread::Builder::new().name("rankwire-input".into()), move || {
             shipment.map_or(Ok(()), |shipment| shipment.send(&mut feed))?;
             feed.write_all(&encoded)?;
-            if has_rank_zero {
-                // As `dyn`, so that it is not spliced: that would lock the pipe while it waits.
-                io::copy(&mut io::stdin() as &mut dyn Read, &mut feed)?;
-            }
-            io::Result::Ok(())
+            if has_rank_zero { super::input::forward(feed) } else { Ok(()) }
         })?;
         Ok(())
     }
@@ -221,8 +219,8 @@ impl Remote {
         roster.fail(cause, 1, Instant::now());
     }
 
-    pub fn signal_ranks(&self, signal: Signal) {
-        self.links().for_each(|link| link.send(&Down::Signal(signal.as_raw())));
+    pub fn signal_ranks(&self, signal: Signal, spared: &RankSet) {
+        self.links().for_each(|link| link.send(&Down::Signal(signal.as_raw(), spared.clone())));
     }
 }
 

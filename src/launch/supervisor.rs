@@ -1,18 +1,19 @@
 //! The launcher's loop: starts the ranks, serves the hub, and sees to it that the job ends.
 //!
 //! It wakes only for events. Every step towards the end has a time limit, so neither a rank nor a
-//! host can hold the launcher.
+//! host can hold the launcher. Only a rank that had finished before the job failed may take its time.
 
 use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use rankwire_runtime::recovery::RankSet;
 use rustix::process::Signal;
 
 use super::children::{self, Children};
 use super::endurance::{Endurance, TIMED_OUT};
 use super::hosts::{self, Block};
-use super::interrupts::{Inquiries, Interrupts};
+use super::interrupts::Interrupts;
 use super::output::Output;
 use super::remote::Remote;
 use super::work::Work;
@@ -21,6 +22,7 @@ use crate::control::hub::{Hub, sleep_until};
 use crate::control::link::STRANGERS;
 use crate::control::roster::Failure;
 use crate::control::wire::{End, signal_name};
+use crate::system::signals::Catcher;
 use crate::{Rank, Settings, system};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,13 +51,17 @@ pub(crate) struct RankReport {
     pub output: [Vec<u8>; 2],
 }
 
-/// Each stage but the last gives way to the next at the supervisor's `next_step`.
+/// A stage with a time limit ends at the supervisor's `next_step`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stage {
     AwaitingAgents,
     Running,
+    /// `SIGINT` has come, and is passed on once the ranks have said what they wait for.
+    Interrupted,
     /// The job has failed, and its ranks may still end by themselves.
     Failing,
+    /// Only the ranks that had finished before the failure are left to run.
+    Sparing,
     Killing,
     Abandoned,
 }
@@ -63,6 +69,8 @@ enum Stage {
 struct Supervisor {
     mode: Mode,
     timeout: Option<Duration>,
+    /// When the timeout passes, once the ranks have started.
+    deadline: Option<Instant>,
     settings: Settings,
     work: Work,
     local_ranks: Range<Rank>,
@@ -71,7 +79,8 @@ struct Supervisor {
     remote: Remote,
     output: Output,
     interrupts: Interrupts,
-    inquiries: Inquiries,
+    /// `SIGUSR1`, which asks what the ranks are waiting for.
+    inquiries: Catcher,
     stage: Stage,
     next_step: Option<Instant>,
     interrupt: Option<Signal>,
@@ -114,9 +123,9 @@ impl Supervisor {
             Mode::Test { .. } => (Output::kept(), Interrupts::default()),
         };
         let (inquiries, Endurance { keep_going, timeout }) = match mode {
-            Mode::Command => (Inquiries::catch()?, job.endurance),
+            Mode::Command => (Catcher::new([Signal::USR1])?, job.endurance),
             Mode::Test { deadline, keep_going } => {
-                (Inquiries::default(), Endurance { keep_going, timeout: Some(deadline) })
+                (Catcher::default(), Endurance { keep_going, timeout: Some(deadline) })
             }
         };
         hub.roster.keep_going = keep_going;
@@ -127,6 +136,7 @@ impl Supervisor {
             local: Children::default(),
             interrupt: None,
             overdue: None,
+            deadline: None,
             mode,
             timeout,
             settings,
@@ -151,7 +161,7 @@ impl Supervisor {
                 // A terminal's signal reaches the ranks too, and is the cause of their deaths.
                 biased;
                 signal = self.interrupts.next() => self.interrupted(signal),
-                () = self.inquiries.next() => self.hub.roster.inquire(Instant::now()),
+                _ = self.inquiries.next() => self.hub.roster.inquire(Instant::now()),
                 (rank, end) = self.local.next() => self.hub.roster.ended(rank, end, Instant::now()),
                 () = sleep_until(self.next_step) => self.time_is_up(),
                 error = self.output.fault() => {
@@ -188,18 +198,28 @@ impl Supervisor {
             }
             if self.remote.awaited().is_empty() {
                 self.enter(Stage::Running, self.timeout);
+                self.deadline = self.next_step;
                 self.start_ranks();
             }
         }
         if self.stage == Stage::Running && self.hub.roster.must_end() {
             self.enter(Stage::Failing, Some(GRACE));
         }
+        if self.stage == Stage::Sparing && self.hub.roster.finished().is_empty() {
+            self.kill();
+        }
     }
 
     /// A job that is overdue ends only now, so that the ranks were still there to be asked.
     fn explained(&mut self, explanation: String) {
-        self.output.say(explanation.clone());
-        let is_running = self.stage == Stage::Running;
+        if !explanation.is_empty() {
+            self.output.say(explanation.clone());
+        }
+        if self.stage == Stage::Interrupted {
+            self.signal_ranks(Signal::INT, &RankSet::default());
+            return self.enter(Stage::Failing, Some(GRACE));
+        }
+        let is_running = matches!(self.stage, Stage::Running | Stage::Sparing);
         let Some(running) = self.overdue.as_mut().filter(|_| is_running) else { return };
         if self.mode == Mode::Command {
             let timeout = humantime::format_duration(self.timeout.unwrap_or_default());
@@ -230,38 +250,64 @@ impl Supervisor {
                 );
                 self.hub.roster.fail(cause, 1, Instant::now());
             }
-            Stage::Running => {
+            Stage::Running | Stage::Sparing => {
                 self.overdue = Some(self.hub.roster.still_running());
                 self.next_step = None;
                 self.hub.roster.inquire(Instant::now());
             }
-            Stage::Failing => self.kill(),
+            Stage::Interrupted | Stage::Failing => self.kill_unfinished(),
             Stage::Killing | Stage::Abandoned => self.abandon(),
         }
     }
 
     fn interrupted(&mut self, signal: Signal) {
-        if self.interrupt.replace(signal).is_some() && self.stage == Stage::Failing {
+        let is_ending = matches!(self.stage, Stage::Interrupted | Stage::Failing);
+        if self.interrupt.replace(signal).is_some() && is_ending {
             return self.kill();
         }
         let cause = format!("the job was interrupted by {}", signal_name(signal.as_raw()));
-        self.end_job(cause, End::Signal(signal.as_raw()).exit_code(), signal);
+        let exit_code = End::Signal(signal.as_raw()).exit_code();
+        if signal != Signal::INT
+            || self.stage == Stage::AwaitingAgents
+            || self.hub.roster.is_stopping()
+        {
+            return self.end_job(cause, exit_code, signal);
+        }
+        self.hub.roster.fail(cause, exit_code, Instant::now());
+        self.hub.roster.stop();
+        self.hub.roster.inquire_on_interrupt(Instant::now());
+        self.enter(Stage::Interrupted, Some(GRACE));
     }
 
     /// Ends the job for a reason that the ranks can't see, and so tells them with a signal.
     fn end_job(&mut self, cause: String, exit_code: u8, signal: Signal) {
         self.hub.roster.fail(cause, exit_code, Instant::now());
-        self.signal_ranks(signal);
+        self.signal_ranks(signal, &RankSet::default());
+        if self.stage == Stage::Sparing {
+            self.enter(Stage::Failing, Some(GRACE));
+        }
     }
 
-    fn signal_ranks(&mut self, signal: Signal) {
+    fn signal_ranks(&mut self, signal: Signal, spared: &RankSet) {
         self.hub.roster.stop();
-        self.remote.signal_ranks(signal);
-        self.local.signal_all(signal);
+        self.remote.signal_ranks(signal, spared);
+        self.local.signal(signal, |rank| !spared.contains(rank));
+    }
+
+    /// Spares nobody if the launcher is ending the job for a reason of its own.
+    fn kill_unfinished(&mut self) {
+        let roster = &self.hub.roster;
+        let finished = roster.finished();
+        let spares = !finished.is_empty() && !roster.is_stopping();
+        let Some(failure) = roster.failure().filter(|_| spares) else { return self.kill() };
+        let (names, cause) = (roster.name(&finished), failure.cause);
+        self.output.say(format!("Waiting for {names}, which had finished before this: {cause}\n"));
+        self.signal_ranks(Signal::KILL, &finished);
+        (self.stage, self.next_step) = (Stage::Sparing, self.deadline);
     }
 
     fn kill(&mut self) {
-        self.signal_ranks(Signal::KILL);
+        self.signal_ranks(Signal::KILL, &RankSet::default());
         self.enter(Stage::Killing, Some(GRACE));
     }
 

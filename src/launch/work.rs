@@ -105,6 +105,10 @@ impl Work {
         for variable in variables::PLACE {
             command.env_remove(variable);
         }
+        // Python fills a block before it writes to a pipe, and a rank that is killed loses that.
+        if std::env::var_os("PYTHONUNBUFFERED").is_none() {
+            command.env("PYTHONUNBUFFERED", "1");
+        }
         command
             .args(&self.args)
             .envs(self.env.iter().cloned())

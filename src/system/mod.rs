@@ -2,8 +2,11 @@
 
 pub(crate) mod cores;
 pub(crate) mod debugger;
+pub mod exit;
 pub(crate) mod network;
 pub(crate) mod process;
+pub(crate) mod signals;
+pub(crate) mod stdio;
 
 use std::io;
 

@@ -5,7 +5,6 @@
 use std::collections::HashMap;
 use std::ffi::c_int;
 use std::fs;
-use std::sync::OnceLock;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Command;
@@ -68,57 +67,8 @@ fn children_by_parent() -> HashMap<u32, Vec<u32>> {
     children
 }
 
-/// Whether this process ignores a signal, as under `nohup`.
-pub(crate) fn ignores(signal: Signal) -> bool {
-    // SAFETY: all zeroes are a valid `sigaction`, and with no new action the call only fills it.
-    unsafe {
-        let mut current: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal.as_raw(), std::ptr::null(), &mut current) == 0
-            && current.sa_sigaction == libc::SIG_IGN
-    }
-}
-
 /// Ends the process without running exit hooks, which might wait for ever.
 pub(crate) fn exit_now(code: c_int) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(code) }
-}
-
-type ExitHook = Box<dyn Fn(Option<i32>) + Send + Sync>;
-
-static EXIT_HOOK: OnceLock<ExitHook> = OnceLock::new();
-
-/// Runs `hook` when the process exits, with its status where the C library gives it. A process has
-/// one hook. Returns whether it was registered.
-pub(crate) fn at_exit(hook: impl Fn(Option<i32>) + Send + Sync + 'static) -> bool {
-    EXIT_HOOK.set(Box::new(hook)).is_ok() && register() == 0
-}
-
-fn run_exit_hook(status: Option<i32>) {
-    if let Some(hook) = EXIT_HOOK.get() {
-        hook(status);
-    }
-}
-
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-fn register() -> c_int {
-    use std::ffi::c_void;
-
-    unsafe extern "C" {
-        fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-    }
-    extern "C" fn exiting(status: c_int, _: *mut c_void) {
-        run_exit_hook(Some(status & 0xff));
-    }
-    // SAFETY: the declaration is glibc's, and the function ignores its argument.
-    unsafe { on_exit(exiting, std::ptr::null_mut()) }
-}
-
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-fn register() -> c_int {
-    extern "C" fn exiting() {
-        run_exit_hook(None);
-    }
-    // SAFETY: the function is safe to call at any time.
-    unsafe { libc::atexit(exiting) }
 }

@@ -2,11 +2,15 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Wake};
 use std::time::{Duration, Instant};
-use std::{env, process, thread};
+use std::{env, fs, panic, process, thread};
 
+use rankwire::launch::Job;
 use rankwire::testing::{Ending, Ranks};
-use rankwire::{Communicator, ErrorKind, Result, Source};
+use rankwire::{Communicator, ErrorKind, Result, Source, op};
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
 use crate::raise;
@@ -154,7 +158,7 @@ fn strangers_at_the_hub_are_dropped_and_the_job_runs_on(world: Communicator) -> 
         let outcome = stream.read_to_end(&mut Vec::new());
         !outcome.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
     };
-    let wrong_proof = [&b"rankwire\x01\0\0\0"[..], &[0; 48]].concat();
+    let wrong_proof = [&b"rankwire\x02\0\0\0"[..], &[0; 48]].concat();
     for probe in [&b"GET / HTTP/1.0\r\n\r\n"[..], &wrong_proof] {
         let mut stream = TcpStream::connect(&hub).unwrap();
         stream.write_all(probe).unwrap();
@@ -163,4 +167,90 @@ fn strangers_at_the_hub_are_dropped_and_the_job_runs_on(world: Communicator) -> 
     let mut silent: Vec<_> = (0..100).map(|_| TcpStream::connect(&hub).unwrap()).collect();
     assert!(is_dropped(silent.remove(0)), "silent connections are kept without bound");
     world.barrier().wait()
+}
+
+#[test]
+fn exit_in_a_reduction_closure_ends_the_rank() {
+    Ranks::new(2).observe(
+        |world| {
+            let quit = op::Custom::new(|_: u8, _: u8| process::exit(0));
+            world.allreduce(vec![1], quit).wait().map(drop)
+        },
+        |endings| assert!(endings.iter().any(Ending::success)),
+    );
+}
+
+#[test]
+fn the_error_that_main_returns_names_its_rank() {
+    Ranks::new(2).observe(
+        |world| world.send_slice(7, 0, &[0_u8]),
+        |endings| assert!(endings[1].stderr().starts_with("Error: rank 1: send"), "{endings:?}"),
+    );
+}
+
+#[rankwire::test(ranks = 1)]
+fn a_panic_payload_whose_drop_panics_stays_out_of_the_engine(world: Communicator) -> Result<()> {
+    struct Bomb;
+
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic::panic_any(Bomb);
+        }
+    }
+
+    struct Thrower;
+
+    impl Wake for Thrower {
+        fn wake(self: Arc<Self>) {
+            panic::panic_any(Bomb);
+        }
+
+        /// A request that is still polling wakes itself this way.
+        fn wake_by_ref(self: &Arc<Self>) {}
+    }
+
+    let (mut receive, waker) = (world.recv::<u8>(0, 0), Arc::new(Thrower).into());
+    // Long enough for the request to stop polling and leave its waker with the engine.
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_millis(100) {
+        assert!(Pin::new(&mut receive).poll(&mut Context::from_waker(&waker)).is_pending());
+    }
+    world.send_slice(0, 0, &[7_u8])?;
+    assert_eq!(receive.wait()?.data, [7]);
+    Ok(())
+}
+
+#[test]
+fn a_launchers_signals_are_as_before_once_its_jobs_have_run() {
+    let dispositions = || {
+        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let lines =
+            status.lines().filter(|it| it.starts_with("SigCgt") || it.starts_with("SigIgn"));
+        lines.collect::<String>()
+    };
+    Ranks::new(1).observe(
+        |_world| {
+            let before = dispositions();
+            // Both jobs hear the signal that one of them sends.
+            let marks = tempfile::tempdir().unwrap();
+            let script = "touch $0/$$; until [ $(ls $0 | wc -l) = 2 ]; do sleep 0.01; done; \
+                          [ $1 = sends ] && kill $PPID; exec sleep 600";
+            let run = |role| {
+                Job::new("sh", 1).args(["-c", script, marks.path().to_str().unwrap(), role]).run()
+            };
+            thread::scope(|scope| {
+                for job in ["sends", "waits"].map(|role| scope.spawn(move || run(role))) {
+                    assert_eq!(job.join().unwrap().unwrap().exit_code(), 143);
+                }
+            });
+            drop(marks);
+            assert_eq!(dispositions(), before);
+            println!("survived");
+            raise(Signal::TERM);
+        },
+        |endings| {
+            assert_eq!(endings[0].stdout(), "survived\n");
+            assert_eq!(endings[0].signal(), Some(Signal::TERM.as_raw()));
+        },
+    );
 }

@@ -1,6 +1,6 @@
 //! Jobs on several hosts of `benches/testbed`, which needs root.
 
-use std::io::{Seek, Write};
+use std::io::{self, Seek, Write};
 use std::process::{self, Command};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -9,6 +9,7 @@ use std::{env, fs, thread};
 use rankwire::op::Sum;
 use rustix::process::{Signal, geteuid, kill_process};
 
+use crate::ending::fail_beside_a_finished_rank;
 use crate::support::*;
 
 const TESTBED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../benches/testbed");
@@ -211,4 +212,33 @@ fn a_host_that_cannot_be_used_is_named_and_no_rank_starts() {
         finished.assert_verdict(&["10.77.0.2", cause]);
         assert_eq!(finished.stdout, "");
     }
+}
+
+#[test]
+fn a_remote_rank_that_has_finished_outlives_a_failure_on_its_host() {
+    let program = program(|| fail_beside_a_finished_rank(Duration::from_secs(4)));
+    let Some(cluster) = Cluster::up() else { return };
+    let finished = finish(&mut cluster.run(3, &[2], &program));
+    assert!(
+        finished.status.code() == Some(6) && finished.stdout.contains("results"),
+        "{finished:?}"
+    );
+}
+
+#[test]
+fn a_background_job_whose_rank_zero_is_remote_runs_and_gets_its_input_in_the_foreground() {
+    let Some(cluster) = Cluster::up() else { return };
+    let launch = [RANKWIRE, "run", "--rsh", &cluster.rsh(), "--hosts", "10.77.0.2"];
+    let launch = shlex::try_join(launch).unwrap();
+    let session = format!(
+        "set -m; {launch} true & wait $!; echo status $?; \
+         {launch} sed 's/^/got /;q' & sleep 0.5; fg >/dev/null"
+    );
+    // `script` gives the shell a terminal, and types its own input there.
+    let (input, mut typist) = io::pipe().unwrap();
+    typist.write_all(b"a line\n").unwrap();
+    let mut terminal = cluster.testbed("exec 10.77.0.1 script --quiet --return /dev/null -c");
+    let finished = finish(terminal.arg(session).env("SHELL", "/bin/bash").stdin(input));
+    let is_shown = |line| finished.lines().contains(&line);
+    assert!(is_shown("status 0") && is_shown("got a line"), "{finished:?}");
 }

@@ -1,10 +1,11 @@
 //! However a job ends, the first cause is given once and no rank is left.
 
 use std::os::unix::process::ExitStatusExt;
-use std::thread;
 use std::time::Duration;
+use std::{env, panic, process, thread};
 
-use rustix::process::{Signal, kill_process, kill_process_group};
+use rankwire::op::Sum;
+use rustix::process::{Resource, Rlimit, Signal, kill_process, kill_process_group, setrlimit};
 
 use crate::support::*;
 
@@ -101,4 +102,69 @@ fn a_hangup_under_nohup_and_a_long_suspension_are_survived() {
     thread::sleep(Duration::from_secs(3));
     kill_process_group(job.pid(), Signal::CONT).unwrap();
     assert_eq!(job.finish().lines().len(), 2);
+}
+
+#[test]
+fn the_rank_that_makes_one_collective_too_many_is_named_first() {
+    let program = program(|| {
+        let world = rankwire::init().wait()?;
+        for _ in 0..1 + usize::from(world.rank() == 0) {
+            world.allreduce(vec![1], Sum).wait().unwrap_or_else(|error| match env::var("THEN") {
+                Ok(_) => panic!("{error}"),
+                Err(_) => process::exit(3),
+            });
+        }
+        world.shutdown().wait()
+    });
+    for options in ["-n 2", "-n 4", "-n 4 -x THEN=panic"] {
+        let finished = finish(&mut run(options, &program));
+        finished.assert_verdict(&["rankwire: rank 0 (", "allreduce failed: rank"]);
+        assert!(matches!(finished.status.code(), Some(3 | 101)), "{finished:?}");
+    }
+}
+
+#[test]
+fn an_abort_long_after_a_caught_panic_is_the_cause() {
+    let program = program::<()>(|| {
+        let _world = rankwire::init().wait().unwrap();
+        assert!(panic::catch_unwind(|| panic!("harmless")).is_err());
+        thread::sleep(Duration::from_secs(2));
+        setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
+        process::abort()
+    });
+    let finished = finish(&mut run("-n 1", &program));
+    finished.assert_verdict(&["rank 0 ("]);
+    assert!(finished.stderr.ends_with(") was killed by SIGABRT\n"), "{finished:?}");
+}
+
+/// Rank 0 leaves and then works on, rank 1 fails, and rank 2 is busy.
+pub fn fail_beside_a_finished_rank(work: Duration) -> rankwire::Result<()> {
+    let world = ready()?;
+    match world.rank() {
+        0 => {
+            drop(world);
+            thread::sleep(work);
+            println!("results");
+        }
+        1 => {
+            // It fails once rank 0 is leaving.
+            assert!(world.recv::<u8>(0, 0).wait().is_err());
+            thread::sleep(Duration::from_secs(1));
+            process::exit(6);
+        }
+        _ => thread::sleep(Duration::from_secs(600)),
+    }
+    Ok(())
+}
+
+#[test]
+fn a_finished_rank_outlives_a_failure_but_not_an_interrupt() {
+    let program = program(|| fail_beside_a_finished_rank(Duration::from_secs(600)));
+    let mut job = start(&mut run("-n 3", &program));
+    let pids = job.pids(3);
+    eventually("the busy rank is killed", || is_gone(pids[2]));
+    eventually("the launcher says why it stays", || job.errors().contains("Waiting for rank 0 ("));
+    assert!(!is_gone(pids[0]));
+    job.signal(Signal::INT);
+    job.finish().assert_verdict(&["rank 1 (", "exited with status 6"]);
 }

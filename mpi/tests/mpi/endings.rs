@@ -1,5 +1,7 @@
 //! How jobs end, where MPICH's behaviour is no guide or would take too long to ask.
 
+use std::path::Path;
+
 use crate::support::{compile, outcome, output, rankwire};
 
 #[test]
@@ -39,4 +41,74 @@ fn unmatched_receives_and_small_sends_do_not_hold_up_finalize() {
 fn any_number_of_small_sends_return_before_their_receives() {
     let Some(program) = compile("cases/endings.c", &[]) else { return };
     output(rankwire(2, "shm").arg(program).arg("flood"));
+}
+
+/// Runs `cases/exits.c` on two ranks, and returns the status, the output and the last error line.
+fn exit_by(program: &Path, transport: &str, way: &str, status: i32) -> (i32, String, String) {
+    let mut job = rankwire(2, transport);
+    let (code, output, errors) =
+        outcome(job.args(["--timeout", "30s"]).arg(program).args([way, &status.to_string()]));
+    (code.unwrap(), output, errors.lines().last().unwrap_or_default().to_owned())
+}
+
+#[test]
+fn what_a_rank_printed_survives_its_crash_and_its_being_killed() {
+    let Some(program) = compile("cases/exits.c", &[]) else { return };
+    let (code, output, _) = exit_by(&program, "shm", "crash", 0);
+    let counts = ["before init\n", "a line\n", "half of one"].map(|it| output.matches(it).count());
+    assert_eq!((code, counts), (137, [2; 3]), "{output}");
+}
+
+#[test]
+fn a_failure_after_finalize_costs_no_other_rank_its_results() {
+    let Some(program) = compile("cases/exits.c", &[]) else { return };
+    let (code, output, verdict) = exit_by(&program, "shm", "results", 6);
+    assert_eq!((code, &*output), (6, "results\n"), "{verdict}");
+    assert!(verdict.starts_with("rankwire: rank 1 ("), "{verdict}");
+}
+
+#[test]
+fn exit_handlers_and_destructors_may_communicate_and_finalize() {
+    let Some(program) = compile("cases/exits.c", &[]) else { return };
+    for way in ["early-handler", "late-handler", "destructor"] {
+        for (transport, status) in [("shm", 0), ("tcp", 4), ("udp", 0), ("quic", 0)] {
+            let (code, output, verdict) = exit_by(&program, transport, way, status);
+            assert_eq!(code, status, "{way} on {transport}: {verdict}");
+            assert_eq!(output, "finished 2\n".repeat(2), "{way} on {transport}");
+        }
+    }
+}
+
+#[test]
+fn a_failing_rank_whose_handler_waits_in_finalize_still_ends_the_job() {
+    let Some(program) = compile("cases/exits.c", &[]) else { return };
+    for way in ["early-handler-unmet", "late-handler-unmet"] {
+        let (code, _, verdict) = exit_by(&program, "shm", way, 3);
+        assert!(code == 3 && verdict.starts_with("rankwire: rank 1 ("), "{way}: {code} {verdict}");
+    }
+}
+
+#[test]
+fn returning_without_finalize_delivers_on_every_transport() {
+    let Some(program) = compile("cases/exits.c", &[]) else { return };
+    for transport in ["shm", "tcp", "udp", "quic"] {
+        assert_eq!(exit_by(&program, transport, "no-finalize", 0), (0, "".into(), "".into()));
+    }
+}
+
+#[test]
+fn exit_in_a_signal_handler_gives_its_status() {
+    let Some(program) = compile("cases/exits.c", &[]) else { return };
+    for (transport, way) in [("tcp", "signal"), ("quic", "signal"), ("tcp", "signal-and-handler")] {
+        let (code, _, verdict) = exit_by(&program, transport, way, 7);
+        assert!(code == 7 && verdict.starts_with("rankwire: rank 1 ("), "{way}: {code} {verdict}");
+    }
+}
+
+#[test]
+fn exit_with_success_ends_a_rank_that_is_blocked_in_a_call() {
+    let Some(program) = compile("cases/exits.c", &[]) else { return };
+    for way in ["signal-in-barrier", "thread"] {
+        assert_eq!(exit_by(&program, "shm", way, 0), (0, "".into(), "".into()), "{way}");
+    }
 }

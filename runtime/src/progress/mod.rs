@@ -11,7 +11,7 @@ mod waiting;
 
 pub(crate) use fuse::Fuse;
 pub(crate) use handover::Driven;
-pub use shared::Clock;
 pub(crate) use shared::Shared;
+pub use shared::{Clock, is_in_chore};
 pub(crate) use slowness::measure_slowness;
 pub(crate) use waiting::Polled;

@@ -1,12 +1,14 @@
 //! The engine behind its lock, and the progress thread.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::io::{self, Write};
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
-use std::{io, process, thread};
+use std::{mem, process, thread};
 
 use super::Fuse;
 use super::handover::{Driven, Handover};
@@ -14,10 +16,21 @@ use super::sleeper::Sleeper;
 use super::waiting::Waiting;
 use crate::engine::Engine;
 use crate::node::{Report, Stage};
+use crate::os::spawn_masked;
 use crate::protocol::{Chore, SMALL};
 
 /// Long enough for a caller to get its core back and call again.
 const GRACE: Duration = Duration::from_micros(40);
+
+thread_local! {
+    static IS_IN_CHORE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the engine has called the caller: a waker, a destructor or a reduction closure. The
+/// engine can't finish its work until that returns.
+pub fn is_in_chore() -> bool {
+    IS_IN_CHORE.get()
+}
 
 /// The time of a simulation.
 pub type Clock = Arc<dyn Fn() -> Instant + Send + Sync>;
@@ -53,7 +66,7 @@ impl Shared {
         let drive = Drive::Threads(Sleeper::new(&engine.wires)?);
         let shared = Self::new(engine, spin, report, drive);
         let served = shared.clone();
-        thread::Builder::new().name("rankwire".into()).spawn(move || {
+        spawn_masked(thread::Builder::new().name("rankwire".into()), move || {
             if catch_unwind(AssertUnwindSafe(|| served.serve())).is_err() {
                 die();
             }
@@ -201,7 +214,7 @@ impl Shared {
                 if caller_is_inside {
                     waiting.habit.note_presence(now);
                     handover.extend(now, waiting.times.lease, engine, sleeper);
-                } else if std::mem::take(&mut waiting.leased_by_glance) && handover.is_leased() {
+                } else if mem::take(&mut waiting.leased_by_glance) && handover.is_leased() {
                     // Likewise for a loop of tests that an interrupt caught between two of them.
                     handover.lease(now, GRACE, GRACE, sleeper);
                 }
@@ -222,12 +235,12 @@ impl Shared {
 
     #[cold]
     fn do_chores(&self, mut state: MutexGuard<'_, State>) {
-        let mut chores =
-            VecDeque::from(std::mem::take(&mut state.engine.protocol.operations.chores));
+        let mut chores = VecDeque::from(mem::take(&mut state.engine.protocol.operations.chores));
+        let was_in_chore = IS_IN_CHORE.replace(true);
         drop(state);
         while let Some(chore) = chores.pop_front() {
             // A panic in a user's waker or destructor must not take the other operations with it.
-            let _ = catch_unwind(AssertUnwindSafe(|| match chore {
+            let outcome = catch_unwind(AssertUnwindSafe(|| match chore {
                 Chore::Wake(waker) => waker.wake(),
                 Chore::Release(keepsake) => drop(keepsake),
                 Chore::Run(task) => task(),
@@ -247,7 +260,12 @@ impl Shared {
                     }
                 }
             }));
+            if let Err(payload) = outcome {
+                // The payload's destructor is users' code too.
+                let _ = catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(mem::forget);
+            }
         }
+        IS_IN_CHORE.set(was_in_chore);
     }
 }
 
@@ -255,7 +273,8 @@ impl Shared {
 /// ever. A death is safe, and is reported to them.
 #[cold]
 pub(super) fn die() -> ! {
-    eprintln!("rankwire: the engine has panicked, so this rank aborts");
+    // Not `eprintln`, which would panic if nobody reads the errors.
+    let _ = writeln!(io::stderr(), "rankwire: the engine has panicked, so this rank aborts");
     process::abort()
 }
 

@@ -7,11 +7,12 @@ mod ranks;
 mod tally;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Rank;
 use crate::group::Group;
+use crate::{ErrorKind, Rank};
 pub use ranks::RankSet;
 pub use tally::Tally;
 
@@ -94,6 +95,30 @@ impl Ruling {
         };
         lost.into_iter().flat_map(RankSet::iter)
     }
+}
+
+/// An error that the program was given because a peer had left, died, panicked or disagreed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    /// `PeerLeft`, `PeerDied`, `Panicked` or `Mismatch`.
+    pub kind: ErrorKind,
+    /// The peer that the error names.
+    pub peer: Option<Rank>,
+    /// The error, as it prints.
+    pub text: String,
+    /// How long ago it was given.
+    pub age: Duration,
+}
+
+/// What shows whether a rank is getting anywhere. The totals mean something only as differences.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Activity {
+    /// Changes with every message that is sent or received.
+    pub messages: u64,
+    /// How long callers and futures have waited.
+    pub waited: Duration,
+    /// Whether a large message is arriving.
+    pub is_fetching: bool,
 }
 
 /// What one rank is waiting for. It fits a control frame, however much is pending.

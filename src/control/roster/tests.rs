@@ -1,4 +1,8 @@
+use rankwire_runtime::recovery::Setback;
+
+use super::blame::PANIC_STATUS;
 use super::*;
+use crate::ErrorKind::{self, Mismatch, PeerDied, PeerLeft};
 use crate::control::link::{hung_up, silence};
 
 /// A roster, and a clock that moves a millisecond at each reading.
@@ -43,6 +47,11 @@ impl Scene {
             self.roster.disconnected(rank, &hung_up(), now);
         }
         self.roster.ended(rank, end, now);
+    }
+
+    fn set_back(&mut self, rank: Rank, kind: ErrorKind, peer: Rank) {
+        let (text, age) = (format!("{kind:?} of {peer}"), Duration::ZERO);
+        self.hear(rank, Up::Setback(Setback { kind, peer: Some(peer), text, age }));
     }
 
     fn cause(&self) -> String {
@@ -122,7 +131,7 @@ fn silence_is_one_death() {
 #[test]
 fn the_rank_that_left_with_an_error_is_blamed_though_it_exits_last() {
     let mut scene = Scene::running(2);
-    scene.hear(0, Up::LetDownBy(1));
+    scene.set_back(0, PeerLeft, 1);
     scene.hear(0, Up::Panicked("panicked: rank 1 has left".into()));
     scene.end(0, End::Code(PANIC_STATUS));
     scene.hear(1, Up::Done);
@@ -135,7 +144,7 @@ fn a_rank_that_waited_in_shutdown_is_not_blamed_for_a_later_death() {
     let mut scene = Scene::running(2);
     scene.hear(0, Up::Done);
     scene.end(1, End::Signal(libc::SIGSEGV));
-    scene.hear(0, Up::LetDownBy(1));
+    scene.set_back(0, PeerDied, 1);
     scene.hear(0, Up::Exiting(Some(1)));
     assert_eq!(scene.cause(), "rank 1 (node) was killed by SIGSEGV");
     assert_eq!(scene.roster.failure().unwrap().exit_code, 139);
@@ -154,11 +163,87 @@ fn a_panic_that_was_survived_is_not_the_cause() {
 fn a_rank_that_left_too_soon_is_named_before_those_that_needed_it() {
     let mut scene = Scene::running(3);
     for (rank, peer) in [(2, 0), (0, 1)] {
-        scene.hear(rank, Up::LetDownBy(peer));
+        scene.set_back(rank, PeerLeft, peer);
         scene.hear(rank, Up::Exiting(Some(1)));
     }
     scene.hear(1, Up::Done);
     scene.end(1, End::Code(0));
-    let cause = "rank 1 (node) left the job, and then rank 2 (node) exited with status 1";
-    assert_eq!(scene.cause(), cause);
+    let cause = "rank 1 (node) left the job, and then rank 0 (node) exited with status 1";
+    assert_eq!(scene.cause(), format!("{cause} after PeerLeft of 1"));
+}
+
+#[test]
+fn a_rank_that_wanted_more_than_the_others_is_blamed_whatever_their_shutdown_said() {
+    for (size, late) in [(2, None), (4, None), (4, Some(PeerDied)), (4, Some(Mismatch))] {
+        let mut scene = Scene::running(size);
+        for rank in 1..size {
+            scene.hear(rank, Up::Done);
+            late.into_iter().for_each(|kind| scene.set_back(rank, kind, 0));
+            scene.end(rank, End::Code(if late.is_some() { 2 } else { 0 }));
+        }
+        scene.set_back(0, PeerLeft, 1);
+        scene.end(0, End::Code(1));
+        assert_eq!(scene.cause(), "rank 0 (node) exited with status 1 after PeerLeft of 1");
+    }
+}
+
+#[test]
+fn an_old_error_explains_nothing() {
+    let mut scene = Scene::running(2);
+    scene.set_back(0, PeerLeft, 1);
+    scene.clock += Duration::from_secs(60);
+    scene.end(0, End::Code(3));
+    assert_eq!(scene.cause(), "rank 0 (node) exited with status 3");
+}
+
+#[test]
+fn an_abort_is_put_down_to_a_panic_only_if_the_rank_did_not_go_on() {
+    for (unwinds, pause, cause) in [
+        (false, 9, "panicked: x"),
+        (true, 0, "was killed by SIGABRT just after it panicked: x"),
+        (true, 1, "was killed by SIGABRT"),
+    ] {
+        let mut scene = Scene::running(1);
+        scene.hear(0, Up::Panicked("panicked: x".into()));
+        if unwinds {
+            scene.hear(0, Up::Unwinding);
+        }
+        scene.clock += Duration::from_secs(pause);
+        scene.end(0, End::Signal(libc::SIGABRT));
+        assert_eq!(scene.cause(), format!("rank 0 (node) {cause}"));
+    }
+}
+
+#[test]
+fn a_failing_rank_whose_handlers_do_not_leave_in_time_is_dead_with_its_first_status() {
+    let mut scene = Scene::running(3);
+    [0, 1].into_iter().for_each(|rank| scene.hear(rank, Up::Failing { code: 3, reason: None }));
+    scene.hear(0, Up::Done);
+    assert_eq!(scene.roster.failure(), None);
+    scene.roster.expire(scene.clock + HANDLERS);
+    assert_eq!(scene.cause(), "rank 1 (node) exited with status 3");
+    scene.end(0, End::Code(15));
+    assert_eq!(scene.cause(), "rank 0 (node) exited with status 3");
+}
+
+#[test]
+fn a_hurried_success_is_a_death_to_its_peers_and_fails_the_job_only_through_them() {
+    let mut scene = Scene::running(2);
+    scene.hear(1, Up::Hurried);
+    scene.end(1, End::Code(0));
+    assert!(matches!(scene.roster.take_announcements()[..], [Down::Dead(1, _)]));
+    assert_eq!(scene.roster.failure(), None);
+    scene.set_back(0, PeerDied, 1);
+    scene.end(0, End::Code(2));
+    assert!(scene.cause().starts_with("rank 1 (node) exited in the middle of its work, and then"));
+}
+
+#[test]
+fn only_ranks_that_were_done_before_the_failure_and_not_because_of_it_have_finished() {
+    let mut scene = Scene::running(5);
+    scene.set_back(1, PeerLeft, 4);
+    [0, 1, 4].into_iter().for_each(|rank| scene.hear(rank, Up::Done));
+    scene.end(4, End::Code(1));
+    scene.hear(2, Up::Done);
+    assert_eq!(scene.roster.finished().iter().collect::<Vec<_>>(), [0]);
 }

@@ -1,10 +1,11 @@
 //! A job that is stuck says who waits for whom.
 
+use std::os::unix::process::ExitStatusExt;
 use std::thread;
 use std::time::Duration;
 
 use rankwire::{Result, Source};
-use rustix::process::Signal;
+use rustix::process::{Signal, kill_process_group};
 
 use super::LARGE;
 use crate::stopped::Stopped;
@@ -126,4 +127,45 @@ fn the_timeout_explains_and_ends_the_job() {
         let finished = finish(&mut run(&format!("-n 1 --timeout {bad}"), &words(&["true"])));
         assert!(finished.stderr.contains("such as 500ms"), "{finished:?}");
     }
+}
+
+#[test]
+fn a_lasting_cycle_is_told_once_and_again_on_a_terminals_interrupt() {
+    let program = program(|| {
+        let world = ready()?;
+        let next = (world.rank() + 1) % world.size();
+        match world.rank() {
+            0 => world.recv::<u8>(next, 0).wait().map(drop),
+            1 => world.send_slice(next, 0, &vec![0_u8; LARGE]),
+            _ => {
+                let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+                runtime.block_on(world.recv::<u8>(next, 0)).map(drop)
+            }
+        }
+    });
+    let cycle = "cycle: rank 0 -> 1 -> 2 -> 0\n";
+    let mut job = start(&mut run("-n 3", &program));
+    let pids = job.pids(3);
+    eventually("the cycle is told", || job.errors().contains(cycle));
+    thread::sleep(Duration::from_secs(1));
+    assert!(!pids.into_iter().any(is_gone));
+    kill_process_group(job.pid(), Signal::INT).unwrap();
+    let finished = job.finish();
+    assert_eq!(finished.stderr.matches(cycle).count(), 2, "{finished:?}");
+    assert_eq!(finished.status.signal(), Some(Signal::INT.as_raw()));
+}
+
+#[test]
+fn an_interrupt_of_the_launcher_alone_explains_before_it_ends_the_job() {
+    let program = program(|| {
+        let world = rankwire::init().wait()?;
+        let _receive = world.recv::<u8>(1 - world.rank(), 0);
+        park()
+    });
+    let mut job = start(&mut run("-n 2", &program));
+    job.pids(2);
+    job.signal(Signal::INT);
+    let finished = job.finish();
+    finished.assert_verdict(&["interrupted by SIGINT"]);
+    assert!(finished.stderr.contains("cycle: rank 0 -> 1 -> 0\n"), "{finished:?}");
 }

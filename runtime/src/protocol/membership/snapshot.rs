@@ -1,7 +1,9 @@
 //! Describes what this rank waits for, in a bounded number of lines.
 
+use std::time::Instant;
+
 use crate::protocol::{Owner, Protocol};
-use crate::recovery::{RankSet, Series, Snapshot, Wait};
+use crate::recovery::{Activity, RankSet, Series, Snapshot, Wait};
 use crate::wire::Label;
 use crate::{Rank, Tag};
 
@@ -49,6 +51,16 @@ fn entry<K: PartialEq, V: Default>(lines: &mut Vec<(K, V)>, key: K) -> Option<&m
 }
 
 impl Protocol {
+    pub fn activity(&self, now: Instant) -> Activity {
+        let lanes =
+            self.links.open().flat_map(|(_, link)| [link.counters.priority, link.counters.bulk]);
+        Activity {
+            messages: lanes.map(|lane| lane.messages_sent + lane.messages_received).sum(),
+            waited: self.observer.waited(now),
+            is_fetching: !self.inbound.is_empty(),
+        }
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         let (mut waits, mut rest) = (self.pending_calls(), Line::default());
         for wait in waits.split_off(COLLECTIVES.min(waits.len())) {

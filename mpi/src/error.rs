@@ -113,7 +113,10 @@ impl From<rankwire::Error> for Error {
             ErrorKind::Limit => MPI_ERR_NO_MEM,
             _ => MPI_ERR_OTHER,
         };
-        Self::new(class, error)
+        // Collectives run on packed bytes, whatever the program's datatypes are.
+        let text = error.to_string();
+        let counts_bytes = text.contains(" elements") && !text.contains(" elements of");
+        Self::new(class, text + if counts_bytes { "; these counts are in bytes" } else { "" })
     }
 }
 

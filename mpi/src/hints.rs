@@ -8,33 +8,39 @@ use std::sync::Mutex;
 use crate::common::{KIND, with_common};
 use crate::prelude::*;
 
-/// A key, its default, and which values it takes.
-type Known = (&'static str, &'static str, fn(&str) -> bool);
+/// A key, its default, and what makes a value canonical if it is valid.
+type Known = (&'static str, &'static str, fn(&str) -> Option<String>);
 
 const OF_COMMUNICATORS: &[Known] = &[
-    ("mpi_assert_no_any_tag", "false", is_boolean),
-    ("mpi_assert_no_any_source", "false", is_boolean),
-    ("mpi_assert_exact_length", "false", is_boolean),
-    ("mpi_assert_allow_overtaking", "false", is_boolean),
+    ("mpi_assert_no_any_tag", "false", boolean),
+    ("mpi_assert_no_any_source", "false", boolean),
+    ("mpi_assert_exact_length", "false", boolean),
+    ("mpi_assert_allow_overtaking", "false", boolean),
 ];
 
 const OF_WINDOWS: &[Known] = &[
-    ("no_locks", "false", is_boolean),
-    ("accumulate_ordering", ORDERINGS, is_ordering),
-    ("accumulate_ops", "same_op_no_op", |value| matches!(value, "same_op" | "same_op_no_op")),
-    ("alloc_shared_noncontig", "false", is_boolean),
-    ("same_size", "false", is_boolean),
-    ("same_disp_unit", "false", is_boolean),
+    ("no_locks", "false", boolean),
+    ("accumulate_ordering", ORDERINGS, ordering),
+    ("accumulate_ops", "same_op_no_op", |value| one_of(["same_op", "same_op_no_op"], value)),
+    ("alloc_shared_noncontig", "false", boolean),
+    ("same_size", "false", boolean),
+    ("same_disp_unit", "false", boolean),
 ];
 
 const ORDERINGS: &str = "rar,raw,war,waw";
 
-fn is_boolean(value: &str) -> bool {
-    matches!(value, "true" | "false")
+fn one_of(choices: [&str; 2], value: &str) -> Option<String> {
+    choices.contains(&value).then(|| value.into())
 }
 
-fn is_ordering(value: &str) -> bool {
-    value == "none" || value.split(',').all(|one| ORDERINGS.split(',').any(|known| known == one))
+fn boolean(value: &str) -> Option<String> {
+    one_of(["true", "false"], value)
+}
+
+fn ordering(value: &str) -> Option<String> {
+    let kept = ORDERINGS.split(',').filter(|&known| value.split(',').any(|one| one == known));
+    let kept = Vec::from_iter(kept).join(",");
+    if kept.is_empty() { (value == "none").then(|| value.into()) } else { Some(kept) }
 }
 
 /// The hints that the program has set on one object.
@@ -44,8 +50,8 @@ pub struct Hints(Mutex<Vec<(&'static str, String)>>);
 impl Hints {
     /// Takes what `info` has of the known hints, and keeps the others.
     pub fn update(&self, info: MPI_Info) -> Result {
-        for &(key, _, is_valid) in OF_COMMUNICATORS.iter().chain(OF_WINDOWS) {
-            if let Some(value) = info::text(info, key)?.filter(|value| is_valid(value)) {
+        for &(key, _, canonical) in OF_COMMUNICATORS.iter().chain(OF_WINDOWS) {
+            if let Some(value) = info::text(info, key)?.and_then(|value| canonical(&value)) {
                 let mut hints = lock(&self.0);
                 hints.retain(|hint| hint.0 != key);
                 hints.push((key, value));

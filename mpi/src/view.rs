@@ -24,7 +24,11 @@ impl View {
     #[inline]
     pub fn new(address: Address, count: impl Integer, datatype: MPI_Datatype) -> Result<Self> {
         let count = length(count)?;
-        Self::of(address, count, datatype::committed(datatype)?)
+        match datatype::committed(datatype) {
+            // Programs leave the datatype of an empty buffer null, which MPICH takes.
+            Err(_) if count == 0 => Self::of(address, 0, datatype::get(MPI_BYTE)?),
+            datatype => Self::of(address, count, datatype?),
+        }
     }
 
     #[inline]

@@ -38,7 +38,8 @@ impl Side {
         refuse_in_place(address)?;
         let pairs = displacements.slice(blocks)?.iter().zip(counts.slice(blocks)?);
         let blocks = pairs.map(|(&at, &count)| Ok((at.into(), length(count)?)));
-        Self::blocks(&View::new(address, 0, datatype)?, &blocks.collect::<Result<Vec<_>>>()?)
+        let origin = View::of(address, 0, datatype::committed(datatype)?)?;
+        Self::blocks(&origin, &blocks.collect::<Result<Vec<_>>>()?)
     }
 
     fn blocks(origin: &View, blocks: &[(i64, usize)]) -> Result<(Self, Layout)> {
@@ -65,8 +66,6 @@ impl Side {
         refuse_in_place(address)?;
         let places = displacements.slice(blocks)?.iter().zip(counts.slice(blocks)?);
         let parts = places.zip(datatypes.slice(blocks)?).map(|((&at, &count), &datatype)| {
-            // Programs leave the datatype of an empty block null.
-            let datatype = if count.into() == 0 { MPI_BYTE } else { datatype };
             View::new(address.offset(at.into() as isize), count, datatype)
         });
         parts.collect::<Result<_>>().map(Self::parts)

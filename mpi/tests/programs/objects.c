@@ -90,6 +90,7 @@ static void errors(void) {
     MPI_Comm_rank(WORLD, NULL);
     MPI_Comm_call_errhandler(WORLD, MPI_ERR_OTHER);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    say("no elements: %d", MPI_Send(NULL, 0, MPI_DATATYPE_NULL, MPI_PROC_NULL, 0, WORLD));
     say("no communicator: %d", class_of(MPI_Send(&value, 1, MPI_INT, 0, 0, MPI_COMM_NULL)));
     say("freeing a named type: %d", class_of(MPI_Type_free(&named)));
     MPI_Add_error_class(&class), MPI_Add_error_code(class, &code);

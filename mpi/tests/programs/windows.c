@@ -150,7 +150,7 @@ static void hints_and_empty_parts(void) {
     MPI_Win_allocate_shared(rank % 2 ? 0 : 8, 1, hints, WORLD, &own, &win);
     show_hints(win);
     MPI_Info_delete(hints, "no_locks");
-    MPI_Info_set(hints, "accumulate_ordering", "none"), MPI_Info_set(hints, "accumulate_ops", "same_op");
+    MPI_Info_set(hints, "accumulate_ordering", "waw,rar"), MPI_Info_set(hints, "accumulate_ops", "same_op");
     MPI_Win_set_info(win, hints);
     show_hints(win);
     for (int other = 0; other < size; other++) {

@@ -49,10 +49,10 @@ reduce!(BitAnd, |a, b| a & b, !0, integers);
 reduce!(BitOr, |a, b| a | b, 0, integers);
 reduce!(BitXor, |a, b| a ^ b, 0, integers);
 
-reduce!(Sum, |a, b| (a + b).canonical(), 0_f32.into(), f32, f64, Complex<f32>);
-reduce!(Sum, |a, b| (a + b).canonical(), 0_f64.into(), Complex<f64>);
-reduce!(Product, |a, b| (a * b).canonical(), 1_f32.into(), f32, f64, Complex<f32>);
-reduce!(Product, |a, b| (a * b).canonical(), 1_f64.into(), Complex<f64>);
+reduce!(Sum, |a, b| (a + b).canonical(), 0.0, f32, f64);
+reduce!(Sum, |a, b| (a + b).canonical(), Complex::new(0.0, 0.0), Complex<f32>, Complex<f64>);
+reduce!(Product, |a, b| (a * b).canonical(), 1.0, f32, f64);
+reduce!(Product, |a, b| (a * b).canonical(), Complex::new(1.0, 0.0), Complex<f32>, Complex<f64>);
 reduce!(Min, |a, b| if b < a || b.is_nan() { b } else { a }, Number::GREATEST, f32, f64);
 reduce!(Max, |a, b| if b > a || b.is_nan() { b } else { a }, Number::LEAST, f32, f64);
 

@@ -139,3 +139,22 @@ fn a_panic_that_is_not_caught_is_the_first_cause_though_its_peers_fail_sooner() 
         task.barrier().wait()
     });
 }
+
+#[test]
+#[should_panic(expected = "out of cheese, and then rank 0")]
+fn a_panic_is_the_first_cause_though_the_job_is_ended_before_it_has_unwound() {
+    struct Stuck;
+
+    impl Drop for Stuck {
+        fn drop(&mut self) {
+            std::thread::sleep(Duration::from_secs(600));
+        }
+    }
+
+    Ranks::new(2).run(|world| {
+        let _stuck = (world.rank() == 1).then(|| Stuck);
+        let task = world.duplicate().wait()?;
+        assert!(world.rank() != 1, "out of cheese");
+        task.barrier().wait()
+    });
+}

@@ -101,7 +101,7 @@ impl Seat {
             *code = failing.code;
         }
         let vanished = self.vanished.unwrap_or(now);
-        let panic = self.signs.panic.take().filter(|panic| match end {
+        let panic = self.signs.panic.take_if(|panic| match end {
             End::Code(PANIC_STATUS) => true,
             End::Signal(libc::SIGABRT) => {
                 panic.unwinds_at.is_none_or(|at| vanished <= at + UNWINDING)
@@ -175,7 +175,7 @@ impl Roster {
     }
 
     /// How a rank that did not fail gave a peer an error of this kind, if it is to blame for that.
-    fn deed(&self, rank: Rank, kind: ErrorKind) -> Option<&'static str> {
+    fn deed(&self, rank: Rank, kind: ErrorKind) -> Option<&str> {
         let seat = &self.seats[rank];
         let has_left_well = |seat: &&Seat| seat.left.is_some() && seat.setbacks()[0].is_none();
         // Where most ranks saw the job as over, the odd one is the one that wanted more.
@@ -184,6 +184,7 @@ impl Roster {
             _ if seat.excused => None,
             _ if seat.hurried => Some("exited in the middle of its work"),
             ErrorKind::PeerLeft if is_odd => Some("left the job"),
+            ErrorKind::Panicked => seat.signs.panic.as_ref().map(|panic| &*panic.message),
             _ => None,
         }
     }

@@ -90,8 +90,11 @@ settings! {
     /// The most bytes that a receive of unknown length may allocate.
     max_allocation(usize): usize = Tuning::default().max_allocation, "RANKWIRE_MAX_ALLOCATION", size, false;
 
-    /// The most messages that may wait here for their receives.
+    /// The most messages from one rank to another that may wait for their receives.
     max_unexpected(usize): usize = Tuning::default().max_unexpected, "RANKWIRE_MAX_UNEXPECTED", count, false;
+
+    /// The most bytes that may wait here for one peer, in sends that nobody waits for any more.
+    max_buffered(usize): usize = Tuning::default().max_buffered, "RANKWIRE_MAX_BUFFERED", size, false;
 
     /// Whether a waiting call polls for a moment before it sleeps. By default it does, unless a
     /// machine's ranks outnumber its cores.
@@ -218,8 +221,15 @@ impl Settings {
 
     pub(crate) fn tuning(&self, enough_cores: bool) -> Tuning {
         let spin = self.spin.unwrap_or(enough_cores);
-        let Self { eager_limit, max_allocation, max_unexpected, .. } = *self;
-        Tuning { eager_limit, max_allocation, max_unexpected, spin, ..Tuning::default() }
+        let Self { eager_limit, max_allocation, max_unexpected, max_buffered, .. } = *self;
+        Tuning {
+            eager_limit,
+            max_allocation,
+            max_unexpected,
+            max_buffered,
+            spin,
+            ..Tuning::default()
+        }
     }
 }
 

@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use rankwire::op::BitOr;
 use rankwire::{__exit as exit, ErrorKind};
 
-use crate::message;
 use crate::prelude::*;
 
 /// How long the program's exit hooks may take after an abort. One that calls MPI would wait for ever.
@@ -118,13 +117,12 @@ fn finalize() -> Result {
     let world = communicator::get(MPI_COMM_WORLD)?.wire.clone();
     let met = world.allreduce(vec![0_u128], BitOr).wait();
     request::finish();
-    message::finish();
     let ended = world.shutdown().wait();
     IS_FINALIZED.store(true, Ordering::Relaxed);
     met?;
     match ended {
-        // MPICH lets a small message go unreceived, and programs rely on that too.
-        Err(error) if error.kind() == ErrorKind::PeerLeft => {
+        // MPICH lets a freed send go unreceived and a root broadcast alone, and programs rely on it.
+        Err(error) if matches!(error.kind(), ErrorKind::PeerLeft | ErrorKind::Mismatch) => {
             let _ = writeln!(io::stderr(), "rankwire: warning: {error}");
             Ok(())
         }

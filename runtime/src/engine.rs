@@ -7,7 +7,7 @@ use crate::Rank;
 use crate::loopback::Loopback;
 use crate::node::{Peer, Tuning};
 use crate::progress::{Driven, Fuse};
-use crate::protocol::{OpId, Outgoing, Owner, Protocol};
+use crate::protocol::{OpId, Operations, Outgoing, Protocol};
 use crate::transport::{Profile, Transport};
 
 /// Output can complete work that causes more output. What is left after this waits for a turn.
@@ -90,20 +90,21 @@ impl Engine {
     /// Starts a user's send. Returns its operation, unless it has completed already.
     #[inline]
     pub fn send(&mut self, message: &Outgoing) -> Option<OpId> {
-        (!self.send_eager(message)).then(|| self.announce(message))
+        if self.send_eager(message) { None } else { self.announce(message) }
     }
 
-    fn announce(&mut self, message: &Outgoing) -> OpId {
-        let op = self.protocol.operations.start();
-        self.protocol.announce(&mut self.wires, message, Owner::Send(op));
-        op
+    /// Starts a user's send that can't go eagerly.
+    pub fn announce(&mut self, message: &Outgoing) -> Option<OpId> {
+        self.protocol.send_announced(&mut self.wires, message, Operations::start)
     }
 
     /// Starts a user's send as part of an operation that also receives.
     pub fn send_within(&mut self, op: OpId, message: &Outgoing) {
         if !self.send_eager(message) {
-            self.protocol.operations.add_part(op);
-            self.protocol.announce(&mut self.wires, message, Owner::Send(op));
+            self.protocol.send_announced(&mut self.wires, message, |operations| {
+                operations.add_part(op);
+                op
+            });
         }
     }
 

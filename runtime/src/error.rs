@@ -32,8 +32,8 @@ pub enum ErrorKind {
     Invalid,
     /// The buffer can't hold the message, which stays available to another receive.
     TooSmall,
-    /// The message holds another element type, and stays available to another receive. Or it holds
-    /// a serde value that the receiver's type can't, and has been consumed.
+    /// The message holds another element type, or a serde value that the receiver's type can't.
+    /// It stays available to another receive.
     WrongType,
     /// The message's bytes are not values of the type that they were received as.
     Corrupt,

@@ -7,8 +7,10 @@ pub struct Tuning {
     pub eager_limit: Option<usize>,
     /// The longest message that a receive allocates memory for, in bytes.
     pub max_allocation: usize,
-    /// The most messages that may wait for a receive.
+    /// The most messages from one rank to another that may wait for a receive.
     pub max_unexpected: usize,
+    /// The most bytes that may wait for one peer in sends that nobody waits for.
+    pub max_buffered: usize,
     /// False when the host's ranks outnumber its cores.
     pub spin: bool,
     /// Whether collectives are planned for ranks that take turns on cores. The same on all ranks.
@@ -25,6 +27,7 @@ impl Default for Tuning {
             eager_limit: None,
             max_allocation: 16 << 30,
             max_unexpected: 1 << 22,
+            max_buffered: 1 << 30,
             spin: true,
             shared_cores: false,
             timeline: None,

@@ -14,7 +14,7 @@ use crate::remote::{ChunkLabel, RemoteFrame, SMALL_ACCESS};
 use crate::{ElementType, ErrorKind, Tag};
 
 /// Changes whenever a frame's layout or meaning does. Ranks compare it when they meet.
-pub const WIRE_VERSION: u32 = 1;
+pub const WIRE_VERSION: u32 = 2;
 
 pub(crate) const PREFIX: usize = 2;
 /// Starts the compact form. Postcard starts with a variant's index, which is far lower.
@@ -22,6 +22,8 @@ const COMPACT: u8 = 0x7f;
 const COMPACT_LEN: usize = 12;
 /// No frame is longer, without its prefix and payload.
 pub(crate) const MAX_FRAME: usize = SMALL_ACCESS + 64;
+/// The most messages in a batch, whose frame names each in four bytes.
+pub(crate) const MAX_BATCH: usize = SMALL_ACCESS / 4;
 /// The longest text in a frame.
 const MAX_TEXT: usize = 960;
 
@@ -30,7 +32,12 @@ pub(crate) enum Frame<'a> {
     /// A message whose payload follows. It uses credits.
     Eager(Envelope),
     /// A message whose payload waits for a match. With a key, the receiver may read it itself.
-    Announce { envelope: Envelope, transfer: u64, key: Option<[u8; 16]> },
+    /// A deferred one may also be fetched ahead of its match, in a batch.
+    Announce { envelope: Envelope, transfer: u64, key: Option<[u8; 16]>, is_deferred: bool },
+    /// From now on, the first of these deferred transfers carries the payloads of them all.
+    Batch { transfers: &'a [u8] },
+    /// Names a composite type, ahead of the first frame that holds it.
+    TypeName { element: ElementType, name: &'a str },
     /// Send this many more bytes of the transfer on the bulk lane.
     Grant { transfer: u64, bytes: u64 },
     /// The transfer was matched and needs no bulk lane: it was empty, or has been read.
@@ -47,8 +54,15 @@ pub(crate) enum Frame<'a> {
     Echo { idle: bool },
     /// Means nothing, and shifts what follows.
     Padding(&'a [u8]),
-    /// No more envelopes follow. Asks for a farewell.
-    Goodbye,
+    /// The sender waits for sends that the receiver has not fetched. Starts a query.
+    Held { number: u64, evidence: Evidence },
+    /// The sender waits for the receiver, and the query's origin waits for the sender.
+    Query(Query),
+    /// The sender has passed a limit, and will send no more users' messages.
+    Flooded { cause: &'a str },
+    /// No more envelopes follow. Asks for a farewell. Unless the sender has met a failure, it says
+    /// how many of the receiver's messages its collectives took.
+    Goodbye { steps_taken: Option<u64> },
     /// Everything before a goodbye has been read.
     Farewell,
     /// The sender has been waiting in this collective for a while, for one of `expects` messages.
@@ -70,6 +84,30 @@ pub(crate) enum Frame<'a> {
     Poison { next: CollectiveId },
 }
 
+/// Follows the ranks that wait for each other, to find out whether held sends cause a deadlock.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Query {
+    /// The two ends of the held sends.
+    pub origin: u32,
+    pub receiver: u32,
+    /// Counts the origin's queries.
+    pub number: u64,
+    /// How many waiting messages the receiver has taken from the origin.
+    pub taken: u64,
+    /// How many receives it has ended, from any rank.
+    pub received: u64,
+    /// The weakest on the way so far.
+    pub evidence: Evidence,
+}
+
+/// How sure it is that a rank does nothing but wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Evidence {
+    Faint,
+    Likely,
+    Sure,
+}
+
 /// What a message is matched by, and its length in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Envelope {
@@ -86,6 +124,17 @@ pub(crate) enum Label {
     Step { sequence: u64, index: u32, signature: Signature },
     /// Part of a large access to a window. It is always announced, and never matched.
     Chunk(ChunkLabel),
+}
+
+impl Label {
+    #[inline(always)]
+    pub fn element(&self) -> ElementType {
+        match self {
+            Self::Tagged { element, .. }
+            | Self::Step { signature: Signature { element, .. }, .. } => *element,
+            Self::Chunk(_) => ElementType::BYTES,
+        }
+    }
 }
 
 /// One call of a collective: the `sequence`th on its communicator.

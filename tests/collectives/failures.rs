@@ -97,7 +97,11 @@ fn ranks_that_shut_down_inside_different_collectives_do_not_wait_for_each_other(
         let communicators = [world.duplicate().await.unwrap(), world.duplicate().await.unwrap()];
         drop(communicators[world.rank()].barrier());
         let error = world.shutdown().await.unwrap_err();
-        assert_says(&error, ErrorKind::PeerLeft, "has left the job without joining it");
+        assert_says(
+            &error,
+            ErrorKind::PeerLeft,
+            "has left the job without calling this collective",
+        );
     });
 }
 

@@ -9,6 +9,7 @@ mod failures;
 mod forms;
 mod grids;
 mod operations;
+mod pairing;
 mod panics;
 mod processes;
 mod serial;

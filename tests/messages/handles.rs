@@ -58,7 +58,7 @@ fn dropped_and_forgotten_requests_lose_nothing() {
 }
 
 #[rankwire::test(ranks = 2)]
-async fn a_receive_that_loses_a_select_loses_and_doubles_no_message(
+async fn a_receive_that_loses_a_select_loses_doubles_and_reorders_no_message(
     world: Communicator,
 ) -> Result<()> {
     const COUNT: u32 = 200;
@@ -76,7 +76,6 @@ async fn a_receive_that_loses_a_select_loses_and_doubles_no_message(
             () = async {}, if rng.bool() => {}
         }
     }
-    seen.sort_unstable();
     assert_eq!(seen, (0..COUNT).collect::<Vec<_>>());
     assert_eq!(world.recv::<u32>(0, 0).await.unwrap_err().kind(), ErrorKind::PeerLeft);
     Ok(())

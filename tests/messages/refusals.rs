@@ -93,3 +93,22 @@ fn a_message_above_the_allocation_limit_can_still_go_into_a_buffer() {
         Ok(())
     });
 }
+
+#[rankwire::test(ranks = 2)]
+fn an_error_names_derived_types_even_if_only_the_sender_uses_one(
+    world: Communicator,
+) -> Result<()> {
+    #[derive(rankwire::Element, Debug)]
+    struct Particle(f64, bool);
+    #[derive(rankwire::Element, Debug)]
+    struct Cell(f64, bool);
+    if world.rank() == 0 {
+        world.send_slice(1, 0, &[[Particle(1.0, true)]])?;
+        world.send_sync_slice(1, 1, &[0_u8])?;
+        return Ok(());
+    }
+    let error = world.recv::<Cell>(0, 0).wait().unwrap_err();
+    assert_says(&error, ErrorKind::WrongType, &["::Particle, but the receive is for ", "::Cell"]);
+    world.recv::<u8>(0, 0).wait()?;
+    world.recv::<u8>(0, 1).wait().map(drop)
+}

@@ -31,6 +31,7 @@ where
 {
     let error = pass::<V>(world, &value).unwrap_err();
     assert!(error.kind() == ErrorKind::WrongType && error.to_string().contains(cause), "{error}");
+    world.try_recv::<u8>(0, 0).unwrap().expect("the message stays").wait().unwrap();
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

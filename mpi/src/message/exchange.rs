@@ -2,9 +2,8 @@
 
 use rankwire::Foreign;
 
-use super::buffered;
 use super::receive::{Filter, finish, room};
-use super::send::Outgoing;
+use super::send::{LONGEST_COPIED, Outgoing};
 use crate::prelude::*;
 
 /// `into` is none when the message replaces what is sent.
@@ -13,12 +12,15 @@ fn start(outgoing: &Outgoing, filter: Filter, into: Option<View>) -> Result<Oper
     let into = into.unwrap_or_else(|| outgoing.view.clone());
     let Some(dest) = outgoing.dest else { return filter.start(into) };
     let (wire, view) = (&outgoing.comm.wire, &outgoing.view);
-    if view.len() <= buffered::LIMIT {
-        buffered::send(wire, dest, outgoing.tag, &view.bytes(), false)?;
+    if view.len() <= LONGEST_COPIED {
+        let held = outgoing.copy(dest)?;
         // The receive may have its message already, and then nothing else would hurry the send.
         let mut receive = filter.start(into)?;
         receive.advance(request::Effort::Test);
-        return Ok(receive);
+        return Ok(match held {
+            Some(send) => receive.after(Operation::send(send, MPI_Status::EMPTY)),
+            None => receive,
+        });
     }
     let Some(source) = filter.source else {
         let sent = wire.send(dest, outgoing.tag, view.lend::<u8>()?);

@@ -6,5 +6,4 @@ mod probe;
 mod receive;
 mod send;
 
-pub use buffered::finish;
 pub use receive::Receiving;

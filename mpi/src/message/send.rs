@@ -1,9 +1,12 @@
 //! Sending, in MPI's four modes. A ready send is a standard one.
 
-use rankwire::{Rank, Tag};
+use rankwire::{Rank, Request, Tag};
 
 use super::buffered;
 use crate::prelude::*;
+
+/// Standard sends up to this size are copied if they can't leave at once, as programs expect.
+pub const LONGEST_COPIED: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
 enum Mode {
@@ -35,45 +38,54 @@ impl Outgoing {
     }
 
     #[inline]
-    fn start(&self, mode: Mode, is_blocking: bool) -> Result<Operation> {
+    fn start(&self, mode: Mode) -> Result<Operation> {
         let Self { comm, view, dest: Some(dest), tag } = self else { return Ok(Operation::done()) };
         let (wire, dest, tag) = (&comm.wire, *dest, *tag);
-        match mode {
-            Mode::Synchronous => {
-                return Ok(Operation::send(
-                    wire.send_sync(dest, tag, view.lend::<u8>()?),
-                    MPI_Status::EMPTY,
-                ));
+        let lent = match mode {
+            Mode::Standard if view.len() <= LONGEST_COPIED => {
+                let held = self.copy(dest)?;
+                return Ok(
+                    held.map_or_else(Operation::done, |it| Operation::send(it, MPI_Status::EMPTY))
+                );
             }
-            Mode::Standard if view.len() > buffered::LIMIT => {
-                return Ok(Operation::send(
-                    wire.send(dest, tag, view.lend::<u8>()?),
-                    MPI_Status::EMPTY,
-                ));
+            Mode::Buffered => {
+                buffered::check_room(view.len())?;
+                // A dropped send runs on.
+                return self.copy(dest).map(|_| Operation::done());
             }
-            Mode::Standard => {}
-            Mode::Buffered => buffered::check_room(view.len())?,
+            Mode::Standard => wire.send(dest, tag, view.lend::<u8>()?),
+            Mode::Synchronous => wire.send_sync(dest, tag, view.lend::<u8>()?),
+        };
+        Ok(Operation::send(lent, MPI_Status::EMPTY))
+    }
+
+    /// Starts a send that no longer needs the program's buffer. Returns it if it is held back.
+    #[inline]
+    pub fn copy(&self, dest: Rank) -> Result<Option<Request<()>>> {
+        let mut request = self.comm.wire.send_copy(dest, self.tag, &self.view.bytes());
+        match request.check() {
+            Some(sent) => Ok(sent.map(|()| None)?),
+            None => Ok(Some(request)),
         }
-        buffered::send(wire, dest, tag, &view.bytes(), is_blocking).map(|()| Operation::done())
     }
 
     #[inline]
     fn run(&self, mode: Mode) -> Result {
         // The commonest call needs no operation.
-        if let (Mode::Standard, Some(dest), ..=buffered::LIMIT) = (mode, self.dest, self.view.len())
+        if let (Mode::Standard, Some(dest), ..=LONGEST_COPIED) = (mode, self.dest, self.view.len())
         {
-            return buffered::send(&self.comm.wire, dest, self.tag, &self.view.bytes(), true);
+            return Ok(self.comm.wire.send_copy(dest, self.tag, &self.view.bytes()).wait()?);
         }
-        self.start(mode, true)?.wait()
+        self.start(mode)?.wait()
     }
 
     #[inline]
     fn post(&self, mode: Mode, request: Ptr<MPI_Request>) -> Result {
-        request.set(request::start(&self.comm, self.start(mode, false)?)?)
+        request.set(request::start(&self.comm, self.start(mode)?)?)
     }
 
     fn keep(self, mode: Mode, request: Ptr<MPI_Request>) -> Result {
-        request.set(request::persistent(&self.comm.clone(), move || self.start(mode, false))?)
+        request.set(request::persistent(&self.comm.clone(), move || self.start(mode))?)
     }
 }
 

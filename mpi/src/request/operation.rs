@@ -133,6 +133,31 @@ impl Running for Steps {
     }
 }
 
+/// Two operations that run at once, and end together with the second's status.
+struct Pair {
+    first: Operation,
+    second: Operation,
+}
+
+impl Running for Pair {
+    fn advance(&mut self, effort: Effort<'_>) -> Option<Completion> {
+        self.second.advance(effort)?;
+        self.first.advance(effort)?;
+        let [first, second] = [&mut self.first, &mut self.second]
+            .map(|part| std::mem::replace(part, Operation::done()).complete());
+        Some(Completion { result: second.result.and(first.result), ..second })
+    }
+
+    fn cancel(&mut self) {
+        self.second.cancel();
+    }
+
+    fn report_to(&mut self, queue: &CompletionQueue, key: usize) {
+        let has_ended = self.second.advance(Effort::Check).is_some();
+        if has_ended { &mut self.first } else { &mut self.second }.report_to(queue, key);
+    }
+}
+
 pub struct Operation(State);
 
 enum State {
@@ -172,6 +197,11 @@ impl Operation {
         };
         let (request, finish) = (Held::new(request), Some(finish));
         Self(State::Running(Box::new(Single { request, finish, needs_finishing: false })))
+    }
+
+    /// The same operation, but it ends only once `first` has too.
+    pub fn after(self, first: Self) -> Self {
+        Self(State::Running(Box::new(Pair { first, second: self })))
     }
 
     /// Several steps. The first starts now, and the others only while the program tests or waits.

@@ -34,7 +34,7 @@ fn an_unsupported_function_returns_its_class_and_its_name() {
 fn unmatched_receives_and_small_sends_do_not_hold_up_finalize() {
     let Some(program) = compile("cases/endings.c", &[]) else { return };
     let (code, _, errors) = outcome(rankwire(2, "tcp").arg(program).arg("leftovers"));
-    assert!(code == Some(0) && errors.contains("without receiving"), "{code:?} {errors}");
+    assert!(code == Some(0) && errors.contains("never received"), "{code:?} {errors}");
 }
 
 #[test]

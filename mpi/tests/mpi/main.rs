@@ -13,6 +13,7 @@ mod interface;
 mod launchers;
 mod launching;
 mod packages;
+mod pressure;
 mod programs;
 mod strays;
 mod support;

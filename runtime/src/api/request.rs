@@ -29,8 +29,10 @@ thread_local! {
 ///
 /// A dropped send or collective runs on, and a failure is reported by
 /// [`shutdown`](Communicator::shutdown). A dropped receive is cancelled. If it has already matched,
-/// its message is offered again once it has arrived, so later messages may be received first. To
-/// keep the order, pass `&mut request` to `select!`.
+/// its message goes back to its place in the queue, so the next receive takes it first.
+///
+/// To wait for a send or a collective again after a timeout, keep it and pass `&mut request`.
+/// Calling it again would start a second one.
 #[must_use = "a request reports its operation's failure, and dropping it cancels a receive"]
 pub struct Request<T>(ManuallyDrop<State<T>>);
 

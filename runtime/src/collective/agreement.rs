@@ -27,9 +27,14 @@ impl Collectives {
         CollectiveId { context, sequence: self.ledger.started(context) }
     }
 
-    /// How many messages wait for their collective to be called.
-    pub fn early(&self) -> usize {
-        self.ledger.early_count
+    /// How many of the peer's messages wait for their collective to be called.
+    pub fn early_from(&self, peer: Rank) -> usize {
+        self.ledger.early_from(peer)
+    }
+
+    /// Notes that the program has waited for the collective, and has then dropped it.
+    pub fn note_given_up(&mut self, id: CollectiveId) {
+        self.ledger.note_given_up(id);
     }
 
     /// Whether a message in this context could still be received.
@@ -133,6 +138,7 @@ impl Protocol {
         if let Some(&mut (ours, false)) = self.collectives.ledger.record(id) {
             let fault = self.unexpected_message(peer, ours, sent);
             self.tell_abort(id, peer, &fault);
+            self.membership.note_failure();
             self.note_unreported(ours.kind.name(), fault);
         }
     }
@@ -178,7 +184,7 @@ impl Protocol {
         }
     }
 
-    pub fn on_abort(&mut self, id: CollectiveId, fault: Fault) {
+    pub fn on_abort(&mut self, from: Rank, id: CollectiveId, fault: Fault) {
         if let Some(key) = self.healthy_run(id) {
             self.fail_and_end(key, fault);
         } else if self.is_yet_to_come(id) {
@@ -191,10 +197,10 @@ impl Protocol {
                         self.discard(arrival);
                     }
                     Early::Stalled(peer, ..) => self.tell_abort(id, peer, &fault),
-                    Early::Abort(earlier) => first = Some(earlier),
+                    Early::Abort(..) => first = Some(early),
                 }
             }
-            self.collectives.ledger.keep(id, Early::Abort(first.unwrap_or(fault)));
+            self.collectives.ledger.keep(id, first.unwrap_or(Early::Abort(from, fault)));
         }
     }
 
@@ -254,7 +260,7 @@ impl Protocol {
     }
 
     fn replay_early(&mut self, id: CollectiveId) {
-        if self.collectives.ledger.early_count == 0 {
+        if !self.collectives.ledger.has_early() {
             return;
         }
         for early in self.collectives.ledger.take_early(id) {
@@ -263,7 +269,7 @@ impl Protocol {
                 Early::Stalled(peer, signature, expects) => {
                     self.on_stalled(peer, id, signature, expects)
                 }
-                Early::Abort(fault) => self.on_abort(id, fault),
+                Early::Abort(from, fault) => self.on_abort(from, id, fault),
             }
         }
     }
@@ -276,7 +282,7 @@ impl Protocol {
         signature: Signature,
         fault: Fault,
     ) -> Fault {
-        let id = self.collectives.ledger.begin(group.context, signature);
+        let (id, _) = self.collectives.ledger.begin(group.context, signature);
         let what = format_args!("could not start it: {}", fault.cause);
         let told = self.membership.blame(self.rank, ErrorKind::Mismatch, what);
         self.abort(id, group.peers().iter().copied(), &told);
@@ -302,7 +308,7 @@ impl Protocol {
         }
     }
 
-    fn fail_and_end(&mut self, key: usize, fault: Fault) {
+    pub(super) fn fail_and_end(&mut self, key: usize, fault: Fault) {
         self.fail_run(key, fault);
         self.end_run_if_over(key);
     }
@@ -315,6 +321,7 @@ impl Protocol {
     }
 
     fn mark_failed(&mut self, id: CollectiveId) {
+        self.membership.note_failure();
         if let Some((_, failed)) = self.collectives.ledger.record(id) {
             *failed = true;
         }
@@ -348,7 +355,11 @@ impl Protocol {
     }
 
     fn absence(&self, peer: Rank) -> Fault {
-        self.membership.blame(peer, ErrorKind::PeerLeft, "has left the job without joining it")
+        self.membership.blame(
+            peer,
+            ErrorKind::PeerLeft,
+            "has left the job without calling this collective",
+        )
     }
 
     /// Turns down what has come for the collectives that this rank will now never call.

@@ -13,6 +13,7 @@ use slab::Slab;
 use super::agreement::STALL;
 use super::ledger::Ledger;
 use super::op::{Closure, Kernel, Reduction};
+use super::pairing::Caller;
 use super::place::Area;
 use super::schedule::{Action, Schedule, StepId};
 use super::{Place, Signature};
@@ -115,7 +116,9 @@ pub(super) struct Run {
     /// Steps that are queued or use memory.
     pub under_way: usize,
     unfinished: usize,
-    op: OpId,
+    pub op: OpId,
+    pub caller: Caller,
+    is_retry: bool,
     scratch: Region,
     scratch_block: Block,
     found: Vec<Option<(Region, Block)>>,
@@ -123,7 +126,7 @@ pub(super) struct Run {
 
 impl Run {
     pub fn signature(&self) -> Signature {
-        self.call.schedule.signature
+        Signature { is_retry: self.is_retry, ..self.call.schedule.signature }
     }
 
     fn closure(&self) -> Option<Closure> {
@@ -154,6 +157,8 @@ pub(crate) struct Collectives {
     pub(super) running: Map<CollectiveId, usize>,
     pub(super) ledger: Ledger,
     pub(super) next_stall_check: Option<Instant>,
+    /// The first that a peer has left without calling, though it went well here.
+    pub lone: Option<Fault>,
     spare_states: Vec<Vec<State>>,
     spare_scratch: Vec<Block>,
     ready: VecDeque<StepOf>,
@@ -217,16 +222,19 @@ impl Protocol {
     /// Starts the communicator's next collective.
     pub fn start_collective(&mut self, call: Call) -> Result<OpId, Fault> {
         let (len, signature) = (call.schedule.scratch, call.schedule.signature);
+        if let Some(fault) = self.fail_rivals(call.group.context, signature) {
+            return Err(self.refuse_collective(&call.group, signature, fault));
+        }
         let spare = (len <= SMALL_SCRATCH).then(|| self.collectives.spare_scratch.pop()).flatten();
         let Some(mut scratch) = spare.or_else(|| Block::pooled(len.max(SMALL_SCRATCH), 16)) else {
             let fault =
                 Fault::new(ErrorKind::Limit, format_args!("no memory for {len} bytes of scratch"));
             return Err(self.refuse_collective(&call.group, signature, fault));
         };
-        let id = self.collectives.ledger.begin(call.group.context, signature);
+        let (id, is_retry) = self.collectives.ledger.begin(call.group.context, signature);
         self.observer.begin_collective(id, || signature.kind.name());
         self.collectives.next_stall_check.get_or_insert(self.now + STALL);
-        let op = self.operations.start();
+        let op = self.operations.start_collective(id);
         let collectives = &mut self.collectives;
         let run = collectives.runs.vacant_key();
         let steps = &call.schedule.steps;
@@ -245,6 +253,8 @@ impl Protocol {
             under_way: collectives.ready.len() - queued + 1,
             unfinished: steps.len(),
             op,
+            caller: Caller::current(),
+            is_retry,
             scratch: scratch.region(),
             scratch_block: scratch,
             found: (0..call.schedule.found).map(|_| None).collect(),
@@ -281,7 +291,8 @@ impl Protocol {
         match (run.action(step.step), state) {
             (Action::Send { peer, index, from }, _) => {
                 let CollectiveId { context, sequence } = run.id;
-                let label = Label::Step { sequence, index, signature: run.signature() };
+                let signature = run.signature();
+                let label = Label::Step { sequence, index, signature };
                 let payload = run.region(from);
                 let message = Outgoing { peer, context, label, payload, mode: Mode::Prompt };
                 if self.send_eager(wires, &message) {
@@ -289,6 +300,10 @@ impl Protocol {
                 } else {
                     self.announce(wires, &message, Owner::Step(step));
                 }
+                self.links
+                    .steps(peer)
+                    .into_iter()
+                    .for_each(|steps| steps.count_sent(signature.kind));
             }
             (Action::Receive { into }, State::Blocked(_, Some(arrival))) => {
                 match self.make_room_for_step(step, into, arrival.peer, arrival.envelope.len) {
@@ -320,6 +335,7 @@ impl Protocol {
         peer: Rank,
         len: u64,
     ) -> Option<Region> {
+        self.links.steps(peer).into_iter().for_each(|steps| steps.taken += 1);
         let run = &mut self.collectives.runs[step.run];
         let Area::Found(area) = into.area else { return Some(run.region(into)) };
         let (limit, align) =

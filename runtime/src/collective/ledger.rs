@@ -22,7 +22,8 @@ pub(super) struct Ledger {
     strangers: Map<u64, ()>,
     /// What has come for collectives that this rank has not called yet.
     early: Map<CollectiveId, Vec<Early>>,
-    pub early_count: usize,
+    /// How much of that each peer has sent.
+    early_counts: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -30,13 +31,23 @@ struct History {
     started: u64,
     /// The latest first, each with whether its caller has been told of a failure.
     recent: VecDeque<(Signature, bool)>,
+    /// Those that the program has waited for and then dropped, since it started the last.
+    given_up: Vec<Signature>,
 }
 
 pub(super) enum Early {
     Message(Arrival),
     /// With the number of messages that the peer expects from this rank.
     Stalled(Rank, Signature, u32),
-    Abort(Fault),
+    Abort(Rank, Fault),
+}
+
+impl Early {
+    fn peer(&self) -> Rank {
+        let (Self::Message(Arrival { peer, .. }) | Self::Stalled(peer, ..) | Self::Abort(peer, _)) =
+            self;
+        *peer
+    }
 }
 
 impl Default for Ledger {
@@ -47,18 +58,29 @@ impl Default for Ledger {
             making: 0,
             strangers: Map::default(),
             early: Map::default(),
-            early_count: 0,
+            early_counts: Vec::new(),
         }
     }
 }
 
 impl Ledger {
-    pub fn begin(&mut self, context: u64, signature: Signature) -> CollectiveId {
+    /// Numbers the next collective, and returns whether it is a retry too.
+    pub fn begin(&mut self, context: u64, mut signature: Signature) -> (CollectiveId, bool) {
         let history = self.contexts.entry(context).or_default();
+        signature.is_retry = history.given_up.contains(&signature);
+        history.given_up.clear();
         history.recent.truncate(HISTORY - 1);
         history.recent.push_front((signature, false));
         history.started += 1;
-        CollectiveId { context, sequence: history.started - 1 }
+        (CollectiveId { context, sequence: history.started - 1 }, signature.is_retry)
+    }
+
+    pub fn note_given_up(&mut self, id: CollectiveId) {
+        if let Some(&mut (signature, false)) = self.record(id)
+            && let Some(history) = self.contexts.get_mut(&id.context)
+        {
+            history.given_up.push(Signature { is_retry: false, ..signature });
+        }
     }
 
     /// Whether the context's communicator exists, or may be about to.
@@ -90,13 +112,24 @@ impl Ledger {
     }
 
     pub fn keep(&mut self, id: CollectiveId, early: Early) {
+        let peer = early.peer();
+        self.early_counts.resize(self.early_counts.len().max(peer + 1), 0);
+        self.early_counts[peer] += 1;
         self.early.entry(id).or_default().push(early);
-        self.early_count += 1;
+    }
+
+    #[inline]
+    pub fn has_early(&self) -> bool {
+        !self.early.is_empty()
+    }
+
+    pub fn early_from(&self, peer: Rank) -> usize {
+        self.early_counts.get(peer).copied().unwrap_or(0)
     }
 
     pub fn take_early(&mut self, id: CollectiveId) -> Vec<Early> {
         let early = self.early.remove(&id).unwrap_or_default();
-        self.early_count -= early.len();
+        early.iter().for_each(|early| self.early_counts[early.peer()] -= 1);
         early
     }
 

@@ -67,6 +67,9 @@ impl Kind {
     }
 }
 
+const RETRIES: &str =
+    "number of calls. A dropped collective runs on, so keep its request and wait again";
+
 /// Travels with every message of a collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Signature {
@@ -79,13 +82,24 @@ pub(crate) struct Signature {
     /// A [`digest`] of the counts or of the grid, where all ranks give them.
     pub digest: u32,
     pub forced: Option<Algorithm>,
+    /// The caller has just given up waiting for a collective like this one.
+    pub is_retry: bool,
 }
 
 impl Signature {
     #[cfg(test)]
     pub fn new(kind: Kind, element: ElementType, bytes: u64) -> Self {
         let bytes = Some(bytes);
-        Self { kind, root: None, element, operator: None, bytes, digest: 0, forced: None }
+        Self {
+            kind,
+            root: None,
+            element,
+            operator: None,
+            bytes,
+            digest: 0,
+            forced: None,
+            is_retry: false,
+        }
     }
 
     /// What the two disagree on, if anything.
@@ -104,6 +118,7 @@ impl Signature {
             (self.bytes != other.bytes, "length"),
             (self.digest != other.digest, digested),
             (self.forced != other.forced, "algorithm"),
+            (self.is_retry != other.is_retry, RETRIES),
         ];
         differences.into_iter().find_map(|(differs, what)| differs.then_some(what))
     }
@@ -112,6 +127,9 @@ impl Signature {
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.kind.name())?;
+        if self.is_retry {
+            f.write_str(" again after a timeout")?;
+        }
         if !self.kind.has_elements() {
             return Ok(());
         }

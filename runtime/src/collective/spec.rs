@@ -40,7 +40,7 @@ impl Spec {
     pub fn of<T: Element>(kind: Kind) -> Self {
         Self {
             kind,
-            element: T::TYPE,
+            element: ElementType::of::<T>(),
             element_size: Shape::of::<T>().size,
             root: None,
             operator: None,
@@ -77,6 +77,7 @@ impl Spec {
     /// The signature, less what depends on the buffers.
     pub fn signature(&self) -> Signature {
         Signature {
+            is_retry: false,
             kind: self.kind,
             root: self.root.map(|root| root as u32),
             element: self.element,

@@ -2,9 +2,21 @@
 
 use super::{Collectives, StepOf};
 use crate::recovery::{Call, RankSet, Series, Wait};
+use crate::wire::CollectiveId;
 use crate::{Map, Rank};
 
 impl Collectives {
+    /// `sends` are as for [`Self::waits`].
+    pub fn awaited_by(
+        &self,
+        id: CollectiveId,
+        sends: impl Iterator<Item = (StepOf, Rank)>,
+    ) -> RankSet {
+        let Some(&key) = self.running.get(&id) else { return RankSet::default() };
+        let receivers = sends.filter(|(step, _)| step.run == key).map(|(_, peer)| peer);
+        receivers.chain(self.runs[key].awaited()).collect()
+    }
+
     /// `sends` are the steps whose receivers have yet to take their message.
     pub fn waits(&self, sends: impl Iterator<Item = (StepOf, Rank)>) -> Vec<Wait> {
         let mut receivers = Map::<usize, RankSet>::default();

@@ -54,6 +54,11 @@ impl ElementType {
         Self((hash as u64) << 32 | (size as u64 & SIZE_MASK) << 8 | COMPOSITE)
     }
 
+    #[inline(always)]
+    pub(crate) fn is_composite(self) -> bool {
+        self.0 > COMPOSITE
+    }
+
     /// Built-in types fit in a byte.
     #[inline]
     pub(crate) fn to_byte(self) -> Option<u8> {
@@ -86,9 +91,11 @@ impl ElementType {
 
 impl fmt::Display for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match NAMES.get(self.0 as usize) {
-            Some(name) => f.write_str(name),
-            None => write!(f, "a {}-byte type #{:08x}", self.0 >> 8 & SIZE_MASK, self.0 >> 32),
+        let size = self.0 >> 8 & SIZE_MASK;
+        match (NAMES.get(self.0 as usize), self.name()) {
+            (Some(name), _) => f.write_str(name),
+            (None, Some(name)) => f.write_str(&name),
+            (None, None) => write!(f, "another type of {size} bytes"),
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod builtin;
 mod kind;
+mod names;
 mod plain;
 
 pub use kind::ElementType;
@@ -43,6 +44,7 @@ pub(crate) struct Shape {
 
 impl Shape {
     pub fn of<T: Element>() -> Self {
+        ElementType::of::<T>();
         const {
             let (size, align) = match T::PLAIN {
                 Some(_) => (size_of::<T>(), align_of::<T>()),

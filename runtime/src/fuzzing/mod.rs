@@ -96,6 +96,8 @@ pub fn fuzz_priority_lane(bytes: &[u8]) {
             world.recv_into(1, 1, vec![0_u8; 100]),
             world.send_sync(1, 0, vec![0_u8; 100]),
             world.allreduce(vec![0_u8; 4], op::Sum),
+            // Those past the window are deferred.
+            [(); 4].map(|()| world.send(1, 1, vec![0_u8; 30 << 10])),
         )
     });
     node.fail("the script has ended");
@@ -105,6 +107,7 @@ pub fn fuzz_priority_lane(bytes: &[u8]) {
         under_way.1.test().is_some(),
         under_way.2.test().is_some(),
         under_way.3.test().is_some(),
+        under_way.4.iter_mut().all(|send| send.test().is_some()),
     ];
-    assert_eq!(ended, [true; 4], "every operation ends");
+    assert_eq!(ended, [true; 5], "every operation ends");
 }

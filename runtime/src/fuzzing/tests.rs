@@ -5,11 +5,15 @@ use proptest::test_runner::RngSeed;
 
 use super::{face, fuzz_priority_lane};
 use crate::collective::{Kind, Signature};
-use crate::wire::{CollectiveId, Envelope, Frame, Label};
+use crate::wire::{CollectiveId, Envelope, Evidence, Frame, Label, Query};
 use crate::{ElementType, ErrorKind, Tag};
 
 fn tagged(tag: Tag, len: u64) -> Envelope {
     Envelope { context: 0, len, label: Label::Tagged { tag, element: ElementType::BYTES } }
+}
+
+fn query(origin: u32, number: u64) -> Query {
+    Query { origin, receiver: 1, number, taken: 0, received: 0, evidence: Evidence::Sure }
 }
 
 fn encode(frames: &[Frame<'_>]) -> Vec<u8> {
@@ -25,7 +29,10 @@ fn encode(frames: &[Frame<'_>]) -> Vec<u8> {
 
 #[test]
 fn a_bad_frame_cuts_off_its_sender_and_spares_other_messages() {
-    let announce = |envelope| Frame::Announce { envelope, transfer: 0, key: None };
+    let announce =
+        |envelope| Frame::Announce { envelope, transfer: 0, key: None, is_deferred: false };
+    let deferred =
+        |envelope| Frame::Announce { envelope, transfer: 0, key: None, is_deferred: true };
     let cases = [
         (vec![1, 0, 200], "a frame that can't be read"),
         (vec![0, 0], "a frame that can't be read"),
@@ -39,6 +46,11 @@ fn a_bad_frame_cuts_off_its_sender_and_spares_other_messages() {
         (encode(&[Frame::Grant { transfer: 0, bytes: 11 }]), "does not fit"),
         (encode(&[Frame::Receipt { credits: 1, arrived: 0 }]), "more than it was sent"),
         (encode(&[Frame::Receipt { credits: 0, arrived: 1 }]), "more than it was sent"),
+        (encode(&[deferred(tagged(9, 1 << 40))]), "could never be eager"),
+        (encode(&[Frame::Batch { transfers: &[0; 4] }]), "can't be batched"),
+        (encode(&[Frame::Batch { transfers: &[0; 3] }]), "can't be batched"),
+        (encode(&[Frame::Batch { transfers: &[] }]), "can't be batched"),
+        (encode(&[Frame::Query(query(3, 1))]), "does not exist"),
         (encode(&[Frame::Farewell]), "without a goodbye"),
     ];
     for (bad, cause) in cases {
@@ -57,8 +69,12 @@ fn a_bad_frame_cuts_off_its_sender_and_spares_other_messages() {
 
 #[test]
 fn an_announced_length_alone_allocates_nothing() {
-    let script =
-        encode(&[Frame::Announce { envelope: tagged(0, 1 << 60), transfer: 0, key: None }]);
+    let script = encode(&[Frame::Announce {
+        envelope: tagged(0, 1 << 60),
+        transfer: 0,
+        key: None,
+        is_deferred: false,
+    }]);
     let (_node, mut receive) = face(&script, |world| world.recv::<u8>(1, 0));
     let error = receive.test().unwrap().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Limit);
@@ -67,6 +83,8 @@ fn an_announced_length_alone_allocates_nothing() {
 
 /// Frames that parse, with values near those that mean something to the operations under way.
 fn frame() -> impl Strategy<Value = Frame<'static>> {
+    const BATCHES: &[&[u8]] =
+        &[&[1, 0, 0, 0], &[1, 0, 0, 0, 2, 0, 0, 0], &[1, 0, 0, 0, 1, 0, 0, 0]];
     let number = || prop_oneof![8 => 0..3_u64, 4 => Just(4), 2 => 0..120_u64, 1 => Just(u64::MAX)];
     let signature = || {
         let own = Signature::new(Kind::Allreduce, ElementType::BYTES, 4);
@@ -86,15 +104,23 @@ fn frame() -> impl Strategy<Value = Frame<'static>> {
     };
     prop_oneof![
         8 => envelope().prop_map(Frame::Eager),
-        8 => (envelope(), number(), any::<Option<[u8; 16]>>())
-            .prop_map(|(envelope, transfer, key)| Frame::Announce { envelope, transfer, key }),
+        8 => (envelope(), number(), any::<(Option<[u8; 16]>, bool)>()).prop_map(
+            |(envelope, transfer, (key, is_deferred))| {
+                Frame::Announce { envelope, transfer, key, is_deferred }
+            }
+        ),
+        2 => prop::sample::select(BATCHES).prop_map(|transfers| Frame::Batch { transfers }),
+        1 => number().prop_map(|number| Frame::Held { number, evidence: Evidence::Sure }),
+        1 => (0..4_u32, number()).prop_map(|(origin, number)| Frame::Query(query(origin, number))),
+        1 => Just(Frame::Flooded { cause: "why not" }),
+        1 => any::<Option<u64>>().prop_map(|steps_taken| Frame::Goodbye { steps_taken }),
         2 => (0..2_u64, number()).prop_map(|(transfer, bytes)| Frame::Grant { transfer, bytes }),
         1 => number().prop_map(|transfer| Frame::Taken { transfer }),
         1 => number().prop_map(|transfer| Frame::Decline { transfer }),
         1 => (number(), number()).prop_map(|(credits, arrived)| Frame::Receipt { credits, arrived }),
         1 => any::<u32>().prop_map(|round_trip_us| Frame::Probe { round_trip_us }),
         1 => any::<bool>().prop_map(|idle| Frame::Echo { idle }),
-        1 => prop_oneof![Just(Frame::Hush), Just(Frame::Goodbye)],
+        1 => Just(Frame::Hush),
         2 => (collective(), signature(), 0..3_u32).prop_map(|(collective, signature, expects)| {
             Frame::Stalled { collective, signature, expects }
         }),

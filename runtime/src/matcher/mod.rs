@@ -210,6 +210,13 @@ impl<T> Posted<T> {
         key
     }
 
+    pub fn pattern(&self, key: usize) -> Pattern {
+        match &self.first {
+            Some((pattern, _)) if key == Self::FIRST => *pattern,
+            _ => self.items[key].pattern,
+        }
+    }
+
     pub fn remove(&mut self, key: usize) -> T {
         match self.first.take_if(|_| key == Self::FIRST) {
             Some((_, value)) => value,
@@ -266,10 +273,6 @@ impl<T> Default for Unexpected<T> {
 }
 
 impl<T> Unexpected<T> {
-    pub fn len(&self) -> usize {
-        self.items.len()
-    }
-
     /// Adds the `order`th message to have arrived.
     pub fn insert(&mut self, message: Pattern, order: u64, value: T) {
         let key = self.items.insert(Item { pattern: message, order, value });

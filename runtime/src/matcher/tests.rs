@@ -88,7 +88,7 @@ proptest! {
                 waiting.sort_unstable();
             }
         }
-        prop_assert_eq!(unexpected.len(), waiting.len());
+        prop_assert_eq!(unexpected.values().count(), waiting.len());
         prop_assert_eq!(posted.iter().count(), receives.len());
     }
 }

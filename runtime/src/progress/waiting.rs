@@ -165,6 +165,9 @@ impl Shared {
             }
             return Polled::Ended(outcome);
         }
+        if !sliced {
+            engine.protocol.note_blocking(op);
+        }
         let Drive::Threads(sleeper) = &self.drive else { return Polled::HandedOver };
         let now = Instant::now();
         let other_future = waiting.slicer.is_some_and(|other| now < other.seen_at + LEASE);

@@ -22,6 +22,7 @@ const OLDEST_EVERY: u64 = 8;
 pub(crate) struct Offer {
     pub transfer: u64,
     pub key: Option<RemoteKey>,
+    pub is_deferred: bool,
 }
 
 /// A matched announcement. It ends when nothing is left to ask for and all of its sinks are back.
@@ -61,7 +62,7 @@ impl Protocol {
         }
         if into.len() == 0 {
             self.send_taken(peer, offer);
-            return self.transfer_ended(owner, Ok(()));
+            return self.fetch_ended(peer, offer, owner, Ok(()));
         }
         let inbound = Inbound { peer, owner, offer, into, asked: 0, lent: 0, fault: None };
         let transfer = self.inbound.insert(inbound);
@@ -172,7 +173,14 @@ impl Protocol {
         if fault.is_none() && offer.key.is_some() {
             self.send_taken(peer, offer);
         }
-        self.transfer_ended(owner, fault.map_or(Ok(()), Err));
+        self.fetch_ended(peer, offer, owner, fault.map_or(Ok(()), Err));
+    }
+
+    fn fetch_ended(&mut self, peer: Rank, offer: Offer, owner: Owner, result: Result<(), Fault>) {
+        self.transfer_ended(owner, result);
+        if offer.is_deferred {
+            self.end_miss(peer);
+        }
     }
 
     fn send_taken(&mut self, peer: Rank, offer: Offer) {

@@ -6,10 +6,11 @@
 //!    that it is *leaving* can't overtake one of them on the control channel.
 //! 3. It is *done* when its last transfer has ended and its last large byte has a receipt. Closing
 //!    its sockets can then lose nothing. In `shutdown`, it first serves its windows until all peers
-//!    have released them.
+//!    have released them, and waits to hear whether they called the collectives that it did.
 //! 4. `shutdown` goes on until every peer is done or lost.
 
-use super::{Arrival, Chore, OpId, Protocol};
+use super::link::Link;
+use super::{Chore, OpId, Protocol};
 use crate::error::Fault;
 use crate::node::{Stage, Standing};
 use crate::observe::Call;
@@ -95,16 +96,16 @@ impl Protocol {
         op
     }
 
-    pub(super) fn discard_unreceived(&mut self, arrival: Arrival) {
-        tracing::warn!(peer = arrival.peer, envelope = ?arrival.envelope, "a message was never received");
-        self.discard(arrival);
-    }
-
     /// Makes sure that the peer reads what it has just been sent before it hears that we are done.
     pub(super) fn confirm_before_leaving(&mut self, peer: Rank) {
         if self.leaving.phase >= Phase::SayingGoodbye {
-            self.links.get(peer).goodbyes += 1;
-            self.links.send(peer, Frame::Goodbye);
+            let link = self.links.get(peer);
+            link.goodbyes += 1;
+            // Credits that never come back tell the peer that a message was never read.
+            link.append_receipt();
+            let steps_taken =
+                Some(link.steps.taken).filter(|_| !self.membership.has_seen_failure());
+            self.links.send(peer, Frame::Goodbye { steps_taken });
         }
     }
 
@@ -134,7 +135,14 @@ impl Protocol {
             self.on_standing(self.rank, Standing::Leaving);
             stage = Some(Stage::Leaving);
         }
+        if self.leaving.phase == Phase::Leaving {
+            let owed = self.links.open().filter(|(_, link)| link.owes_credits());
+            for peer in owed.map(|(peer, _)| peer).collect::<Vec<_>>() {
+                self.confirm_before_leaving(peer);
+            }
+        }
         if self.leaving.phase == Phase::Leaving && self.is_drained() && confirmed(self) {
+            self.warn_of_unreceived();
             self.leaving.phase = Phase::Done;
             self.membership.ignore_broken_links();
             stage = Some(Stage::Done);
@@ -148,7 +156,9 @@ impl Protocol {
         }
         if self.membership.all_gone_but(self.rank) {
             while let Some(op) = self.leaving.shutdowns.pop() {
-                let unreported = self.operations.take_unreported();
+                let lone =
+                    self.collectives.lone.take().filter(|_| !self.membership.has_seen_failure());
+                let unreported = self.operations.take_unreported().or(lone);
                 self.part_ended(
                     op,
                     self.membership.first_loss().or(unreported).map_or(Ok(()), Err),
@@ -158,8 +168,12 @@ impl Protocol {
     }
 
     fn is_drained(&self) -> bool {
-        let serves_windows = !self.leaving.shutdowns.is_empty() && self.remote.has_windows();
-        !(self.is_moving_bulk() || self.remote.has_work() || serves_windows)
+        let owes_count = |(peer, link): (Rank, &Link)| {
+            link.steps.unsettled().is_some() && self.membership.is_active(peer)
+        };
+        let stays = !self.leaving.shutdowns.is_empty()
+            && (self.remote.has_windows() || self.links.open().any(owes_count));
+        !(self.is_moving_bulk() || self.remote.has_work() || stays)
             && self.posted.is_empty()
             && self.paths.iter().all(|path| path.outgoing.peers().next().is_none())
             && self.links.open().all(|(_, link)| !link.reader.is_filling())

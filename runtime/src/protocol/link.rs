@@ -7,13 +7,17 @@ use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::time::{Duration, Instant};
 
+use super::backlog::Backlog;
+use super::deadlock::Findings;
 use super::inbound::Wanting;
 use super::outbound::Piece;
+use super::read_ahead::Deferred;
 use super::reader::Reader;
-use crate::Rank;
+use crate::collective::StepCounts;
 use crate::engine::Wires;
 use crate::observe::PeerCounters;
-use crate::wire::Frame;
+use crate::wire::{self, Frame};
+use crate::{ElementType, Map, Rank};
 
 /// A rank holds at most this much unexpected payload from all peers, or `MIN_CREDIT` from each.
 const CREDIT_BUDGET: usize = 64 << 20;
@@ -59,13 +63,24 @@ pub(super) struct Link {
     pub reader: Reader,
     pub wanting: Wanting,
     pub granted: VecDeque<Piece>,
+    pub backlog: Backlog,
+    pub findings: Findings,
+    /// The peer's announcements that wait here, and those of them that are deferred.
+    pub announced_here: usize,
+    pub deferred_messages: Deferred,
+    /// How many of the peer's messages a receive has found waiting.
+    pub taken: u64,
+    pub steps: StepCounts,
+    /// The composite types whose names the peer has been told.
+    named: Map<ElementType, ()>,
     /// Goodbyes that the peer has yet to answer.
     pub goodbyes: u32,
     pub counters: PeerCounters,
 }
 
 impl Link {
-    pub fn backlog(&self) -> usize {
+    /// The bytes that the transport has yet to take.
+    pub fn unwritten(&self) -> usize {
         self.outbox.len() - self.written
     }
 
@@ -80,7 +95,7 @@ impl Link {
     /// Notes a small send, and returns whether the outbox may wait for more.
     #[inline(always)]
     fn may_wait(&mut self, turn: u64, batch: usize, now: Instant) -> bool {
-        self.continues_burst(turn, now) && self.backlog() < batch
+        self.continues_burst(turn, now) && self.unwritten() < batch
     }
 
     #[inline(always)]
@@ -110,17 +125,37 @@ impl Link {
         let of_outbox = taken.min(waiting.len());
         self.written += of_outbox;
         self.outbox.extend_from_slice(&payload[taken - of_outbox..]);
-        self.blocked = self.backlog() > 0;
+        self.blocked = self.unwritten() > 0;
         if !self.blocked {
             self.outbox.clear();
             if self.outbox.capacity() > KEPT_OUTBOX {
                 self.outbox.shrink_to(KEPT_OUTBOX);
             }
             self.written = 0;
-        } else if self.written > self.backlog() {
+        } else if self.written > self.unwritten() {
             self.outbox.drain(..self.written);
             self.written = 0;
         }
+    }
+
+    /// Makes sure that the peer can name the type in an error.
+    #[inline(always)]
+    pub fn introduce(&mut self, element: ElementType) {
+        #[inline(never)]
+        fn send_name(link: &mut Link, element: ElementType) {
+            if link.named.insert(element, ()).is_none()
+                && let Some(name) = element.name()
+            {
+                Frame::TypeName { element, name: wire::clip(&name) }.append_to(&mut link.outbox);
+            }
+        }
+        if element.is_composite() {
+            send_name(self, element);
+        }
+    }
+
+    pub fn owes_credits(&self) -> bool {
+        self.credits_freed > 0
     }
 
     pub fn append_receipt(&mut self) {
@@ -168,6 +203,21 @@ impl Links {
 
     pub(super) fn find(&self, peer: Rank) -> Option<&Link> {
         self.links[peer].as_deref()
+    }
+
+    /// Unlike [`Self::get`], it never brings back the link of a peer that is gone.
+    #[inline]
+    pub(super) fn find_mut(&mut self, peer: Rank) -> Option<&mut Link> {
+        self.links[peer].as_deref_mut()
+    }
+
+    pub fn introduce(&mut self, peer: Rank, element: ElementType) {
+        self.find_mut(peer).into_iter().for_each(|link| link.introduce(element));
+    }
+
+    #[inline]
+    pub fn steps(&mut self, peer: Rank) -> Option<&mut StepCounts> {
+        self.find_mut(peer).map(|link| &mut link.steps)
     }
 
     pub(super) fn open(&self) -> impl Iterator<Item = (Rank, &Link)> {
@@ -239,7 +289,7 @@ impl Links {
     ) {
         let turn = self.turn;
         let link = self.get(peer);
-        if link.continues_burst(turn, now) && link.backlog() + 2 * payload.len() <= batch {
+        if link.continues_burst(turn, now) && link.unwritten() + 2 * payload.len() <= batch {
             return self.send_small(peer, frame, payload, batch, now);
         }
         if link.arrived > 0 {

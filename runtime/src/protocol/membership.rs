@@ -5,11 +5,13 @@
 //! the any-source receives and the collectives of every communicator that holds it.
 
 mod ballots;
+mod floods;
 mod poison;
 mod revocation;
 mod snapshot;
 mod watch;
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
@@ -23,8 +25,9 @@ use crate::group::Group;
 use crate::node::{Peer, Standing};
 use crate::recovery::RankSet;
 use crate::wire::Frame;
-use crate::{ErrorKind, Rank};
+use crate::{ErrorKind, Map, Rank};
 use ballots::Ballots;
+use floods::Floods;
 use poison::Poisons;
 use revocation::Revocations;
 use watch::Watch;
@@ -33,6 +36,10 @@ use watch::Watch;
 const BROKEN_GRACE: Duration = Duration::from_millis(500);
 /// A peer that has said goodbye most likely closed its links because it is done.
 const LEAVING_GRACE: Duration = Duration::from_secs(10);
+
+/// A small send that crosses its receiver's leaving succeeds. For this long, so does one that follows
+/// the news, so that a program's result doesn't depend on which of the two was quicker.
+const CROSSING: Duration = Duration::from_millis(100);
 
 enum State {
     Active,
@@ -54,9 +61,12 @@ pub(crate) struct Membership {
     excused: RankSet,
     broken: Vec<(Rank, Instant, Fault)>,
     to_fence: Vec<Rank>,
-    /// The sender of each message that a dropped receive is still fetching. It will be offered
-    /// again, so that sender has not fallen silent yet.
-    returning: Vec<Rank>,
+    /// When the news came of each peer that has left in good order.
+    left_at: Map<Rank, Instant>,
+    /// Whether a receive has failed because of such a peer.
+    has_told_of_leaving: Cell<bool>,
+    has_seen_failure: bool,
+    floods: Floods,
     ballots: Ballots,
     revocations: Revocations,
     poisons: Poisons,
@@ -74,7 +84,10 @@ impl Membership {
             excused: RankSet::default(),
             broken: Vec::new(),
             to_fence: Vec::new(),
-            returning: Vec::new(),
+            left_at: Map::default(),
+            has_told_of_leaving: Cell::new(false),
+            has_seen_failure: false,
+            floods: Floods::default(),
             ballots: Ballots::default(),
             revocations: Revocations::default(),
             poisons: Poisons::default(),
@@ -93,16 +106,40 @@ impl Membership {
         Fault::about(Some(peer), kind, format_args!("{} {what}", self.name(peer)))
     }
 
-    /// Whether any peer has departed, or any communicator is revoked or poisoned.
+    /// Whether any peer has departed or flooded, or any communicator is revoked or poisoned.
     #[inline]
     pub fn has_trouble(&self) -> bool {
-        self.departed > 0 || !self.revocations.is_empty() || !self.poisons.is_empty()
+        self.departed > 0
+            || !self.revocations.is_empty()
+            || !self.poisons.is_empty()
+            || !self.floods.is_empty()
+    }
+
+    /// Whether anything has happened that explains messages and collectives left unfinished.
+    pub fn has_seen_failure(&self) -> bool {
+        self.has_seen_failure
+    }
+
+    pub fn note_failure(&mut self) {
+        self.has_seen_failure = true;
     }
 
     /// Whether a message may go to the peer without its consent.
     #[inline]
     pub fn welcomes(&self, peer: Rank, context: u64) -> bool {
-        !self.has_trouble() || (self.is_active(peer) && self.revocations.of(context).is_none())
+        !self.has_trouble() || (self.is_active(peer) && self.refusal(peer, context).is_none())
+    }
+
+    /// Why no user's message can go to the peer.
+    pub(super) fn refusal(&self, peer: Rank, context: u64) -> Option<Fault> {
+        let flood = || self.floods.caused.get(&peer).cloned();
+        self.gone(peer).or_else(|| self.revocation(context)).or_else(flood)
+    }
+
+    /// Whether the peer has left so recently that the program can't have known.
+    pub(super) fn has_just_left(&self, peer: Rank, now: Instant) -> bool {
+        self.left_at.get(&peer).is_some_and(|&at| now < at + CROSSING)
+            && !(self.has_told_of_leaving.get() || self.has_seen_failure)
     }
 
     pub fn revocation(&self, context: u64) -> Option<Fault> {
@@ -150,13 +187,20 @@ impl Membership {
     fn departure(&self, peer: Option<Rank>, group: Option<&Group>) -> Option<Fault> {
         let Some(peer) = peer else { return self.group_silence(group?) };
         match &self.states[peer] {
+            _ if self.floods.suffered.contains_key(&peer) => {
+                self.floods.suffered.get(&peer).cloned()
+            }
             State::Active => None,
             State::Lost(fault) => Some(fault.clone()),
-            _ if self.returning.contains(&peer) => None,
             State::Leaving | State::Done => {
-                Some(self.blame(peer, ErrorKind::PeerLeft, "has left the job without sending it"))
+                Some(self.tell_of_leaving(peer, "has left the job without sending it"))
             }
         }
+    }
+
+    fn tell_of_leaving(&self, peer: Rank, what: &str) -> Fault {
+        self.has_told_of_leaving.set(true);
+        self.blame(peer, ErrorKind::PeerLeft, what)
     }
 
     fn group_silence(&self, group: &Group) -> Option<Fault> {
@@ -167,9 +211,10 @@ impl Membership {
         let mut senders = group.peers().iter().filter(|&&peer| peer != own || group.size() == 1);
         let first = *senders.clone().next()?;
         let what = "has left the job, and no other rank is left to send it";
+        let flood = senders.clone().find_map(|peer| self.floods.suffered.get(peer));
         senders
-            .all(|peer| !self.is_active(*peer) && !self.returning.contains(peer))
-            .then(|| self.blame(first, ErrorKind::PeerLeft, what))
+            .all(|peer| !self.is_active(*peer) || self.floods.suffered.contains_key(peer))
+            .then(|| flood.cloned().unwrap_or_else(|| self.tell_of_leaving(first, what)))
     }
 
     /// Why the group is no longer whole, naming the first of its members that was lost.
@@ -181,10 +226,6 @@ impl Membership {
     /// Why the group can run no collective.
     pub fn break_in(&self, group: &Group) -> Option<Fault> {
         self.loss_in(group).or_else(|| self.revocation(group.context))
-    }
-
-    pub(super) fn begin_return(&mut self, peer: Rank) {
-        self.returning.push(peer);
     }
 
     /// The first loss that the program has not recovered from.
@@ -234,8 +275,12 @@ impl Protocol {
         self.fail_ballots(fault);
     }
 
-    pub(super) fn on_goodbye(&mut self, peer: Rank) {
-        self.links.send(peer, Frame::Farewell);
+    pub(super) fn on_goodbye(&mut self, peer: Rank, steps_taken: Option<u64>) {
+        // A rank that is done no longer answers for what it reads, and the peer soon hears so.
+        if !self.is_done() {
+            self.links.send(peer, Frame::Farewell);
+        }
+        self.links.get(peer).steps.settle(steps_taken);
         self.change(peer, State::Leaving);
     }
 
@@ -279,15 +324,22 @@ impl Protocol {
     }
 
     fn change(&mut self, peer: Rank, state: State) {
+        if self.membership.is_active(peer) {
+            self.check_for_lone_collective(peer);
+        }
         let members = &mut self.membership;
         match (&members.states[peer], &state) {
-            (State::Active, _) => members.departed += 1,
+            (State::Active, _) => {
+                members.departed += 1;
+                members.left_at.insert(peer, self.now);
+            }
             (State::Leaving, State::Done) | (State::Leaving | State::Done, State::Lost(_)) => {}
             _ => return,
         }
         if let State::Lost(fault) = &state {
             tracing::debug!(peer, cause = &*fault.cause, "lost a peer");
             members.losses.push(peer);
+            members.has_seen_failure = true;
         }
         let was_reachable = members.is_reachable(peer);
         members.states[peer] = state;
@@ -297,14 +349,6 @@ impl Protocol {
         self.fail_hopeless_receives();
         self.fail_hopeless_collectives();
         self.on_remote_departure(peer);
-    }
-
-    pub(super) fn end_return(&mut self, peer: Rank) {
-        let returning = &mut self.membership.returning;
-        returning.swap_remove(returning.iter().position(|&p| p == peer).expect("it had begun"));
-        if !self.membership.is_active(peer) {
-            self.fail_hopeless_receives();
-        }
     }
 
     fn fail_hopeless_receives(&mut self) {
@@ -322,6 +366,9 @@ impl Protocol {
         path.incoming.forget(peer);
         path.outgoing.forget(peer);
         let Some(link) = self.links.remove(peer) else { return };
+        if link.credits_spent > 0 && fault.kind == ErrorKind::PeerLeft {
+            self.note_unreceived_by(peer);
+        }
         if let Reader::Filling { owner, .. } = link.reader {
             self.transfer_ended(owner, Err(fault.clone()));
         }

@@ -3,7 +3,9 @@
 //! Nothing here reads a clock or a socket. Arrivals come in through [`Inbox`](crate::transport::Inbox)
 //! and only change state. All output happens in [`Protocol::advance`] or when a send is posted.
 
+mod backlog;
 mod claims;
+mod deadlock;
 mod inbound;
 mod leaving;
 mod link;
@@ -12,8 +14,10 @@ mod observed;
 mod operations;
 mod outbound;
 mod path;
+mod read_ahead;
 mod reader;
 mod receive;
+mod unreceived;
 mod window;
 
 use std::collections::BTreeMap;
@@ -32,6 +36,8 @@ use crate::node::{Peer, Tuning};
 use crate::observe::{Observer, PeerCounters};
 use crate::remote::Remote;
 use crate::wire::Frame;
+pub(crate) use backlog::LONGEST_BUFFERED;
+use deadlock::Stalls;
 use inbound::Inbound;
 use leaving::Leaving;
 use link::Links;
@@ -40,7 +46,10 @@ pub(crate) use operations::{Chore, Keepsake, OpId, Operations, Outcome, Owner};
 use outbound::Outbound;
 pub(crate) use outbound::{Mode, Outgoing};
 use path::Path;
+use read_ahead::Batches;
+use receive::Transits;
 pub(crate) use receive::{Arrival, Delivery, Target, Wanted};
+use unreceived::Unreceived;
 
 /// Payloads up to this size are small: only credits limit them, and bulk makes way for them.
 /// One takes 33 us on a gigabit link.
@@ -67,6 +76,10 @@ pub(crate) struct Protocol {
     probes: Vec<(Pattern, OpId)>,
     unexpected: Unexpected<Arrival>,
     arrivals: u64,
+    transits: Transits,
+    batches: Batches,
+    unreceived: Unreceived,
+    stalls: Stalls,
 
     paths: Vec<Path>,
     /// Each peer's index into `paths`.
@@ -105,6 +118,10 @@ impl Protocol {
             probes: Vec::new(),
             unexpected: Unexpected::default(),
             arrivals: 0,
+            transits: Transits::default(),
+            batches: Batches::default(),
+            unreceived: Unreceived::default(),
+            stalls: Stalls::default(),
             paths,
             routes,
             inbound: Slab::new(),
@@ -168,12 +185,15 @@ impl Protocol {
         self.give_up_broken_links();
         self.outlive_panics();
         self.report_stalled_collectives();
+        self.query_stalled_sends();
     }
 
     /// When a timer next runs out.
     pub fn deadline(&self) -> Option<Instant> {
         let paths = self.paths.iter().filter_map(Path::deadline);
-        paths.chain(self.membership.deadline()).chain(self.collectives.deadline()).min()
+        let others =
+            [self.membership.deadline(), self.collectives.deadline(), self.stalls.next_check];
+        paths.chain(others.into_iter().flatten()).min()
     }
 
     #[inline]
@@ -209,6 +229,8 @@ impl Protocol {
             Owner::Receive(op) => self.receive_ended(op, result),
             Owner::Step(step) => self.collectives.step_ended(step, result),
             Owner::Chunk(end) => self.remote.chunk_ended(end, result),
+            Owner::Batch(key) => self.batch_ended(key, result),
+            Owner::Nobody => {}
         }
     }
 

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::backlog::Custody;
 use super::link::credit_cost;
 use super::{Owner, Protocol, SMALL};
 use crate::engine::Wires;
 use crate::error::Fault;
-use crate::memory::{Region, Source};
+use crate::memory::{Block, Region, Source};
 use crate::transport::RemoteKey;
 use crate::wire::{Envelope, Frame, Label};
 use crate::{ErrorKind, Rank, Tag};
@@ -15,6 +16,8 @@ use crate::{ErrorKind, Rank, Tag};
 pub(crate) enum Mode {
     /// May wait to share a system call with the sends that follow it.
     Standard,
+    /// A standard send that can't go eagerly, and whose memory is free again when the call returns.
+    Buffered,
     /// Leaves with the next advance.
     Prompt,
     /// Ends only once it has been matched.
@@ -47,12 +50,44 @@ pub(super) struct Outbound {
     pub recall: Option<Fault>,
     /// Once its communicator is freed: that one's context, and those that it was made from.
     pub falls_with: Option<Arc<[u64]>>,
+    pub mode: Mode,
+    /// Whether the receiver may fetch it ahead of its match.
+    pub is_deferred: bool,
+    /// Only a user's message has one.
+    pub custody: Option<Custody>,
+    /// Holds the payload, unless the owner does.
+    pub copy: Option<Block>,
     payload: Region,
     granted: usize,
     sent: usize,
     lent: usize,
     key: Option<RemoteKey>,
     result: Option<Result<(), Fault>>,
+}
+
+impl Outbound {
+    pub fn len(&self) -> usize {
+        self.payload.len()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.payload.bytes()
+    }
+
+    pub fn is_granted(&self) -> bool {
+        self.granted > 0
+    }
+
+    pub fn replace_payload(&mut self, mut copy: Block) {
+        assert!(self.lent == 0 && !self.is_granted(), "nobody is using the payload");
+        self.payload = copy.region();
+        self.copy = Some(copy);
+    }
+
+    /// Whether it is as good as an eager message, which may go unreceived without an error.
+    fn is_buffered(&self) -> bool {
+        self.is_deferred && self.custody == Some(Custody::Kept)
+    }
 }
 
 /// Granted bytes that have not yet been handed to the transport.
@@ -84,6 +119,7 @@ impl Protocol {
         }
         link.credits_spent += credit_cost(len);
         link.counters.count_sent(false, len as u64);
+        link.introduce(message.label.element());
         let (frame, payload) = (Frame::Eager(message.envelope()), message.payload.bytes());
         if paced {
             path.outgoing.depart(peer, len, self.now);
@@ -106,21 +142,37 @@ impl Protocol {
         true
     }
 
+    /// Whether the message lacks only credits or room in the window to go eagerly.
+    pub(super) fn is_deferred(&mut self, message: &Outgoing) -> bool {
+        match (message.mode, message.label) {
+            (Mode::Synchronous, _) | (_, Label::Chunk(_)) => false,
+            (Mode::Buffered, _) => true,
+            _ => message.payload.len() <= self.path(message.peer).profile.eager_limit,
+        }
+    }
+
     /// Sends the envelope alone. The owner is told when the payload's memory is free again.
-    pub fn announce(&mut self, wires: &mut Wires, message: &Outgoing, owner: Owner) {
-        let Outgoing { peer, payload, .. } = *message;
+    /// Returns the transfer, unless it has failed at once.
+    pub fn announce(
+        &mut self,
+        wires: &mut Wires,
+        message: &Outgoing,
+        owner: Owner,
+    ) -> Option<usize> {
+        let Outgoing { peer, payload, mode, .. } = *message;
+        if let Some(fault) = self.membership.gone(peer) {
+            self.transfer_ended(owner, Err(fault));
+            return None;
+        }
         let address = match message.label {
             Label::Tagged { tag, .. } => Some((message.context, tag)),
             _ => None,
         };
-        let revoked = || self.membership.revocation(address?.0);
-        if let Some(fault) = self.membership.gone(peer).or_else(revoked) {
-            return self.transfer_ended(owner, Err(fault));
-        }
-        let transfer = self.outbound.vacant_key();
-        let expose = |whole| wires.to(peer).expose(peer, whole);
-        let key =
-            (payload.len() > 0).then(|| self.lender.offer(payload, transfer, expose)).flatten();
+        let (transfer, is_deferred) = (self.outbound.vacant_key(), self.is_deferred(message));
+        // A deferred payload may yet be replaced by a copy, so no peer may read it in place.
+        let key = (payload.len() > 0 && !is_deferred)
+            .then(|| self.lender.offer(payload, transfer, |it| wires.to(peer).expose(peer, it)))
+            .flatten();
         let lent = usize::from(key.is_some());
         self.bulk_bytes += payload.len();
         self.outbound.insert(Outbound {
@@ -129,6 +181,10 @@ impl Protocol {
             address,
             recall: None,
             falls_with: None,
+            mode,
+            is_deferred,
+            custody: None,
+            copy: None,
             payload,
             granted: 0,
             sent: 0,
@@ -137,14 +193,21 @@ impl Protocol {
             result: None,
         });
         let (envelope, key) = (message.envelope(), key.map(|key| key.0));
-        let frame = Frame::Announce { envelope, transfer: transfer as u64, key };
-        let batch = if message.mode == Mode::Standard { self.path(peer).profile.batch } else { 0 };
+        let frame = Frame::Announce { envelope, transfer: transfer as u64, key, is_deferred };
+        let may_wait = matches!(mode, Mode::Standard | Mode::Buffered);
+        let batch = if may_wait { self.path(peer).profile.batch } else { 0 };
         self.count_sent(peer, &frame);
+        self.links.introduce(peer, message.label.element());
         self.links.send_small(peer, frame, &[], batch, self.now);
+        Some(transfer)
     }
 
     /// The peer's open transfer of this number.
-    fn named_transfer(&mut self, peer: Rank, transfer: u64) -> Result<&mut Outbound, &'static str> {
+    pub(super) fn named_transfer(
+        &mut self,
+        peer: Rank,
+        transfer: u64,
+    ) -> Result<&mut Outbound, &'static str> {
         let outbound = usize::try_from(transfer).ok().and_then(|key| self.outbound.get_mut(key));
         let open = outbound.filter(|outbound| outbound.peer == peer && outbound.result.is_none());
         open.ok_or("an answer to a message that was never announced")
@@ -161,6 +224,7 @@ impl Protocol {
             return Err("a grant that does not fit its message");
         }
         outbound.granted += bytes as usize;
+        self.stop_holding(transfer as usize);
         let pieces = &mut self.links.get(peer).granted;
         pieces.push_back(Piece { transfer: transfer as usize, len: bytes as usize });
         if pieces.len() == 1 {
@@ -176,10 +240,12 @@ impl Protocol {
         transfer: u64,
         taken: bool,
     ) -> Result<(), &'static str> {
-        if self.named_transfer(peer, transfer)?.granted > 0 {
+        let outbound = self.named_transfer(peer, transfer)?;
+        if outbound.is_granted() {
             return Err("a second answer to a message");
         }
-        let result = if taken { Ok(()) } else { Err(self.never_received(transfer as usize)) };
+        let is_fine = taken || outbound.is_buffered();
+        let result = if is_fine { Ok(()) } else { Err(self.never_received(transfer as usize)) };
         self.settle_outbound(transfer as usize, result);
         Ok(())
     }
@@ -242,7 +308,7 @@ impl Protocol {
         Some((peer, piece))
     }
 
-    fn settle_outbound(&mut self, transfer: usize, result: Result<(), Fault>) {
+    pub(super) fn settle_outbound(&mut self, transfer: usize, result: Result<(), Fault>) {
         let outbound = &mut self.outbound[transfer];
         if outbound.key.is_some() && outbound.result.is_none() {
             self.withdrawals.push(transfer);
@@ -269,6 +335,7 @@ impl Protocol {
 
     fn end_outbound_if_free(&mut self, transfer: usize) {
         if let Outbound { lent: 0, key: None, result: Some(_), .. } = self.outbound[transfer] {
+            self.change_custody(transfer, None);
             let Outbound { owner, result, payload, .. } = self.outbound.remove(transfer);
             self.bulk_bytes -= payload.len();
             self.transfer_ended(owner, result.unwrap_or(Ok(())));
@@ -284,6 +351,11 @@ impl Protocol {
             let fault = if left { self.never_received(transfer) } else { fault.clone() };
             let outbound = &mut self.outbound[transfer];
             outbound.key = None;
+            if left && outbound.result.is_none() && outbound.is_buffered() {
+                outbound.result = Some(Ok(()));
+                self.note_unreceived_by(peer);
+            }
+            let outbound = &mut self.outbound[transfer];
             // A peer that left in good order has everything that it granted.
             let result = outbound.result.take().filter(|_| left).unwrap_or(Err(fault));
             self.settle_outbound(transfer, result);

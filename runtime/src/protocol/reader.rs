@@ -16,7 +16,7 @@ use crate::wire::{self, Envelope, Frame, Label};
 use crate::{ErrorKind, MAX_TAG, Rank};
 
 /// A peer that leaves this much unread, while it goes on asking for answers, is cut off.
-const MAX_BACKLOG: usize = 1 << 30;
+const MAX_UNREAD: usize = 1 << 30;
 
 /// What a peer did wrong.
 type Violation = &'static str;
@@ -159,23 +159,18 @@ impl Protocol {
         if let Frame::Eager(envelope) = frame {
             return self.on_eager(peer, envelope, rest);
         }
-        if self.links.get(peer).backlog() > MAX_BACKLOG {
+        if self.links.get(peer).unwritten() > MAX_UNREAD {
             return Err("requests without reading the answers");
         }
         self.count_received(peer, &frame);
         match frame {
             Frame::Eager(_) | Frame::Padding(_) => {}
-            Frame::Announce { envelope, transfer, key } => {
-                check(&envelope)?;
-                if self.has_room_for_envelope(peer) {
-                    let offer = Offer { transfer, key: key.map(RemoteKey) };
-                    let arrival = self.arrival(peer, envelope, Payload::Announced(offer));
-                    match envelope.label {
-                        Label::Chunk(label) => self.on_chunk_announced(label, arrival)?,
-                        _ => self.on_arrival(arrival),
-                    }
-                }
+            Frame::Announce { envelope, transfer, key, is_deferred } => {
+                let offer = Offer { transfer, key: key.map(RemoteKey), is_deferred };
+                self.on_announce(peer, envelope, offer)?;
             }
+            Frame::TypeName { element, name } => element.learn_name(name),
+            Frame::Batch { transfers } => self.on_batch(peer, transfers)?,
             Frame::Remote(frame) => {
                 if frame.is_small_access() {
                     self.note_message_received(peer, 0);
@@ -193,24 +188,58 @@ impl Protocol {
             Frame::Pong => self.on_pong(peer)?,
             Frame::Recall { context } => self.on_recall(peer, context),
             Frame::Poison { next } => self.on_poison(peer, next),
-            Frame::Goodbye => self.on_goodbye(peer),
+            Frame::Held { number, evidence } => self.on_held(peer, number, evidence),
+            Frame::Query(query) => self.on_query(query)?,
+            Frame::Flooded { cause } => self.on_flooded(peer, cause),
+            Frame::Goodbye { steps_taken } => self.on_goodbye(peer, steps_taken),
             Frame::Farewell => {
                 let goodbyes = &mut self.links.get(peer).goodbyes;
                 *goodbyes = goodbyes.checked_sub(1).ok_or("a farewell without a goodbye")?;
             }
             Frame::Stalled { collective, signature, expects } => {
-                if self.has_room_for_envelope(peer) {
+                if self.has_room(peer, self.collectives.early_from(peer)) {
                     self.on_stalled(peer, collective, signature, expects);
                 }
             }
             Frame::Ended { collective, signature } => self.on_ended(peer, collective, signature),
             Frame::Abort { collective, kind, peer: culprit, cause } => {
-                if self.has_room_for_envelope(peer) {
+                if self.has_room(peer, self.collectives.early_from(peer)) {
                     let culprit =
                         culprit.map(|peer| peer as Rank).filter(|&p| p < self.routes.len());
-                    self.on_abort(collective, Fault::about(culprit, kind, cause));
+                    self.on_abort(peer, collective, Fault::about(culprit, kind, cause));
                 }
             }
+        }
+        Ok(())
+    }
+
+    fn on_announce(
+        &mut self,
+        peer: Rank,
+        envelope: Envelope,
+        offer: Offer,
+    ) -> Result<(), Violation> {
+        let len = check(&envelope)?;
+        let is_chunk = matches!(envelope.label, Label::Chunk(_));
+        if offer.is_deferred && (len > self.links.credit / 2 || offer.key.is_some() || is_chunk) {
+            return Err("a deferred message that could never be eager");
+        }
+        let waiting = match envelope.label {
+            Label::Step { .. } => self.collectives.early_from(peer),
+            _ => self.links.get(peer).announced_here,
+        };
+        if !is_chunk && !self.has_room(peer, waiting) {
+            return Ok(());
+        }
+        let arrival = self.arrival(peer, envelope, Payload::Announced(offer));
+        let link = self.links.get(peer);
+        link.announced_here += 1;
+        if offer.is_deferred {
+            link.deferred_messages.add(arrival.order, offer, len);
+        }
+        match envelope.label {
+            Label::Chunk(label) => self.on_chunk_announced(label, arrival)?,
+            _ => self.on_arrival(arrival),
         }
         Ok(())
     }
@@ -280,19 +309,18 @@ impl Protocol {
         Arrival { peer, envelope, order: self.arrivals, payload }
     }
 
-    /// Envelopes are always read, since the receive may be for the last one. So their number needs
-    /// a limit, and the peer that passes it is cut off.
-    fn has_room_for_envelope(&mut self, peer: Rank) -> bool {
+    /// Envelopes are always read, since the receive may be for the last one. So the number that is
+    /// `waiting` from one peer needs a limit. A sender stops at its own, and is cut off at this one.
+    fn has_room(&mut self, peer: Rank, waiting: usize) -> bool {
         let limit = self.tuning.max_unexpected;
-        let room = self.unexpected.len() + self.collectives.early() < limit;
-        if !room {
+        if waiting >= limit {
             let what = format_args!(
-                "was cut off, because {limit} messages are waiting for a receive; \
+                "was cut off, because {limit} of its messages are waiting for a receive; \
                  receive sooner, or raise RANKWIRE_MAX_UNEXPECTED"
             );
             self.lose(peer, self.membership.blame(peer, ErrorKind::Limit, what));
         }
-        room
+        waiting < limit
     }
 }
 

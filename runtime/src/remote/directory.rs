@@ -33,7 +33,7 @@ pub(super) fn record<T: Element>(len: usize, offer: &Offer) -> Vec<u8> {
     let &Offer { key, is_aligned, has_atomics_for_all, .. } = offer;
     let record = Record {
         len,
-        element: T::TYPE,
+        element: ElementType::of::<T>(),
         key: key.map(|key| key.0),
         is_aligned,
         has_atomics_for_all,
@@ -52,12 +52,13 @@ pub(super) fn read<T: Element>(
     let decode = |(rank, bytes): (Rank, &[u8])| {
         let what = match postcard::from_bytes::<Record>(bytes) {
             Ok(record)
-                if record.element == T::TYPE && record.len <= usize::MAX / size_of::<T>() =>
+                if record.element == ElementType::of::<T>()
+                    && record.len <= usize::MAX / size_of::<T>() =>
             {
                 return Ok(record);
             }
             Ok(Record { element, .. }) => {
-                format!("made its part of {element}, but this rank of {}", T::TYPE)
+                format!("made its part of {element}, but this rank of {}", ElementType::of::<T>())
             }
             Err(_) => "did not describe its part".into(),
         };

@@ -48,7 +48,7 @@ impl Communicator {
         let filler = (0..own).find(|&rank| self.host(rank) == self.host(own)).unwrap_or(own);
         let made = (filler == own).then(|| sealed::create(plain::<T>(), len, fill));
         let address = made.as_ref().and_then(|made| made.as_ref().ok()).map(|made| made.1);
-        let offers = self.tell_all::<Offer>(&(len, T::TYPE, address))?;
+        let offers = self.tell_all::<Offer>(&(len, ElementType::of::<T>(), address))?;
 
         let pages = match &made {
             Some(Ok((file, _))) => Sealed::map::<T>(file, len).map_err(|e| no_room::<T>(len, &e)),
@@ -74,10 +74,10 @@ impl Communicator {
 
 fn map_offer<T: Element>(filler: Rank, offer: Offer, len: usize) -> Result<Sealed, Failure> {
     let (their_len, element, address) = offer;
-    if (their_len, element) != (len, T::TYPE) {
+    if (their_len, element) != (len, ElementType::of::<T>()) {
         let what = format!(
             "asked for {len} elements of {}, but rank {filler} on its host for {their_len} of {element}",
-            T::TYPE
+            ElementType::of::<T>()
         );
         return Err((ErrorKind::Mismatch, what));
     }

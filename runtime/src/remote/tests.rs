@@ -22,7 +22,7 @@ fn at(offset: u64) -> Place {
 
 fn announce(label: ChunkLabel, len: u64) -> Frame<'static> {
     let envelope = Envelope { context: 0, len, label: Label::Chunk(label) };
-    Frame::Announce { envelope, transfer: 0, key: None }
+    Frame::Announce { envelope, transfer: 0, key: None, is_deferred: false }
 }
 
 /// Lets rank 1 say this to a rank that has a part, and that has a small get, a large get and a
@@ -113,7 +113,7 @@ fn frame() -> impl Strategy<Value = Frame<'static>> {
         1 => (0..2_u64).prop_map(|transfer| Frame::Grant { transfer, bytes: LARGE }),
         1 => (0..2_u64).prop_map(|transfer| Frame::Decline { transfer }),
         1 => (0..2_u64).prop_map(|transfer| Frame::Taken { transfer }),
-        1 => Just(Frame::Goodbye),
+        1 => Just(Frame::Goodbye { steps_taken: None }),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! The engine on the simulated network: seeded, in virtual time, through the public API.
 
+mod backpressure;
 mod leaving;
 mod pacing;
 mod traffic;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rankwire_runtime::{Communicator, ErrorKind, Result, Source, TagFilter, op};
+use rankwire_runtime::{Communicator, ErrorKind, Message, Result, Source, TagFilter, op};
 use rankwire_transports::sim::{Clock, Incident, Simulation};
 
 use crate::{MS, pattern};
@@ -93,6 +93,31 @@ fn a_broken_link_between_live_ranks_is_an_error_and_not_a_hang() {
         for result in outcome.results.into_iter().take(2) {
             assert!(result.unwrap().is_err(), "seed {seed}");
         }
+    }
+}
+
+#[test]
+fn a_receive_that_times_out_again_and_again_keeps_the_order() {
+    for seed in 0..100 {
+        Simulation::new(seed, 2).erratic().run(async |world, clock| {
+            let message = |index| pattern(index, length(seed, 0, 1, index));
+            if world.rank() == 0 {
+                return (0..MESSAGES).for_each(|index| drop(world.send(1, 0, message(index))));
+            }
+            let (mut rng, mut next) = (fastrand::Rng::with_seed(seed), 0);
+            while next < MESSAGES {
+                let mut receive = match rng.bool() {
+                    true => world.recv::<u8>(0, 0),
+                    false => world.recv_into(Source::Any, TagFilter::Any, vec![0; 200 << 10]),
+                };
+                clock.sleep(Duration::from_micros(rng.u64(..200))).await;
+                if let Some(received) = rng.bool().then(|| receive.test()).flatten() {
+                    let Message { data, status, .. } = received.unwrap();
+                    assert!(data[..status.len] == message(next), "seed {seed}: message {next}");
+                    next += 1;
+                }
+            }
+        });
     }
 }
 

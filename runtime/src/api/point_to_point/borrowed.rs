@@ -7,17 +7,27 @@ use crate::element::Shape;
 use crate::engine::Engine;
 use crate::memory::Region;
 use crate::protocol::{Delivery, Mode, Target};
-use crate::{Element, Rank, Result};
+use crate::{Element, ElementType, Rank, Result};
 
 impl Communicator {
     /// The blocking form of [`send`](Self::send).
     pub fn send_slice<T: Element>(&self, dest: Rank, tag: Tag, data: &[T]) -> Result<()> {
-        self.send_borrowed("send_slice", To(dest, tag, T::TYPE), Mode::Standard, data)
+        self.send_borrowed(
+            "send_slice",
+            To(dest, tag, ElementType::of::<T>()),
+            Mode::Standard,
+            data,
+        )
     }
 
     /// The blocking form of [`send_sync`](Self::send_sync).
     pub fn send_sync_slice<T: Element>(&self, dest: Rank, tag: Tag, data: &[T]) -> Result<()> {
-        self.send_borrowed("send_sync_slice", To(dest, tag, T::TYPE), Mode::Synchronous, data)
+        self.send_borrowed(
+            "send_sync_slice",
+            To(dest, tag, ElementType::of::<T>()),
+            Mode::Synchronous,
+            data,
+        )
     }
 
     /// The blocking form of [`recv_into`](Self::recv_into).
@@ -61,7 +71,8 @@ impl Communicator {
         recv_tag: impl Into<TagFilter>,
         incoming: &mut [R],
     ) -> Result<Status> {
-        let (to, filter) = (To(dest, send_tag, S::TYPE), Filter(source.into(), recv_tag.into()));
+        let (to, filter) =
+            (To(dest, send_tag, ElementType::of::<S>()), Filter(source.into(), recv_tag.into()));
         let (slices, shape) = ((outgoing, incoming, Output::Overwritten), Shape::of::<R>());
         let delivery = self.lend_and_wait("send_recv_slice", slices, |engine, lent| {
             self.post_both(engine, to, filter, lent.input, Target::Into(lent.output, shape))

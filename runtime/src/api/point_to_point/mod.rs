@@ -13,10 +13,10 @@ use crate::engine::Engine;
 use crate::error::Fault;
 use crate::group::Group;
 use crate::memory::{Block, Nothing, Region};
-use crate::protocol::{Delivery, Mode, OpId, Outgoing, Target, Wanted};
+use crate::protocol::{Delivery, LONGEST_BUFFERED, Mode, OpId, Outgoing, Target, Wanted};
 use crate::value::{decode, encode};
 use crate::wire::Label;
-use crate::{Element, ElementType, Rank, RecvBuffer, Result, SendBuffer};
+use crate::{Element, ElementType, ErrorKind, Rank, RecvBuffer, Result, SendBuffer};
 
 /// Where a send goes, and what it holds.
 #[derive(Clone, Copy)]
@@ -31,18 +31,25 @@ const VALUE: Shape = Shape { kind: ElementType::VALUE, size: 1, align: 1 };
 impl Communicator {
     /// Sends a buffer, and hands it back once it is free. That says nothing of its arrival.
     ///
-    /// A message of up to 4 KiB completes at once, unless a few hundred KiB of earlier ones still
-    /// wait for their receives. A larger one may wait for its receive.
+    /// A message of up to 4 KiB completes at once, until a few hundred KiB of earlier ones wait for
+    /// their receives. Then it waits too, which holds a producer to its consumer's pace, unless that
+    /// would deadlock. A larger one may wait for its receive in any case.
     /// In `select!`, the send goes on.
     pub fn send<B: SendBuffer>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
-        self.send_owned("send", To(dest, tag, B::Element::TYPE), Mode::Standard, buffer, |b| b)
+        self.send_owned(
+            "send",
+            To(dest, tag, ElementType::of::<B::Element>()),
+            Mode::Standard,
+            buffer,
+            |b| b,
+        )
     }
 
     /// Like [`send`](Self::send), but completes only after a receive has matched the message.
     pub fn send_sync<B: SendBuffer>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
         self.send_owned(
             "send_sync",
-            To(dest, tag, B::Element::TYPE),
+            To(dest, tag, ElementType::of::<B::Element>()),
             Mode::Synchronous,
             buffer,
             |b| b,
@@ -50,19 +57,26 @@ impl Communicator {
     }
 
     /// Like [`send`](Self::send), but the bytes are free again when the call returns. They are
-    /// copied only if they can't leave at once. In `select!`, the send goes on.
+    /// copied only if they can't leave at once, and up to 64 KiB count as a small message.
+    /// In `select!`, the send goes on.
     #[inline]
     pub fn send_copy(&self, dest: Rank, tag: Tag, bytes: &[u8]) -> Request<()> {
         const NAME: &str = "send_copy";
         let to = To(dest, tag, u8::TYPE);
-        let sent = self.lend_briefly(bytes, |engine, payload| {
+        let started = self.lend_briefly(bytes, |engine, payload| {
             let message = self.outgoing(to, Mode::Standard, payload)?;
-            Ok(engine.send_eager(&message))
+            Ok(match engine.send_eager(&message) {
+                true => Some(None),
+                // A long one is copied outside the engine's lock.
+                false if bytes.len() > LONGEST_BUFFERED => None,
+                false => Some(engine.announce(&Outgoing { mode: Mode::Buffered, ..message })),
+            })
         });
-        match sent {
-            Ok(true) => self.request(NAME, Ok(None), |_, _| Ok(())),
-            // A refusal comes again, and is reported then.
-            _ => self.send_owned(NAME, to, Mode::Standard, bytes.to_vec(), drop),
+        match started.transpose() {
+            Some(started) => self.request(NAME, started, |_, outcome| {
+                outcome.map(drop).map_err(|fault| fault.during(NAME))
+            }),
+            None => self.send_owned(NAME, to, Mode::Standard, bytes.to_vec(), drop),
         }
     }
 
@@ -88,7 +102,7 @@ impl Communicator {
 
     /// Receives a message of any length into a new vector.
     ///
-    /// In `select!`, no message is lost; see [`Request`] for their order.
+    /// In `select!`, no message is lost or overtaken.
     pub fn recv<T: Element>(
         &self,
         source: impl Into<Source>,
@@ -105,7 +119,7 @@ impl Communicator {
 
     /// Receives into the start of a buffer, whose length is the most elements that fit.
     ///
-    /// In `select!`, no message is lost; see [`Request`] for their order.
+    /// In `select!`, no message is lost or overtaken.
     pub fn recv_into<B: RecvBuffer>(
         &self,
         source: impl Into<Source>,
@@ -116,23 +130,34 @@ impl Communicator {
     }
 
     /// Receives what [`send_value`](Self::send_value) sent. If `V` can't hold that very value, it
-    /// fails with [`WrongType`](crate::ErrorKind::WrongType), and the message is consumed.
+    /// fails with [`WrongType`](crate::ErrorKind::WrongType), and the message stays available.
     ///
-    /// In `select!`, no message is lost; see [`Request`] for their order.
+    /// In `select!`, no message is lost or overtaken.
     pub fn recv_value<V: DeserializeOwned + 'static>(
         &self,
         source: impl Into<Source>,
         tag: impl Into<TagFilter>,
     ) -> Request<Message<V>> {
-        let filter = Filter(source.into(), tag.into());
+        let (filter, this) = (Filter(source.into(), tag.into()), self.clone());
         self.start(
             "recv_value",
             |engine| self.post_receive(engine, filter, Target::Allocate(VALUE)).map(Some),
-            |group, delivery| {
-                let status = status(group, &delivery, 1);
-                Ok(Message { data: decode(block(delivery).bytes())?, status })
-            },
+            move |_, delivery| this.decode_or_refuse(delivery),
         )
+    }
+
+    fn decode_or_refuse<V: DeserializeOwned>(
+        &self,
+        delivery: Option<Delivery>,
+    ) -> Result<Message<V>, Fault> {
+        let status = status(self.group(), &delivery, 1);
+        let mut delivery = delivery.expect("a receive delivers");
+        let decoded = decode(delivery.block.as_mut().expect("the receive allocated").bytes());
+        if decoded.as_ref().is_err_and(|fault| fault.kind == ErrorKind::WrongType) {
+            let context = self.group().context;
+            self.shared().call(|engine| engine.protocol.refuse_value(context, delivery));
+        }
+        Ok(Message { data: decoded?, status })
     }
 
     /// Sends one buffer while it receives into another, so that a ring of ranks can't deadlock.
@@ -148,8 +173,10 @@ impl Communicator {
         recv_tag: impl Into<TagFilter>,
         incoming: R,
     ) -> Request<(S, Message<R>)> {
-        let (to, filter) =
-            (To(dest, send_tag, S::Element::TYPE), Filter(source.into(), recv_tag.into()));
+        let (to, filter) = (
+            To(dest, send_tag, ElementType::of::<S::Element>()),
+            Filter(source.into(), recv_tag.into()),
+        );
         self.lend(
             "send_recv",
             (outgoing, incoming, Output::Overwritten),

@@ -5,7 +5,7 @@ use std::fmt;
 use super::sealed::Sealed;
 use super::{Kernel, Reduce, Reduction};
 use crate::error::Fault;
-use crate::{Element, Result};
+use crate::{Element, ElementType, Result};
 
 /// An operation on elements of some type, applied to buffers of their bytes. It lets a binding to
 /// another language choose both at run time.
@@ -23,7 +23,7 @@ pub struct OnBytes(Reduction);
 impl OnBytes {
     /// `op`, on the bytes of `T`s.
     pub fn of<T: Element>(op: impl Reduce<T>) -> Self {
-        Self(Reduction { element: Some(T::TYPE), ..op.reduction() })
+        Self(Reduction { element: Some(ElementType::of::<T>()), ..op.reduction() })
     }
 
     /// Combines two operands on this rank: `right` becomes `left op right`, element by element.

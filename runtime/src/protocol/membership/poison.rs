@@ -98,6 +98,7 @@ impl Protocol {
     }
 
     fn poison(&mut self, group: &Group) {
+        self.membership.note_failure();
         // The peers of a rank that is leaving hear of that instead.
         if self.is_open() {
             let (own, next) = (self.rank, self.collectives.next_id(group.context));
@@ -118,6 +119,7 @@ impl Protocol {
         {
             return;
         }
+        self.membership.note_failure();
         let what = "panicked in a task that owned this communicator, and has dropped it";
         let fault = self.membership.blame(peer, ErrorKind::Panicked, what);
         let poison = Poison { peer, collectives, fault: fault.clone() };

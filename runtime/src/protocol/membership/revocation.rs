@@ -61,6 +61,7 @@ impl Protocol {
     }
 
     pub(super) fn revoke(&mut self, context: u64, by: Rank) {
+        self.membership.note_failure();
         let blame = |what| self.membership.blame(by, ErrorKind::Revoked, what);
         let own = blame("has given up the communicator; call shrink on it too");
         let inherited = blame("has given up a communicator that this one was made from");

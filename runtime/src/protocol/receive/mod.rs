@@ -3,13 +3,14 @@
 //! A message leaves the queue only into memory that fits it. A receive that doesn't fit fails, and
 //! one that is dropped gives its message back.
 
+mod transit;
 mod undoing;
 
 use std::sync::Arc;
 
 use super::inbound::Offer;
 use super::link::credit_cost;
-use super::{OpId, Owner, Protocol};
+use super::{OpId, Owner, Protocol, SMALL};
 use crate::element::Shape;
 use crate::error::Fault;
 use crate::group::Group;
@@ -18,6 +19,7 @@ use crate::memory::{Block, Region};
 use crate::observe::Call;
 use crate::wire::{Envelope, Frame, Label};
 use crate::{ElementType, ErrorKind, Rank, Tag};
+pub(super) use transit::Transits;
 
 /// A message that has not been given memory yet.
 pub(crate) struct Arrival {
@@ -30,9 +32,16 @@ pub(crate) struct Arrival {
 pub(super) enum Payload {
     /// It came eagerly, and holds its sender's credits.
     Eager(Vec<u8>),
-    /// A dropped receive gave it back.
-    Returned(Vec<u8>),
+    /// A dropped receive gave it back, and it is in transit.
+    Returned,
+    /// It is at its sender, unless it is being read ahead and so is in transit.
     Announced(Offer),
+}
+
+impl Arrival {
+    pub(super) fn is_announced(&self) -> bool {
+        matches!(self.payload, Payload::Announced(_))
+    }
 }
 
 /// Where a receive puts its message.
@@ -74,6 +83,8 @@ pub(crate) struct Delivery {
     pub peer: Rank,
     pub tag: Tag,
     pub bytes: usize,
+    /// Its place among all arrivals.
+    order: u64,
     /// The payload, for [`Target::Allocate`].
     pub block: Option<Box<Block>>,
 }
@@ -83,7 +94,6 @@ struct Match {
     delivery: Delivery,
     context: u64,
     element: ElementType,
-    order: u64,
 }
 
 pub(super) struct Receive {
@@ -107,7 +117,7 @@ enum State {
 
 enum Fill {
     Filling,
-    /// Filling, only to offer the message again.
+    /// Filling, only to pass the payload on to another receive.
     Returning,
     Full,
 }
@@ -135,7 +145,7 @@ impl Match {
             unreachable!("collectives match their own messages");
         };
         let (bytes, context) = (envelope.len as usize, envelope.context);
-        Self { delivery: Delivery { peer, tag, bytes, block: None }, context, element, order }
+        Self { delivery: Delivery { peer, tag, bytes, order, block: None }, context, element }
     }
 
     fn pattern(&self) -> Pattern {
@@ -150,7 +160,10 @@ impl Protocol {
             Some((_, found)) => {
                 Ok(Some(Match::of(found.peer, &found.envelope, found.order).delivery))
             }
-            None => self.membership.silence(wanted.peer, Some(wanted.group)).map_or(Ok(None), Err),
+            None => {
+                self.operations.note_empty_probe();
+                self.membership.silence(wanted.peer, Some(wanted.group)).map_or(Ok(None), Err)
+            }
         }
     }
 
@@ -192,6 +205,9 @@ impl Protocol {
             self.receive_ended(op, Ok(()));
         } else {
             let arrival = self.unexpected.remove(key);
+            if let Some(link) = self.links.find_mut(arrival.peer) {
+                link.taken += 1;
+            }
             self.deliver(arrival, room, Owner::Receive(op));
         }
         Ok(op)
@@ -221,9 +237,11 @@ impl Protocol {
         };
         let (kind, size) = (shape.kind, shape.size);
         if !element.matches(kind) {
+            let is_namesake = element.to_string() == kind.to_string();
+            let other = if is_namesake { " with other fields" } else { "" };
             return Err(refuse(
                 ErrorKind::WrongType,
-                format_args!("{element}, but the receive is for {kind}"),
+                format_args!("{element}, but the receive is for {kind}{other}"),
             ));
         }
         if bytes % size != 0 {
@@ -336,41 +354,65 @@ impl Protocol {
 
     /// Moves a message into memory of its exact length, and tells the owner when it is there.
     pub fn deliver(&mut self, arrival: Arrival, mut into: Region, owner: Owner) {
-        match &arrival.payload {
-            Payload::Announced(offer) => self.fetch(arrival.peer, *offer, into, owner),
-            Payload::Eager(bytes) | Payload::Returned(bytes) => {
-                into.bytes_mut().copy_from_slice(bytes);
-                self.discard(arrival);
+        let Arrival { peer, order, payload, .. } = arrival;
+        match payload {
+            Payload::Eager(bytes) => {
+                into.bytes_mut().copy_from_slice(&bytes);
+                self.links.free_credits(peer, credit_cost(bytes.len()));
                 self.transfer_ended(owner, Ok(()));
             }
+            Payload::Announced(offer) if !self.transits.contains_key(&order) => {
+                self.forget_announcement(peer, order);
+                if offer.is_deferred {
+                    self.begin_miss(peer, order);
+                }
+                self.fetch(peer, offer, into, owner);
+                if offer.is_deferred && into.len() <= SMALL {
+                    self.read_ahead(peer);
+                }
+            }
+            _ => self.deliver_from_transit(order, into, owner),
         }
     }
 
     /// Lets go of a message, so that its sender is not left waiting for credits or a grant.
-    pub fn discard(&mut self, Arrival { peer, payload, .. }: Arrival) {
+    pub fn discard(&mut self, Arrival { peer, order, payload, .. }: Arrival) {
         match payload {
             Payload::Eager(bytes) => self.links.free_credits(peer, credit_cost(bytes.len())),
-            Payload::Announced(Offer { transfer, .. }) => {
-                self.tell(peer, Frame::Decline { transfer })
+            Payload::Announced(Offer { transfer, .. }) if !self.transits.contains_key(&order) => {
+                self.forget_announcement(peer, order);
+                self.tell(peer, Frame::Decline { transfer });
             }
-            Payload::Returned(_) => {}
+            _ => _ = self.forget_transit(order),
+        }
+    }
+
+    fn forget_announcement(&mut self, peer: Rank, order: u64) {
+        if let Some(link) = self.links.find_mut(peer) {
+            link.announced_here -= 1;
+            link.deferred_messages.remove(order);
         }
     }
 
     #[inline(always)]
     pub(super) fn receive_ended(&mut self, op: OpId, result: Result<(), Fault>) {
-        let state = &mut self.receive_of(op).state;
-        let returning = match state {
-            State::Matched(message, Fill::Returning) => Some(message.delivery.peer),
-            _ => None,
-        };
-        match (state, &result) {
-            (State::Matched(_, fill), Ok(())) => *fill = Fill::Full,
+        match (&mut self.receive_of(op).state, &result) {
+            (State::Matched(_, Fill::Returning), _) => self.end_return(op, result.as_ref()),
+            (State::Matched(_, fill), Ok(())) => {
+                *fill = Fill::Full;
+                self.operations.received += 1;
+            }
             (state, _) => *state = State::Empty,
         }
         self.part_ended(op, result);
-        if let Some(peer) = returning {
-            self.end_return(peer);
+    }
+
+    /// What the operation's receive or probe accepts, if it has yet to match.
+    pub(super) fn pattern_of(&mut self, op: OpId) -> Option<Pattern> {
+        match self.operations.receive(op).as_ref()?.state {
+            State::Posted { key, .. } => Some(self.posted.pattern(key)),
+            State::Probing { .. } => Some(self.probes.iter().find(|probe| probe.1 == op)?.0),
+            _ => None,
         }
     }
 

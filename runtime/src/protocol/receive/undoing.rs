@@ -4,25 +4,45 @@
 use super::{Arrival, Delivery, Fill, Match, Payload, Receive, State, Target};
 use crate::error::Fault;
 use crate::group::Group;
+use crate::memory::Region;
 use crate::protocol::{OpId, Protocol};
 use crate::wire::{Envelope, Label};
-use crate::{ErrorKind, Rank};
+use crate::{ElementType, ErrorKind, Rank};
 
 impl Protocol {
-    /// Offers a dropped receive's message again, now or once it has arrived.
+    /// Offers a dropped receive's message again, in its old place in the queue.
     pub(in crate::protocol) fn give_back(&mut self, op: OpId) {
         self.offer_again(op);
-        let Some(Receive { state, .. }) = self.operations.receive(op) else { return };
-        if let State::Matched(message, fill @ Fill::Filling) = state {
-            self.membership.begin_return(message.delivery.peer);
-            *fill = Fill::Returning;
+        let Some(Receive { state: State::Matched(message, fill @ Fill::Filling), .. }) =
+            self.operations.receive(op)
+        else {
+            return;
+        };
+        let arrival = message.returned();
+        *fill = Fill::Returning;
+        if self.disinherit(arrival.order) {
+            self.receive_of(op).state = State::Empty;
+            self.part_ended(op, Err(cancelled()));
+        } else {
+            self.begin_transit(arrival.order, arrival.peer, 0);
+        }
+        self.on_arrival(arrival);
+    }
+
+    /// Passes on what a dropped receive has finished fetching.
+    #[cold]
+    pub(super) fn end_return(&mut self, op: OpId, result: Result<&(), &Fault>) {
+        let Receive { target, state } = self.receive_of(op);
+        let (target, state) = (*target, std::mem::replace(state, State::Empty));
+        let State::Matched(mut message, _) = state else { return };
+        if let Some(payload) = message.payload(target) {
+            self.end_transit(message.delivery.order, result.map(|()| payload.bytes()));
         }
     }
 
     /// Cancels the operation's receive or probe, unless it has matched.
     pub fn cancel(&mut self, op: OpId) -> bool {
-        self.is_unmatched(op)
-            && self.withdraw_receive(op, Fault::new(ErrorKind::Cancelled, "it was cancelled"))
+        self.is_unmatched(op) && self.withdraw_receive(op, cancelled())
     }
 
     fn is_unmatched(&mut self, op: OpId) -> bool {
@@ -59,25 +79,51 @@ impl Protocol {
         }
     }
 
-    /// Puts back the message of a receive whose result nobody will see.
+    /// Puts back a serde value that has turned out to be of another type.
+    pub fn refuse_value(&mut self, context: u64, mut delivery: Delivery) {
+        let Some(mut block) = delivery.block.take() else { return };
+        let arrival = Match { delivery, context, element: ElementType::VALUE }.returned();
+        self.begin_transit(arrival.order, arrival.peer, 0);
+        self.end_transit(arrival.order, Ok(block.bytes()));
+        self.on_arrival(arrival);
+    }
+
+    /// Puts back the message of a receive that has ended, and whose result nobody will see.
     pub(in crate::protocol) fn offer_again(&mut self, op: OpId) {
-        let Some(Receive { target, state: state @ State::Matched(_, Fill::Full) }) =
+        let Some(Receive { state: State::Matched(message, Fill::Full), target }) =
             self.operations.receive(op)
         else {
             return;
         };
-        let State::Matched(message, _) = std::mem::replace(state, State::Empty) else { return };
-        let Match { delivery: Delivery { peer, tag, bytes, block }, context, element, order } =
-            message;
-        let payload = match (*target, block) {
-            (_, Some(mut block)) => block.bytes().to_vec(),
-            (Target::Into(into, _) | Target::Spilling(into, _), _) => {
-                into.bytes()[..bytes].to_vec()
-            }
-            _ => return,
-        };
-        let envelope =
-            Envelope { context, len: bytes as u64, label: Label::Tagged { tag, element } };
-        self.on_arrival(Arrival { peer, envelope, order, payload: Payload::Returned(payload) });
+        let arrival = message.payload(*target).map(|_| message.returned());
+        if let Some(arrival) = &arrival {
+            self.begin_transit(arrival.order, arrival.peer, 0);
+        }
+        self.end_return(op, Ok(&()));
+        arrival.into_iter().for_each(|arrival| self.on_arrival(arrival));
     }
+}
+
+impl Match {
+    fn returned(&self) -> Arrival {
+        let Self { delivery: Delivery { peer, tag, bytes, order, .. }, context, element } = *self;
+        let label = Label::Tagged { tag, element };
+        let envelope = Envelope { context, len: bytes as u64, label };
+        Arrival { peer, envelope, order, payload: Payload::Returned }
+    }
+
+    /// The memory that the message goes to. A probe has none.
+    fn payload(&mut self, target: Target) -> Option<Region> {
+        match (target, &mut self.delivery.block) {
+            (_, Some(block)) => Some(block.region()),
+            (Target::Into(into, _) | Target::Spilling(into, _), _) => {
+                Some(into.part(0, self.delivery.bytes))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn cancelled() -> Fault {
+    Fault::new(ErrorKind::Cancelled, "it was cancelled")
 }

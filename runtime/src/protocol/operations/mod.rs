@@ -1,5 +1,7 @@
 //! The table of operations that users have started and not yet collected.
 
+mod awaited;
+
 use std::task::Waker;
 use std::time::Instant;
 
@@ -11,6 +13,8 @@ use crate::error::Fault;
 use crate::node::Stage;
 use crate::observe::Call;
 use crate::remote::ChunkEnd;
+use crate::wire::CollectiveId;
+use awaited::{Awaited, Looks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct OpId(usize);
@@ -22,6 +26,31 @@ pub(crate) enum Owner {
     Receive(OpId),
     Step(StepOf),
     Chunk(ChunkEnd),
+    /// Messages that are read ahead.
+    Batch(usize),
+    /// A send that has completed on a copy.
+    Nobody,
+}
+
+impl Owner {
+    pub(super) fn step(self) -> Option<StepOf> {
+        if let Self::Step(step) = self { Some(step) } else { None }
+    }
+}
+
+/// What an operation does, beside any receive.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject {
+    /// With its transfer, until that has ended.
+    Send(usize),
+    Collective(CollectiveId),
+    Other,
+}
+
+impl Subject {
+    pub fn collective(self) -> Option<CollectiveId> {
+        if let Self::Collective(id) = self { Some(id) } else { None }
+    }
 }
 
 /// How an operation ended. Receives and probes bring a delivery.
@@ -56,6 +85,10 @@ pub(super) struct Operation {
     fault: Option<Fault>,
     pub receive: Option<Receive>,
     watcher: Watcher,
+    subject: Subject,
+    looks: Option<Looks>,
+    /// Whether [`Awaited`] lists it.
+    is_listed: bool,
 }
 
 #[derive(Default)]
@@ -63,6 +96,9 @@ pub(crate) struct Operations {
     /// Entries are large, so they are reused in place and never moved in or out.
     table: Vec<Operation>,
     vacant: Vec<OpId>,
+    awaited: Awaited,
+    /// How many receives have ended well.
+    pub received: u64,
     pub chores: Vec<Chore>,
     /// Failures that no handle was left to report: the first of each kind and peer, in order.
     /// A recovery may yet excuse some of them.
@@ -78,7 +114,8 @@ impl Operations {
     #[inline]
     pub fn start(&mut self) -> OpId {
         let op = self.vacant.pop().unwrap_or_else(|| self.grow());
-        self.table[op.0].parts = 1;
+        let operation = &mut self.table[op.0];
+        (operation.parts, operation.subject, operation.looks) = (1, Subject::Other, None);
         op
     }
 
@@ -89,8 +126,26 @@ impl Operations {
             fault: None,
             receive: None,
             watcher: Watcher::Nobody,
+            subject: Subject::Other,
+            looks: None,
+            is_listed: false,
         });
         OpId(self.table.len() - 1)
+    }
+
+    pub fn subject(&self, op: OpId) -> Subject {
+        self.table[op.0].subject
+    }
+
+    pub(super) fn note_send(&mut self, op: OpId, transfer: usize) {
+        self.table[op.0].subject = Subject::Send(transfer);
+    }
+
+    #[inline]
+    pub fn start_collective(&mut self, id: CollectiveId) -> OpId {
+        let op = self.start();
+        self.table[op.0].subject = Subject::Collective(id);
+        op
     }
 
     pub fn add_part(&mut self, op: OpId) {
@@ -105,7 +160,11 @@ impl Operations {
     /// Collects the outcome, if the operation has ended.
     #[inline(always)]
     pub fn collect(&mut self, op: OpId) -> Option<Outcome> {
-        self.has_ended(op).then(|| self.remove(op))
+        if self.has_ended(op) {
+            return Some(self.remove(op));
+        }
+        self.note_look(op);
+        None
     }
 
     #[inline]
@@ -155,6 +214,13 @@ impl Protocol {
         self.operations.table[op.0].watcher = Watcher::Queue(queue.clone(), key);
     }
 
+    /// Notes that the calling thread does nothing else until the operation ends.
+    #[inline]
+    pub fn note_blocking(&mut self, op: OpId) {
+        self.operations.note_blocking(op);
+        self.check_for_rivals(op);
+    }
+
     /// Ends one part of an operation.
     #[inline(always)]
     pub fn part_ended(&mut self, op: OpId, result: Result<(), Fault>) {
@@ -197,6 +263,13 @@ impl Protocol {
             self.observer.note_call(Call::Drop);
             self.observer.end_wait(self.now, true);
         }
+        match self.operations.subject(op) {
+            Subject::Send(transfer) => self.keep_send(transfer),
+            Subject::Collective(id) if self.operations.was_awaited(op) => {
+                self.collectives.note_given_up(id);
+            }
+            _ => {}
+        }
         self.cancel(op);
         self.give_back(op);
         match &mut self.operations.table[op.0] {
@@ -227,6 +300,7 @@ impl Protocol {
     }
 
     pub(super) fn send_ended(&mut self, op: OpId, result: Result<(), Fault>) {
+        self.operations.table[op.0].subject = Subject::Other;
         if let Err(fault) = &result {
             // A send-receive must not go on waiting for the answer to a message that never left.
             self.withdraw_receive(op, fault.clone());

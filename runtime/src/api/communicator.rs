@@ -151,8 +151,9 @@ impl Communicator {
     ///
     /// It finishes what has been started, and completes when every rank has shut down, left or died.
     /// It fails if a rank has died and no [`agree`](Self::agree) or [`shrink`](Self::shrink) has
-    /// left it out since, or if an operation failed after its request was dropped.
-    /// Messages that this rank never received are discarded.
+    /// left it out since, if an operation failed after its request was dropped, or if a peer never
+    /// called a collective that this rank did. Messages that this rank never received are discarded,
+    /// with one warning.
     ///
     /// A rank that ends without this call still delivers what it has sent, but learns of no failure.
     /// In `select!`, the shutdown goes on.

@@ -1,6 +1,9 @@
 //! What the conformance suite can't see: each layer of authentication alone, and bad paths.
 
+use std::cell::Cell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use super::identity::key_pair;
@@ -301,4 +304,24 @@ fn the_programs_floating_point_traps_are_neither_set_off_nor_lost() {
     let after = control_word();
     fedisableexcept(ALL);
     assert_eq!(after, before);
+}
+
+/// As in an exit handler, which runs after the thread's locals are destroyed.
+#[test]
+fn a_link_opens_while_its_thread_exits() {
+    struct AtExit(Pair, mpsc::Sender<()>);
+
+    impl Drop for AtExit {
+        fn drop(&mut self) {
+            self.0.say(0, b"last words");
+            self.0.run_until(|pair| pair.heard[1].priority == b"last words");
+            self.1.send(()).unwrap();
+        }
+    }
+
+    thread_local!(static AT_EXIT: Cell<Option<AtExit>> = const { Cell::new(None) });
+    let (report, delivered) = mpsc::channel();
+    // It is used before any local of quinn's, and so destroyed after them.
+    thread::spawn(|| AT_EXIT.with(|slot| slot.set(Some(AtExit(Pair::new(V4), report)))));
+    delivered.recv_timeout(Duration::from_secs(90)).unwrap();
 }

@@ -144,6 +144,11 @@ impl Node {
         self.0.call(|engine| engine.protocol.watch_links(per_timeout));
     }
 
+    /// Pings every link. The answers show that all that was sent so far has been read.
+    pub fn ping_all(&self) {
+        self.0.call(|engine| engine.protocol.ping_all());
+    }
+
     /// What this rank is waiting for.
     pub fn snapshot(&self) -> Snapshot {
         self.0.look(|engine, _| engine.protocol.snapshot())
@@ -184,7 +189,7 @@ impl Node {
             }
         };
         wait(LAST_WORDS / 2, Protocol::has_delivered_bulk);
-        self.0.call(|engine| engine.protocol.ping_all());
+        self.ping_all();
         wait(LAST_WORDS, Protocol::are_pings_answered);
     }
 }

@@ -26,8 +26,17 @@ pub(super) struct StallWatch {
     next_look: Instant,
     latest: Reading,
     /// Since when the rank has only waited.
-    idle_since: Reading,
+    idle_since: Instant,
+    suspicion: Suspicion,
     reported: Option<Stall>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Suspicion {
+    None,
+    /// A network that is down looks like a deadlock, until the links are tried.
+    Pinged,
+    Blocked,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +68,8 @@ impl StallWatch {
             interval: INTERVAL.max(Duration::from_millis(size as u64)),
             next_look: reading.at,
             latest: reading,
-            idle_since: reading,
+            idle_since: reading.at,
+            suspicion: Suspicion::None,
             reported: None,
         }
     }
@@ -79,10 +89,15 @@ impl StallWatch {
             reading.at + (self.interval * 3 / 4).max(SPARSENESS * cost.min(reading.at.elapsed()));
 
         let is_unchanged = snapshot.as_ref() == self.reported.as_ref().map(|it| &it.snapshot);
-        if !is_unchanged || !reading.is_idle_since(&earlier) {
-            self.idle_since = reading;
+        if snapshot.is_none() || !is_unchanged || !reading.is_idle_since(&earlier) {
+            (self.idle_since, self.suspicion) = (reading.at, Suspicion::None);
+        } else if self.suspicion == Suspicion::None && reading.at - self.idle_since >= LASTING {
+            node.ping_all();
+            self.suspicion = Suspicion::Pinged;
+        } else if self.suspicion == Suspicion::Pinged && !reading.activity.awaits_pongs {
+            self.suspicion = Suspicion::Blocked;
         }
-        let is_blocked = reading.at - self.idle_since.at >= LASTING;
+        let is_blocked = self.suspicion == Suspicion::Blocked;
         let stall = snapshot.map(|snapshot| Stall { snapshot, is_blocked });
         (stall != self.reported).then(|| {
             self.reported.clone_from(&stall);
@@ -101,7 +116,7 @@ mod tests {
             Reading { at: Instant::now(), activity: Activity::default(), cpu: Duration::ZERO };
         let is_idle = |waited, cpu, is_fetching| {
             let [span, waited, cpu] = [200, waited, cpu].map(Duration::from_millis);
-            let activity = Activity { messages: 0, waited, is_fetching };
+            let activity = Activity { waited, is_fetching, ..Activity::default() };
             Reading { at: start.at + span, activity, cpu }.is_idle_since(&start)
         };
         assert!(is_idle(200, 1, false));

@@ -119,6 +119,8 @@ pub struct Activity {
     pub waited: Duration,
     /// Whether a large message is arriving.
     pub is_fetching: bool,
+    /// Whether a peer has yet to answer a ping.
+    pub awaits_pongs: bool,
 }
 
 /// What one rank is waiting for. It fits a control frame, however much is pending.

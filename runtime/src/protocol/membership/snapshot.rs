@@ -58,6 +58,7 @@ impl Protocol {
             messages: lanes.map(|lane| lane.messages_sent + lane.messages_received).sum(),
             waited: self.observer.waited(now),
             is_fetching: !self.inbound.is_empty(),
+            awaits_pongs: !self.are_pings_answered(),
         }
     }
 

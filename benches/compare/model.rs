@@ -55,6 +55,8 @@ pub enum Contender {
 pub struct Job {
     pub link: Link,
     pub ranks: usize,
+    /// The threads that rank 0 sends from.
+    pub threads: usize,
     pub case: &'static str,
     /// The length of each measurement.
     pub millis: u32,

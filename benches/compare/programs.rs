@@ -148,7 +148,7 @@ impl Programs {
     }
 
     fn crowded(&self, job: &Job) -> bool {
-        job.ranks * (1 + usize::from(job.beside.is_some())) > self.cores.len()
+        (job.ranks + job.threads - 1) * (1 + usize::from(job.beside.is_some())) > self.cores.len()
     }
 
     /// The commands that together run `job` for at most `limit` seconds. Each still lacks the case and its flags.
@@ -177,8 +177,13 @@ impl Programs {
         vec![launcher]
     }
 
-    fn pinned<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        command.args([PIN, &Vec::from_iter(self.cores.iter().map(usize::to_string)).join(",")])
+    /// Gives each rank a core. Rank 0 also gets spare ones for its further threads.
+    fn pinned<'a>(&self, command: &'a mut Command, job: &Job) -> &'a mut Command {
+        let mut cores = Vec::from_iter(self.cores.iter().map(usize::to_string));
+        for spare in self.cores.iter().skip(job.ranks).take(job.threads - 1) {
+            cores[0] += &format!("+{spare}");
+        }
+        command.args([PIN, &cores.join(",")])
     }
 
     fn rankwire(&self, command: &mut Command, job: &Job, transport: Transport, api: Api) {
@@ -191,10 +196,10 @@ impl Programs {
             command.args(["--hosts", &addresses(job.ranks), "--rsh", &rsh]);
         }
         if api == Api::Mpi {
-            self.pinned(command.arg("--mpi")).arg(self.mpich.twin());
+            self.pinned(command.arg("--mpi"), job).arg(self.mpich.twin());
             return;
         }
-        self.pinned(command).arg(&self.rankwire).args(["bench", "--api", &name_of(api)]);
+        self.pinned(command, job).arg(&self.rankwire).args(["bench", "--api", &name_of(api)]);
     }
 
     fn openmpi(&self, command: &mut Command, job: &Job, peer: Peer) {
@@ -226,7 +231,7 @@ impl Programs {
             ]);
         }
         command.args(settings.into_iter().flat_map(|(name, value)| ["--mca", name, value]));
-        self.pinned(command).arg(self.openmpi.twin());
+        self.pinned(command, job).arg(self.openmpi.twin());
     }
 
     fn mpich(&self, command: &mut Command, job: &Job) {
@@ -251,7 +256,7 @@ impl Programs {
         if self.crowded(job) {
             command.env("MPIR_CVAR_POLLS_BEFORE_YIELD", "1");
         }
-        self.pinned(command).arg(self.mpich.twin());
+        self.pinned(command, job).arg(self.mpich.twin());
     }
 
     fn bare(&self, mut command: Command, job: &Job, rank: usize, peer: Peer) -> Command {
@@ -260,7 +265,11 @@ impl Programs {
             command.env("TWIN_SLEEP", "1");
         }
         let sockets = Path::new(BUILT_TWINS).join("sockets");
-        self.pinned(&mut command).arg(if peer == Peer::Quinn { &self.quinn } else { &sockets });
+        self.pinned(&mut command, job).arg(if peer == Peer::Quinn {
+            &self.quinn
+        } else {
+            &sockets
+        });
         command
     }
 }

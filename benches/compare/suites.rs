@@ -85,7 +85,7 @@ fn every_api(transport: Transport) -> Vec<(Transport, Api)> {
 }
 
 fn job(case: &'static str, link: Link, millis: u32) -> Job {
-    Job { link, ranks: 2, case, millis, period_ms: None, rounds: None, beside: None }
+    Job { link, ranks: 2, threads: 1, case, millis, period_ms: None, rounds: None, beside: None }
 }
 
 fn figure(job: Job, size: usize, metric: &'static str) -> Figure {
@@ -298,6 +298,11 @@ fn shm(table: &mut Table) {
     table.row("`latency`, 8 B", latency(OneHost, 8), best_mpi, MicrosecondsAbove(0.2));
     table.row("`bandwidth`", bandwidth(OneHost), best_mpi, AtLeast(1.0));
     table.row("`rate`", rate(OneHost), best_mpi, AtLeast(1.0));
+    for threads in [1, 2, 4] {
+        let rate =
+            figure(Job { threads, ..job("threads", OneHost, 300) }, threads, "messages_per_s");
+        table.row(format!("`threads`, {threads} sending"), rate, best_mpi, AtLeast(1.0));
+    }
     table.repeats = 5;
     table.row("`loaded`, due every 1 ms, p99", loaded(OneHost, 1), best_mpi, TimesBelow(100.0));
     table.row(

@@ -2,9 +2,9 @@
 CFLAGS = -O2 -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror
 CASES = main.c measure.c messages.c loaded.c collectives.c remote.c
 
-$(OUT)/mpi: $(CASES) mpi.c twin.h
+$(OUT)/mpi: $(CASES) threads.c mpi.c twin.h
 	mkdir -p "$(OUT)"
-	OMPI_CC="$(CC)" MPICH_CC="$(CC)" "$(MPICC)" $(CFLAGS) -DTWIN_MPI $(filter %.c,$^) $(LDFLAGS) -o "$@"
+	OMPI_CC="$(CC)" MPICH_CC="$(CC)" "$(MPICC)" $(CFLAGS) -pthread -DTWIN_MPI $(filter %.c,$^) $(LDFLAGS) -o "$@"
 
 $(OUT)/sockets: $(CASES) sockets.c sockets_collectives.c twin.h
 	mkdir -p "$(OUT)"

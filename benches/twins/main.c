@@ -13,7 +13,11 @@ static const struct {
     bench_case *run;
 } cases[] = {{"latency", latency}, {"bandwidth", bandwidth}, {"rate", rate},           {"matching", matching},
              {"incast", incast},   {"halo", halo},           {"loaded", loaded},       {"collectives", collectives},
-             {"overlap", overlap}, {"busy-read", busy_read}, {"hashtable", hashtable}, {"startup", startup}};
+             {"overlap", overlap}, {"busy-read", busy_read}, {"hashtable", hashtable}, {"startup", startup},
+#ifdef TWIN_MPI
+             {"threads", threads_rate},
+#endif
+};
 
 static bench_case *case_named(const char *name) {
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)

@@ -1,6 +1,8 @@
 /* The link over MPI. Its default error handler ends the job, so no return value needs a check. */
 #include "twin.h"
 
+#include <string.h>
+
 #define WORD MPI_UINT64_T
 #define WORLD MPI_COMM_WORLD
 
@@ -13,8 +15,10 @@ static MPI_Win window;
 const bool link_copies_own_block = true;
 
 void link_open(const char *case_name) {
-    (void)case_name;
-    MPI_Init(NULL, NULL);
+    /* The other cases spare MPI its locks. */
+    int needed = strcmp(case_name, "threads") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE, provided;
+    MPI_Init_thread(NULL, NULL, needed, &provided);
+    if (provided < needed) fail("this MPI lacks MPI_THREAD_MULTIPLE");
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &ranks);
     counts = zeroed(ranks, sizeof(int));

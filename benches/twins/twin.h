@@ -82,3 +82,5 @@ __attribute__((sentinel)) void report(const struct plan *plan, struct samples sa
 
 typedef void bench_case(const struct plan *plan);
 bench_case latency, bandwidth, rate, matching, incast, halo, loaded, collectives, overlap, busy_read, hashtable, startup;
+/* Only over MPI: the sockets link serves one thread. */
+bench_case threads_rate;

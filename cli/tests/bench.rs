@@ -43,6 +43,7 @@ fn cases_for_two_ranks_report_their_figures() {
     reports(2, "latency --sizes 8,1MiB", 2, &["p50_us", "p99_us", "mean_us"]);
     reports(2, "bandwidth", 1, &["mb_per_s"]);
     reports(2, "rate", 1, &["messages_per_s"]);
+    reports(2, "threads --sizes 1,3 --rounds 1", 2, &["messages_per_s"]);
     reports(2, "loaded --sizes 1MiB", 1, &["p99_us", "mb_per_s", "alone_mb_per_s"]);
     reports(2, "matching", 2, &["p50_us"]);
     reports(2, "busy-read", 1, &["p50_us"]);
@@ -82,6 +83,7 @@ fn a_request_that_cannot_be_measured_is_refused_with_its_cause() {
         (2, "latency --sizes 0", "give a size from 1 to 256MiB"),
         (2, "latency --seconds NaN", "give a number from 0.01 to 3600"),
         (2, "matching --sizes 2000000", "2000000 is over 1000000 receives"),
+        (2, "threads --sizes 257", "257 is over 256 threads"),
         (2, "rate --of alltoall", "--of applies only to collectives and overlap"),
     ] {
         let output = bench(ranks, flags);

@@ -3,6 +3,8 @@
 //! With `Api::Blocking` no method here ever suspends, and the cases need no executor.
 
 use std::mem::take;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 
 use rankwire::{Communicator, Rank, Request, Tag, op};
 
@@ -70,6 +72,14 @@ impl Link {
     /// The largest of all ranks' values, place by place.
     pub async fn largest(&self, values: Vec<f64>) -> Result<Vec<f64>> {
         self.finish(self.world.allreduce(values, op::Max)).await
+    }
+}
+
+/// Runs a future that uses a link with `Api::Blocking`.
+pub fn run_blocking<T>(future: impl Future<Output = T>) -> T {
+    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(outcome) => outcome,
+        Poll::Pending => unreachable!("a blocking link awaits no request"),
     }
 }
 

@@ -12,10 +12,9 @@ mod payload;
 mod process;
 mod remote;
 mod report;
+mod threads;
 
-use std::pin::pin;
 use std::process::ExitCode;
-use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -27,6 +26,7 @@ use measure::Plan;
 use payload::WORD;
 use remote::Readers;
 use report::{Printer, Record};
+use threads::MOST_THREADS;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -43,7 +43,7 @@ pub struct Args {
     /// How to call the library
     #[arg(long, value_enum, default_value_t = Api::Async)]
     api: Api,
-    /// Message sizes such as 8,64KiB, multiples of 8 bytes; for `matching`, numbers of receives posted [default: by case]
+    /// Message sizes such as 8,64KiB, multiples of 8 bytes; for `matching`, numbers of receives posted; for `threads`, of threads [default: by case]
     #[arg(long, value_delimiter = ',', value_parser = size)]
     sizes: Vec<usize>,
     /// The collectives that `collectives` and `overlap` run [default: by case]
@@ -85,6 +85,8 @@ enum Case {
     Bandwidth,
     /// Small messages, 256 in flight (2 ranks)
     Rate,
+    /// 8 B messages from several threads of one rank at once (2 ranks)
+    Threads,
     /// 8 B round trips beside a stream of large messages (2 ranks)
     Loaded,
     /// Half a round trip while many receives are posted (2 ranks)
@@ -115,6 +117,7 @@ impl Case {
             Case::Latency => &[8, 128, KIB, 16 * KIB, 128 * KIB, MIB, 4 * MIB],
             Case::Bandwidth | Case::Overlap => &[4 * MIB],
             Case::Rate | Case::Idle | Case::Footprint | Case::Startup => &[8],
+            Case::Threads => &[1, 2, 4],
             Case::Loaded => &[16 * MIB],
             Case::Matching => &[100, 30_000],
             Case::Incast => &[MIB],
@@ -137,6 +140,7 @@ impl Case {
             Case::Latency
             | Case::Bandwidth
             | Case::Rate
+            | Case::Threads
             | Case::Loaded
             | Case::Matching
             | Case::BusyRead
@@ -159,7 +163,8 @@ impl Case {
     fn check_size(self, size: usize) -> Result<()> {
         let fault = match self {
             Case::Matching if size > MOST_POSTED => format!("is over {MOST_POSTED} receives"),
-            Case::Matching => return Ok(()),
+            Case::Threads if size > MOST_THREADS => format!("is over {MOST_THREADS} threads"),
+            Case::Matching | Case::Threads => return Ok(()),
             Case::BusyRead | Case::Hashtable if size > LARGEST_SIZE / remote::ENTRIES => {
                 format!("is over the largest entry, {} bytes", LARGEST_SIZE / remote::ENTRIES)
             }
@@ -174,6 +179,7 @@ impl Case {
             Case::Latency => messages::latency(link, plan).await,
             Case::Bandwidth => messages::windows(link, plan, 64).await,
             Case::Rate => messages::windows(link, plan, 256).await,
+            Case::Threads => threads::rate(link, plan).await,
             Case::Loaded => loaded::loaded(link, plan).await,
             Case::Matching => messages::matching(link, plan).await,
             Case::Incast => messages::incast(link, plan).await,
@@ -254,12 +260,7 @@ pub fn run(args: Args) -> ExitCode {
         Api::Async => tokio::runtime::Runtime::new()
             .map_err(Into::into)
             .and_then(|tokio| tokio.block_on(run_rank(&args))),
-        Api::Blocking => {
-            match pin!(run_rank(&args)).poll(&mut Context::from_waker(Waker::noop())) {
-                Poll::Ready(outcome) => outcome,
-                Poll::Pending => unreachable!("a blocking link awaits no request"),
-            }
-        }
+        Api::Blocking => link::run_blocking(run_rank(&args)),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("rankwire bench: {error}");

@@ -2,28 +2,24 @@
 //!
 //! The contenders take turns within each repeat, and every run's results must equal MPICH's first.
 
-#[path = "../compare/sweeper.rs"]
-mod sweeper;
-mod workloads;
-
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
 use std::thread;
 use std::time::Duration;
 
 use clap::Parser;
+use rankwire_test_support::cluster::{Cluster, TESTBED, Topology};
+use rankwire_test_support::workloads::{self, Outcome, Workload};
+use rankwire_test_support::{Result, output_of};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use workloads::{Outcome, Result, Workload, output_of};
-
-const TESTBED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/testbed");
 const PIN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/pin");
 const CACHE: &str = env!("CARGO_TARGET_TMPDIR");
 const HOSTS: &str = "10.77.0.1,10.77.0.2";
 const FIRST_HOST: &str = "10.77.0.1";
 /// Several times MPICH's slowest run with loss.
-const SECONDS_FOR_A_RUN: &str = "90";
+const SECONDS_FOR_A_RUN: f64 = 90.0;
 /// Every workload sends megabytes, so a run that sends less went round the link.
 const LEAST_BYTES: u64 = 1 << 20;
 
@@ -61,14 +57,14 @@ struct Options {
 
 struct Link {
     name: &'static str,
-    loss_per_mille: &'static str,
+    loss_per_mille: u32,
     repeats: u32,
     /// Each with how many times as fast as MPICH it should be.
     transports: &'static [(&'static str, f64)],
 }
 
 struct Bench {
-    cluster: String,
+    cluster: Cluster,
     rankwire: PathBuf,
     mpiexec: PathBuf,
     libraries: PathBuf,
@@ -103,13 +99,13 @@ fn compare(options: Options) -> Result<()> {
     let links = [
         Link {
             name: "no loss",
-            loss_per_mille: "0",
+            loss_per_mille: 0,
             repeats: options.repeats,
             transports: &[("tcp", 1.0), ("udp", 1.0)],
         },
         Link {
             name: "1% loss",
-            loss_per_mille: "10",
+            loss_per_mille: 10,
             repeats: options.lossy_repeats,
             transports: &[("udp", 3.0)],
         },
@@ -120,23 +116,17 @@ fn compare(options: Options) -> Result<()> {
     if !links.iter().any(|link| all.iter().any(|workload| is_wanted(link, workload))) {
         return Err(format!("no workload or link holds {:?}", options.only).into());
     }
-    let bench = Bench::new(&options, folder)?;
-    let mut sweeper = sweeper::start(TESTBED, &bench.cluster)?;
+    let mut bench = Bench::new(&options, folder)?;
     println!(
         "| workload | 1 Gbit link | transport | Rankwire | MPICH | speed-up | target | runs | verdict |"
     );
     println!("|---|---|---|---|---|---|---|---|---|");
-    let ended = links.iter().try_for_each(|link| {
-        let up = bench.testbed(&["up", "2", "1gbit", link.loss_per_mille]);
-        up.map_err(|error| {
-            format!("the test cluster needs root, iproute2, nftables and ethtool: {error}")
-        })?;
+    links.iter().try_for_each(|link| {
+        bench.cluster.arrange(Topology::gigabit(2).losing(link.loss_per_mille))?;
         all.iter()
             .filter(|workload| is_wanted(link, workload))
             .try_for_each(|workload| bench.print_rows(link, workload))
-    });
-    sweeper.wait()?;
-    ended
+    })
 }
 
 impl Bench {
@@ -152,12 +142,8 @@ impl Bench {
             .rankwire
             .as_ref()
             .map_or_else(build_rankwire, |path| Ok(std::path::absolute(path)?))?;
-        let cluster = format!("applications{}", std::process::id());
+        let cluster = Cluster::new()?;
         Ok(Self { cluster, rankwire, mpiexec, libraries: folder.into(), verbose: options.verbose })
-    }
-
-    fn testbed(&self, words: &[&str]) -> Result<String> {
-        output_of(Command::new(TESTBED).args(words).env("TESTBED", &self.cluster))
     }
 
     fn print_rows(&self, link: &Link, workload: &Workload) -> Result<()> {
@@ -187,9 +173,8 @@ impl Bench {
 
     /// On Rankwire with a transport, and on MPICH with none.
     fn run(&self, workload: &Workload, transport: Option<&str>) -> Result<Outcome> {
-        let mut command = Command::new("timeout");
-        command.args(["-k", "1", SECONDS_FOR_A_RUN, TESTBED, "exec", FIRST_HOST]);
-        command.env("TESTBED", &self.cluster).env("OMP_NUM_THREADS", "1").stdin(Stdio::null());
+        let mut command = self.cluster.within(SECONDS_FOR_A_RUN, "exec 1");
+        command.env("OMP_NUM_THREADS", "1");
         if let Some(transport) = transport {
             command.arg(&self.rankwire).args([
                 "run",
@@ -212,12 +197,12 @@ impl Bench {
             command.env("MPIR_CVAR_NOLOCAL", "1").env("LD_LIBRARY_PATH", &self.libraries);
         }
         command.args(["-n", "2", PIN, &cores()?]).args(&workload.command);
-        let sent_before = self.bytes_sent()?;
+        let sent_before = self.cluster.bytes_sent_by_first_host()?;
         let output = match transport {
             Some(_) => output_of(&mut command)?,
             None => self.output_of_mpich(&mut command, workload)?,
         };
-        let sent = self.bytes_sent()? - sent_before;
+        let sent = self.cluster.bytes_sent_by_first_host()? - sent_before;
         if sent < LEAST_BYTES {
             return Err(format!("{command:?}: its messages did not cross the link").into());
         }
@@ -238,18 +223,13 @@ impl Bench {
         while !workload.has_finished() && child.try_wait()?.is_none() {
             thread::sleep(Duration::from_millis(250));
         }
-        self.testbed(&["stop"])?;
+        self.cluster.stop_all_processes()?;
         let status = child.wait()?;
         output.rewind()?;
         match (workload.has_finished(), io::read_to_string(output)?) {
             (true, output) => Ok(output),
             (false, output) => Err(format!("{command:?}: {status}\n{output}").into()),
         }
-    }
-
-    fn bytes_sent(&self) -> Result<u64> {
-        let counter = "/sys/class/net/eth0/statistics/tx_bytes";
-        Ok(self.testbed(&["exec", FIRST_HOST, "cat", counter])?.trim().parse()?)
     }
 }
 

@@ -1,7 +1,5 @@
 //! Compares Rankwire with MPI and bare sockets on a test cluster, and writes the results into `docs/performance.md`.
 
-mod awake;
-mod cluster;
 mod model;
 mod page;
 mod plot;
@@ -9,23 +7,21 @@ mod programs;
 mod results;
 mod run;
 mod suites;
-mod sweeper;
 mod table;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, ValueEnum};
+use rankwire_test_support::cluster::Cluster;
+use rankwire_test_support::{Result, output_of};
 
-use cluster::Cluster;
 use model::{Api, Contender, Link, Peer, Row, Transport};
 use programs::{Mpi, Programs};
 use run::Runner;
 use suites::Suite;
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Compares Rankwire with MPI and bare sockets. Needs root. With no filter, it runs everything and rewrites
 /// docs/performance.md; with one, it only prints unless given --write.
@@ -141,23 +137,6 @@ impl Filters {
             .chain(rows.iter().filter_map(|row| row.ours.job.beside.and(Some(Peer::Sockets))))
             .collect()
     }
-}
-
-/// Runs a command that must succeed, and gives what it printed.
-fn output_of(command: &mut Command) -> Result<String> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    let output = command
-        .stdin(Stdio::null())
-        .output()
-        .map_err(|error| format!("cannot run {program}: {error}"))?;
-    if !output.status.success() {
-        return Err(format!(
-            "{program} failed: {}",
-            String::from_utf8_lossy(&output.stderr).trim()
-        )
-        .into());
-    }
-    Ok(String::from_utf8(output.stdout)?)
 }
 
 fn compare(

@@ -5,7 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::cluster::{Cluster, TESTBED, addresses};
+use rankwire_test_support::cluster::{Cluster, TESTBED, addresses};
+
 use crate::model::{Api, Contender, Job, Link, Peer, Transport, name_of};
 use crate::{Result, output_of};
 
@@ -159,7 +160,7 @@ impl Programs {
         contender: Contender,
         limit: f64,
     ) -> Vec<Command> {
-        let mut launcher = cluster.on_host(0, limit);
+        let mut launcher = cluster.within(limit, "exec 1");
         match contender {
             Contender::Rankwire(transport, api) => {
                 self.rankwire(&mut launcher, job, transport, api)
@@ -170,7 +171,14 @@ impl Programs {
             Contender::Peer(Peer::Mpich) => self.mpich(&mut launcher, job),
             Contender::Peer(peer @ (Peer::Sockets | Peer::Quinn)) => {
                 return (0..job.ranks)
-                    .map(|rank| self.bare(cluster.on_host(rank, limit), job, rank, peer))
+                    .map(|rank| {
+                        self.bare(
+                            cluster.within(limit, &format!("exec {}", rank + 1)),
+                            job,
+                            rank,
+                            peer,
+                        )
+                    })
                     .collect();
             }
         }

@@ -8,10 +8,10 @@ use std::process::Child;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use rankwire_test_support::awake::keep_awake;
+use rankwire_test_support::cluster::{Cluster, Topology};
 
 use crate::Result;
-use crate::awake::keep_awake;
-use crate::cluster::Cluster;
 use crate::model::{Against, Contender, Figure, Job, Link, MIB, Peer, Row};
 use crate::programs::Programs;
 use crate::results::{Record, Results};
@@ -41,7 +41,12 @@ impl Runner<'_> {
         let progress = ProgressBar::new(jobs.len() as u64).with_style(style);
         let mut results = Results::default();
         for job in jobs {
-            self.cluster.arrange(job.link, job.ranks)?;
+            self.cluster.arrange(match job.link {
+                Link::OneHost => Topology::unshaped(1),
+                Link::Unshaped => Topology::unshaped(job.ranks),
+                Link::Gigabit => Topology::gigabit(job.ranks),
+                Link::Lossy => Topology::gigabit(job.ranks).losing(10),
+            })?;
             progress.inc(1);
             let (began, name) =
                 (Instant::now(), format!("{}, {} ranks, {}", job.case, job.ranks, job.link));
@@ -121,7 +126,7 @@ impl Runner<'_> {
         if job.link != Link::OneHost && ["latency", "bandwidth"].contains(&job.case) {
             let payload: f64 =
                 records.iter().map(|record| record.size as f64 * record.metrics["samples"]).sum();
-            if self.cluster.bytes_sent_by_first_host()? - sent_before < payload {
+            if ((self.cluster.bytes_sent_by_first_host()? - sent_before) as f64) < payload {
                 return Err("its messages did not cross the link".into());
             }
         }

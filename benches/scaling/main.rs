@@ -3,8 +3,6 @@
 //!
 //!     cargo bench --bench scaling
 
-#[path = "../compare/awake.rs"]
-mod awake;
 #[path = "../../examples/md/brick.rs"]
 #[allow(dead_code, reason = "only the geometry is needed")]
 mod brick;
@@ -17,16 +15,15 @@ mod page;
 mod pencil;
 mod plot;
 mod predict;
-#[path = "../compare/sweeper.rs"]
-mod sweeper;
 
 use std::path::PathBuf;
 use std::process::Command;
 
 use clap::Parser;
-use measure::{Cluster, Measured};
+use rankwire_test_support::awake::keep_awake;
+use rankwire_test_support::{Result, output_of};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use measure::{Measured, Runner};
 
 const SIMULATED_RANKS: [usize; 5] = [2, 16, 64, 256, 1024];
 
@@ -91,17 +88,17 @@ impl Problem {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let cluster = Cluster::new(options.binaries.map_or_else(build, Ok)?)?;
-    let awake = options.keep_awake.then(|| awake::keep_awake(&cluster.cores)).transpose()?;
+    let runner = Runner::new(options.binaries.map_or_else(build, Ok)?)?;
+    let awake = options.keep_awake.then(|| keep_awake(&runner.cores)).transpose()?;
     let mut studies = Vec::new();
     for (index, case) in (0..).zip(CASES) {
         if options.only.is_none_or(|only| only == index) {
             eprintln!("measuring {}", case.problem.command());
-            let measured = cluster.measure(case, options.repeats)?;
+            let measured = runner.measure(case, options.repeats)?;
             studies.push(Study { case, measured, simulated: Vec::new() });
         }
     }
-    drop((cluster, awake));
+    drop((runner, awake));
     println!("{}", page::measured_table(&studies));
     if options.only.is_none() {
         studies.iter_mut().for_each(simulate);
@@ -131,13 +128,4 @@ fn build() -> Result<PathBuf> {
     )?;
     let program = std::env::current_exe()?;
     Ok(program.ancestors().nth(2).ok_or("this program is not in cargo's target folder")?.into())
-}
-
-fn output_of(command: &mut Command) -> Result<String> {
-    let output = command.output().map_err(|error| format!("{command:?}: {error}"))?;
-    if !output.status.success() {
-        eprint!("{}", String::from_utf8_lossy(&output.stderr));
-        return Err(format!("{}: {}", command.get_program().display(), output.status).into());
-    }
-    Ok(String::from_utf8(output.stdout)?)
 }

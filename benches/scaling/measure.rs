@@ -1,15 +1,13 @@
 //! Runs the examples on two hosts of `benches/testbed`, with one core for each rank.
 
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
 
+use rankwire_test_support::cluster::{Cluster, TESTBED, Topology, addresses};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::{Case, Problem, Result, output_of};
 
-const TESTBED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/testbed");
 const PIN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/pin");
-const HOSTS: [&str; 2] = ["10.77.0.1", "10.77.0.2"];
 
 /// What a run reported, for each round.
 #[derive(Clone, Copy)]
@@ -28,15 +26,13 @@ pub struct Measured {
     pub together: [Run; 2],
 }
 
-pub struct Cluster {
-    name: String,
+pub struct Runner {
+    cluster: Cluster,
     binaries: PathBuf,
     pub cores: Vec<usize>,
-    /// Takes the cluster down when its standard input closes, however this process ends.
-    sweeper: Child,
 }
 
-impl Cluster {
+impl Runner {
     pub fn new(binaries: PathBuf) -> Result<Self> {
         let allowed = sched_getaffinity(None)?;
         let cores =
@@ -44,13 +40,9 @@ impl Cluster {
         if cores.len() < 2 {
             return Err("two hosts need two cores".into());
         }
-        let (name, binaries) =
-            (format!("scaling{}", std::process::id()), std::path::absolute(binaries)?);
-        let sweeper = crate::sweeper::start(TESTBED, &name)?;
-        let cluster = Self { name, binaries, cores, sweeper };
-        output_of(cluster.testbed().args(["up", "2", "1gbit"]))
-            .map_err(|error| format!("the test cluster needs root and iproute2: {error}"))?;
-        Ok(cluster)
+        let mut cluster = Cluster::new()?;
+        cluster.arrange(Topology::gigabit(2))?;
+        Ok(Self { cluster, binaries: std::path::absolute(binaries)?, cores })
     }
 
     /// The three sorts of run take turns, so that a noisy moment touches them alike.
@@ -71,11 +63,11 @@ impl Cluster {
 
     /// The example checks its own result, and fails if that is wrong.
     fn run(&self, case: Case, ranks: usize, overlap: bool) -> Result<Run> {
-        let (example, hosts) = (case.problem.command(), HOSTS[..ranks].join(","));
+        let (example, hosts) = (case.problem.command(), addresses(ranks));
         let (program, size) = example.split_once(' ').ok_or("an example has a size")?;
         let is_md = matches!(case.problem, Problem::Md { .. });
-        let mut command = self.testbed();
-        command.args(["exec", HOSTS[0], "timeout", "60"]).arg(self.binaries.join("rankwire"));
+        let mut command = self.cluster.within(60.0, "exec 1");
+        command.arg(self.binaries.join("rankwire"));
         command.args(["run", "-n", &ranks.to_string(), "--hosts", &hosts]);
         command.args(["--rsh", &shlex::try_quote(TESTBED)?]);
         command.args([PIN, &format!("{},{}", self.cores[0], self.cores[1])]);
@@ -93,18 +85,5 @@ impl Cluster {
             waiting: figure("waiting")?,
             rebuilds: if is_md { figure("rebuilds")? } else { 0.0 },
         })
-    }
-
-    fn testbed(&self) -> Command {
-        let mut command = Command::new(TESTBED);
-        command.env("TESTBED", &self.name).stdin(Stdio::null());
-        command
-    }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        // `wait` closes the sweeper's standard input first.
-        _ = self.sweeper.wait();
     }
 }

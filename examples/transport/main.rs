@@ -4,9 +4,11 @@
 
 #[cfg(target_os = "linux")]
 mod datagrams;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 
 #[cfg(target_os = "linux")]
-pub(crate) fn main() -> rankwire::Result<()> {
+fn main() -> rankwire::Result<()> {
     let settings =
         rankwire::Settings::new().custom_transport("datagrams", datagrams::Datagrams::open);
     let world = settings.init().wait()?;

@@ -1,8 +1,6 @@
 //! Collectives, communicators and grids: in the simulator, and a sample in real processes.
 
 mod algorithms;
-#[path = "../common/transports.rs"]
-mod common;
 mod communicators;
 mod disagreements;
 mod failures;

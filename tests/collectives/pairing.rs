@@ -102,7 +102,7 @@ fn a_small_send_that_is_never_received_fails_nothing_whoever_is_quicker() {
 
 #[test]
 fn messages_that_are_never_received_draw_one_warning() {
-    for transport in crate::common::transports() {
+    for transport in rankwire_test_support::transports() {
         let program = |world: Communicator| {
             if world.rank() == 0 {
                 world.send_slice(1, 7, &[1_u8])?;

@@ -51,7 +51,7 @@ unsafe impl GlobalAlloc for Counting {
 
 #[test]
 fn every_collective_equals_the_serial_result_on_every_transport() {
-    for transport in crate::common::transports() {
+    for transport in rankwire_test_support::transports() {
         Ranks::new(3).transport(transport).run(|world| -> Result<()> {
             for (case, len) in all_cases().into_iter().flat_map(|case| [(case, 5), (case, 20_011)])
             {

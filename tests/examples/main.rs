@@ -12,9 +12,6 @@ mod halo;
 mod hashtable;
 #[path = "../../examples/md/main.rs"]
 mod md;
-#[cfg(target_os = "linux")]
-#[path = "../../examples/transport/main.rs"]
-mod transport;
 
 use clap::Parser;
 use rankwire::Communicator;
@@ -92,20 +89,4 @@ fn halo_matches_a_serial_run() {
             },
         );
     }
-}
-
-/// The example has settings of its own, so it calls `init` itself, and the test launches it as a user would.
-#[cfg(target_os = "linux")]
-#[test]
-fn a_transport_from_outside_carries_both_lanes() {
-    if std::env::var_os("RANKWIRE_RANKS").or(std::env::var_os("RANKWIRE_RANK")).is_some() {
-        return transport::main().unwrap();
-    }
-    let mut job = std::process::Command::new("timeout");
-    job.arg("60").arg(std::env::current_exe().unwrap()).env("RANKWIRE_RANKS", "4");
-    job.args(["a_transport_from_outside_carries_both_lanes", "--exact", "--nocapture"]);
-    let output = job.env_remove("RANKWIRE_TRANSPORT").output().unwrap();
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success(), "{said}");
-    assert_eq!(said.matches(" over datagrams").count(), 4, "{said}");
 }

@@ -1,8 +1,7 @@
 //! Claims, truncating buffers, copied sends and foreign memory.
 
 use rankwire::{Communicator, Foreign, Result, Source, Truncating};
-
-use crate::common::pattern;
+use rankwire_test_support::pattern;
 
 const LENGTHS: [usize; 2] = [10, 1 << 20];
 

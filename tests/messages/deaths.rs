@@ -60,7 +60,7 @@ fn a_rank_that_dies_in_any_way_fails_what_needs_it_by_name() {
         || Err("an early return".into()),
         || std::process::exit(3),
     ];
-    for transport in crate::common::transports() {
+    for transport in rankwire_test_support::transports() {
         for end in ends {
             Ranks::new(3).transport(transport).observe(
                 |world| wait_for_the_doomed(world, end),
@@ -87,7 +87,7 @@ fn a_rank_that_returns_or_exits_at_once_still_delivers() {
         }
         if exit { std::process::exit(0) } else { Ok(()) }
     };
-    for transport in crate::common::transports() {
+    for transport in rankwire_test_support::transports() {
         for exit in [false, true] {
             let ranks = Ranks::new(3).transport(transport);
             ranks.observe(|world| last_words(world, exit), |endings| assert_succeeded(endings));
@@ -98,7 +98,7 @@ fn a_rank_that_returns_or_exits_at_once_still_delivers() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_sender_stopped_in_mid_message_holds_up_nobody_else() {
-    for transport in crate::common::transports() {
+    for transport in rankwire_test_support::transports() {
         Ranks::new(3).transport(transport).run(|world| -> Outcome {
             match world.rank() {
                 1 => return Ok(world.send_slice(0, 0, &pattern(1, 64 * LARGE))?),
@@ -113,7 +113,7 @@ fn a_sender_stopped_in_mid_message_holds_up_nobody_else() {
             }
             let pid = world.recv::<u32>(2, 1).wait()?.data[0];
             let held_up = world.recv::<u8>(2, 0);
-            let stopped = crate::stopped::Stopped::new(pid);
+            let stopped = rankwire_test_support::Stopped::new(pid);
             let running = world.recv::<u8>(1, 0).wait();
             drop(stopped);
             assert!(running?.data == pattern(1, 64 * LARGE));

@@ -8,13 +8,7 @@ mod pressure;
 mod progress;
 mod refusals;
 
-#[path = "../common/mod.rs"]
-mod common;
-#[cfg(target_os = "linux")]
-#[path = "../common/stopped.rs"]
-mod stopped;
-
-use common::{everywhere, pattern};
+use rankwire_test_support::{everywhere, pattern};
 
 /// Above every transport's eager limit.
 const LARGE: usize = 1 << 20;

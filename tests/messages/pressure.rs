@@ -19,7 +19,8 @@ fn a_message_of_more_than_4_gib_arrives_intact() {
     // Marks at a prime stride show any shift, and leave most of the sender's pages untouched.
     let marks = || (0..LEN).step_by(1_000_003).chain([LEN - 1]).zip((1..=251_u8).cycle());
     // Both UDP drivers leave offsets to one protocol, and each transport takes many seconds.
-    for transport in crate::common::transports().iter().filter(|&&name| name != "udp-plain") {
+    for transport in rankwire_test_support::transports().iter().filter(|&&name| name != "udp-plain")
+    {
         Ranks::new(2).transport(transport).deadline(Duration::from_secs(240)).run(|world| {
             if world.rank() == 0 {
                 let mut data = vec![0_u8; LEN];

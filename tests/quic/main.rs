@@ -7,6 +7,7 @@ use std::{env, fs, thread};
 
 use rankwire::testing::Ranks;
 use rankwire::{Communicator, Result};
+use rankwire_test_support::is_root;
 use socket2::{Domain, Protocol, Socket, Type};
 
 const INSIDE: &str = "QUIC_TEST_INSIDE";
@@ -16,9 +17,7 @@ fn is_isolated(mtu: u32) -> bool {
     if env::var_os(INSIDE).is_some() {
         return true;
     }
-    if !rustix::process::geteuid().is_root() {
-        assert!(env::var("CI").as_deref() != Ok("true"), "a network namespace needs root");
-        eprintln!("skipped: a network namespace needs root");
+    if !is_root() {
         return false;
     }
     let script = format!(r#"ip link set lo up mtu {mtu}; exec timeout 120 "$0" "$1" --exact"#);

@@ -37,7 +37,7 @@ fn what_is_put_is_got_back_by_every_rank_and_nothing_around_it_changes() {
 #[test]
 fn accesses_complete_while_the_owner_never_calls_the_library() {
     let folder = tempfile::tempdir().unwrap();
-    for transport in crate::common::transports() {
+    for transport in rankwire_test_support::transports() {
         let ranks = Ranks::new(2).transport(transport).env("DONE", folder.path().join(transport));
         ranks.run(|world| -> Result<()> {
             let done = std::env::var_os("DONE").unwrap();

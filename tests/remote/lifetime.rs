@@ -95,7 +95,7 @@ fn an_owner_that_dies_or_departs_fails_accesses_by_name() {
         (|| std::process::exit(0), ErrorKind::PeerLeft),
         (|| (), ErrorKind::PeerLeft),
     ];
-    for transport in crate::common::transports() {
+    for transport in rankwire_test_support::transports() {
         for (end, kind) in ends {
             Ranks::new(2).transport(transport).observe(
                 |world| outlive_the_owner(world, end, kind),

@@ -5,10 +5,7 @@ mod lifetime;
 mod shared_array;
 mod simulated;
 
-#[path = "../common/mod.rs"]
-mod common;
-
-use common::{everywhere, pattern};
+use rankwire_test_support::{everywhere, pattern};
 
 /// A figure in KiB from this process's status, in bytes.
 fn memory(field: &str) -> usize {

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::ErrorKind::PermissionDenied;
 
 use rankwire::ErrorKind;
+use rankwire_test_support::Stopped;
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit, Signal};
 use rustix::thread::{self, CapabilitySet};
 
-use crate::stopped::Stopped;
 use crate::{over_shm, pass_every_size, pattern};
 
 #[test]

@@ -3,20 +3,13 @@
 
 mod faults;
 mod footprint;
-#[path = "../common/stopped.rs"]
-mod stopped;
 
 use rankwire::Communicator;
 use rankwire::testing::Ranks;
+use rankwire_test_support::pattern;
 
 fn over_shm(ranks: usize) -> Ranks {
     Ranks::new(ranks).transport("shm")
-}
-
-fn pattern(seed: usize, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(seed as u64).fill(&mut bytes);
-    bytes
 }
 
 /// Passes messages round the ring of ranks, of sizes on both sides of every power of two.

@@ -1,9 +1,7 @@
 //! Real processes over UDP, on networks that lose datagrams, swallow large ones or go silent.
 #![cfg(target_os = "linux")]
 
-mod cluster;
-#[path = "../common/stopped.rs"]
-mod stopped;
+mod scenario;
 
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -11,11 +9,11 @@ use std::{env, process, thread};
 
 use rankwire::testing::Ranks;
 use rankwire::{Communicator, Result};
+use rankwire_test_support::Stopped;
 
-use cluster::{Cluster, finish, shell};
-use stopped::Stopped;
+use scenario::{Scenario, finish, shell};
 
-/// Around one datagram, one train, the eager limit and the window.
+/// Around one datagram, one GSO batch, the eager limit and the window.
 const SIZES: [usize; 9] = [0, 8, 1400, 1500, 9000, 32 << 10, 64 << 10, 200_001, 1 << 20];
 
 fn payload(from: usize, to: usize, index: usize) -> Vec<u8> {
@@ -56,7 +54,7 @@ fn assert_repeated(world: &Communicator, loss_per_mille: u32) {
 
 #[test]
 fn messages_arrive_whole_and_in_order_through_heavy_loss() {
-    Cluster { hosts: hosts_up_to(4), loss_per_mille: 50, prepare: "" }.run(|world| {
+    Scenario { hosts: hosts_up_to(4), loss_per_mille: 50, prepare: "" }.run(|world| {
         exchange(world, 3)?;
         // Each of these ends in a datagram that nothing follows.
         (0..200).try_for_each(|_| world.barrier().wait())?;
@@ -67,7 +65,7 @@ fn messages_arrive_whole_and_in_order_through_heavy_loss() {
 
 #[test]
 fn ranks_that_exit_at_once_strand_nobody_though_last_acks_are_lost() {
-    Cluster { hosts: hosts_up_to(5), loss_per_mille: 80, prepare: "" }.run(|world| {
+    Scenario { hosts: hosts_up_to(5), loss_per_mille: 80, prepare: "" }.run(|world| {
         exchange(world, 1)?;
         assert_repeated(world, 80);
         finish()
@@ -79,7 +77,7 @@ fn ranks_that_exit_at_once_strand_nobody_though_last_acks_are_lost() {
 #[test]
 fn jumbo_frames_at_the_hosts_and_not_in_the_switch_work_at_the_smaller_size() {
     let prepare = r#"for i in 1 2; do ip -n "$TESTBED-$i" link set eth0 mtu 9000; done"#;
-    Cluster { hosts: 2, loss_per_mille: 1, prepare }.run(|world| exchange(world, 3));
+    Scenario { hosts: 2, loss_per_mille: 1, prepare }.run(|world| exchange(world, 3));
 }
 
 #[test]
@@ -89,7 +87,7 @@ fn a_path_that_stops_carrying_jumbo_frames_goes_on_at_the_smaller_size() {
         ip -n "$TESTBED-switch" link set "port$i" mtu 9000
         ip -n "$TESTBED-$i" route change 10.77.0.0/24 dev eth0 advmss 1460
     done"#;
-    Cluster { hosts: 2, loss_per_mille: 1, prepare }.run(|world| {
+    Scenario { hosts: 2, loss_per_mille: 1, prepare }.run(|world| {
         exchange(world, 3)?;
         let counter = |name| {
             let path = format!("/sys/class/net/eth0/statistics/{name}");
@@ -121,7 +119,7 @@ fn assert_awaited(mender: JoinHandle<Instant>) {
 
 #[test]
 fn a_cable_that_is_pulled_for_a_moment_loses_nothing() {
-    Cluster { hosts: 2, loss_per_mille: 0, prepare: "" }.run(|world| {
+    Scenario { hosts: 2, loss_per_mille: 0, prepare: "" }.run(|world| {
         exchange(world, 1)?;
         let mender = (world.rank() == 0).then(|| {
             shell(r#""$0" cut 2"#);

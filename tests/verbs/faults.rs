@@ -4,10 +4,10 @@
 use std::process::Command;
 
 use rankwire::Result;
+use rankwire_test_support::Stopped;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
-use crate::stopped::Stopped;
 use crate::support::{exchange, over_verbs, pattern, processes, status};
 
 /// Inline, a slot, several slots, eager, and rendezvous.

@@ -7,8 +7,8 @@ use std::{env, thread};
 
 use rankwire::launch::{Job, serve_agent};
 use rankwire::{Communicator, Result, Settings};
+use rankwire_test_support::Stopped;
 
-use crate::stopped::Stopped;
 use crate::support::{exchange, processes};
 use crate::windows::{alternate_the_ways, draw_tickets, use_a_stopped_owner};
 

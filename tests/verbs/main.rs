@@ -7,9 +7,6 @@ mod faults;
 mod hosts;
 mod refusals;
 #[cfg(feature = "verbs")]
-#[path = "../common/stopped.rs"]
-mod stopped;
-#[cfg(feature = "verbs")]
 mod support;
 #[cfg(feature = "verbs")]
 mod windows;

@@ -2,15 +2,10 @@
 
 use rankwire::testing::Ranks;
 use rankwire::{Communicator, Result};
+pub use rankwire_test_support::pattern;
 
 pub fn over_verbs(ranks: usize) -> Ranks {
     Ranks::new(ranks).transport("verbs")
-}
-
-pub fn pattern(salt: usize, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(salt as u64).fill(&mut bytes);
-    bytes
 }
 
 /// Every rank sends each other one message of each length.

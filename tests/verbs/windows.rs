@@ -2,8 +2,8 @@
 
 use rankwire::op::Sum;
 use rankwire::{Communicator, Result};
+use rankwire_test_support::Stopped;
 
-use crate::stopped::Stopped;
 use crate::support::{over_verbs, processes};
 
 /// Rank 0 does every sort of access to the last rank, while that does nothing at all.

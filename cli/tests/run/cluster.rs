@@ -1,80 +1,15 @@
 //! Jobs on several hosts of `benches/testbed`, which needs root.
 
 use std::io::{self, Seek, Write};
-use std::process::{self, Command};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use rankwire::op::Sum;
-use rustix::process::{Signal, geteuid, kill_process};
+use rankwire_test_support::cluster::{Cluster, TESTBED, Topology};
+use rankwire_test_support::process::*;
+use rustix::process::{Signal, kill_process};
 
 use crate::ending::fail_beside_a_finished_rank;
-use crate::support::*;
-
-const TESTBED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../benches/testbed");
-
-/// Three hosts, 10.77.0.1 to 10.77.0.3, with launchers on the first.
-pub struct Cluster(String);
-
-impl Cluster {
-    pub fn up() -> Option<Self> {
-        static COUNT: AtomicUsize = AtomicUsize::new(0);
-        let cluster =
-            Self(format!("run{}x{}", process::id(), COUNT.fetch_add(1, Ordering::Relaxed)));
-        let up = geteuid().is_root().then(|| finish(&mut cluster.testbed("up 3 none")));
-        let is_up = up.as_ref().is_some_and(|up| up.status.success());
-        requires(&format!("root and iproute2 for its cluster: {up:?}"), is_up).then_some(cluster)
-    }
-
-    pub fn testbed(&self, line: &str) -> Command {
-        let mut command = command(&words(&[TESTBED]));
-        command.args(line.split(' ')).env("TESTBED", &self.0);
-        command
-    }
-
-    /// Runs a script on each of `hosts`, with its number in `$n`. `$bed-switch` is the switch.
-    #[track_caller]
-    pub fn configure(&self, hosts: &[u8], script: &str) {
-        for host in hosts {
-            let mut shell = self.testbed(&format!("exec {host} sh -ec"));
-            finish(shell.arg(script).env("n", host.to_string()).env("bed", &self.0)).lines();
-        }
-    }
-
-    /// A remote shell that passes on no variables, as ssh doesn't.
-    pub fn rsh(&self) -> String {
-        let bed = format!("TESTBED={}", self.0);
-        let path = format!("PATH={}", env::var("PATH").unwrap());
-        shlex::try_join(["env", "-i", "-C", "/", &bed, &path, TESTBED, "rsh"]).unwrap()
-    }
-
-    /// `rankwire run --rsh RSH OPTIONS` on the first host.
-    pub fn launch(&self, rsh: &str, options: &str) -> Command {
-        let mut command = self.testbed("exec 10.77.0.1");
-        command.args([RANKWIRE, "run", "--rsh", rsh]).args(options.split(' '));
-        command
-    }
-
-    /// `hosts` are last octets.
-    pub fn run(&self, size: usize, hosts: &[u8], program: &[String]) -> Command {
-        self.run_through(&self.rsh(), size, hosts, program)
-    }
-
-    fn run_through(&self, rsh: &str, size: usize, hosts: &[u8], program: &[String]) -> Command {
-        let hosts: Vec<_> = hosts.iter().map(|host| format!("10.77.0.{host}")).collect();
-        let mut command = self.launch(rsh, &format!("-n {size} --hosts {}", hosts.join(",")));
-        command.args(program);
-        command
-    }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        let _ = self.testbed("stop").output();
-        let _ = self.testbed("down").output();
-    }
-}
 
 /// Each rank prints its host, and the transport to each other rank.
 pub fn describe() -> rankwire::Result<()> {
@@ -89,7 +24,7 @@ pub fn describe() -> rankwire::Result<()> {
 #[test]
 fn ranks_here_and_on_other_hosts_reach_each_other() {
     let program = program(describe);
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     assert_eq!(
         finish(&mut cluster.run(4, &[2, 1, 3], &program)).lines(),
         [
@@ -109,7 +44,7 @@ fn ranks_here_and_on_other_hosts_reach_each_other() {
 #[test]
 fn a_bridge_with_one_address_on_every_host_is_passed_over() {
     let program = program(describe);
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     // One of them is on `lo`, which is listed before the real interface.
     let bridge = "ip link add docker0 up type bridge && ip addr add 172.17.0.1/16 dev docker0 \
                   && ip addr add 172.18.0.1/32 dev lo";
@@ -133,7 +68,7 @@ fn ranks_that_share_one_host_listen_on_loopback_only() {
         }
         world.shutdown().wait()
     });
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     for host in [1, 2] {
         let finished = finish(cluster.run(2, &[host], &program).env("RANKWIRE_TRANSPORT", "tcp"));
         let listeners = finished.lines();
@@ -146,7 +81,7 @@ fn ranks_that_share_one_host_listen_on_loopback_only() {
 
 #[test]
 fn a_remote_rank_gets_its_arguments_directory_and_input_and_no_command_line_has_the_key() {
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     let report = r#"pwd; printf '[%s]\n' "$@"; wc -c; echo "$RANKWIRE_KEY" | grep -lsFf - /proc/[0-9]*/cmdline; echo end >&2"#;
     let program = words(&["sh", "-c", report, "sh", "a  b", "", "$(id)`id`;'\"\\", "*\n#"]);
     let mut input = tempfile::tempfile().unwrap();
@@ -160,7 +95,7 @@ fn a_remote_rank_gets_its_arguments_directory_and_input_and_no_command_line_has_
 #[test]
 fn a_remote_ranks_death_is_the_verdict() {
     let program = program(wait_for_ever);
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     let mut job = start(&mut cluster.run(3, &[1, 2, 3], &program));
     kill_process(job.pids(3)[2], Signal::KILL).unwrap();
     let finished = job.finish();
@@ -170,7 +105,7 @@ fn a_remote_ranks_death_is_the_verdict() {
 
 #[test]
 fn an_interrupted_or_killed_launcher_leaves_no_rank_on_any_host() {
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     // As with ssh, the agent is no child of the launcher's.
     let detached = shlex::try_join(["setsid", "--fork", "--wait", TESTBED, "rsh"]).unwrap();
     let sleeper = script("echo pid $RANKWIRE_RANK $$; exec sleep 100");
@@ -186,7 +121,7 @@ fn an_interrupted_or_killed_launcher_leaves_no_rank_on_any_host() {
 #[test]
 fn a_pulled_cable_ends_the_job_on_both_sides() {
     let program = program(|| ready().map(|_world| thread::sleep(Duration::from_secs(100))));
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     let mut job = start(cluster.run(2, &[1, 2], &program).env("RANKWIRE_LIVENESS_TIMEOUT", "2s"));
     let pids = job.pids(2);
     assert!(finish(&mut cluster.testbed("cut 10.77.0.2")).status.success());
@@ -200,7 +135,7 @@ fn a_pulled_cable_ends_the_job_on_both_sides() {
 
 #[test]
 fn a_host_that_cannot_be_used_is_named_and_no_rank_starts() {
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     let program = words(&["echo", "started"]);
     for (rsh, cause) in [
         ("false", "the remote shell exited with status 1"),
@@ -217,7 +152,7 @@ fn a_host_that_cannot_be_used_is_named_and_no_rank_starts() {
 #[test]
 fn a_remote_rank_that_has_finished_outlives_a_failure_on_its_host() {
     let program = program(|| fail_beside_a_finished_rank(Duration::from_secs(4)));
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     let finished = finish(&mut cluster.run(3, &[2], &program));
     assert!(
         finished.status.code() == Some(6) && finished.stdout.contains("results"),
@@ -227,8 +162,8 @@ fn a_remote_rank_that_has_finished_outlives_a_failure_on_its_host() {
 
 #[test]
 fn a_background_job_whose_rank_zero_is_remote_runs_and_gets_its_input_in_the_foreground() {
-    let Some(cluster) = Cluster::up() else { return };
-    let launch = [RANKWIRE, "run", "--rsh", &cluster.rsh(), "--hosts", "10.77.0.2"];
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
+    let launch = [*RANKWIRE, "run", "--rsh", &cluster.rsh(), "--hosts", "10.77.0.2"];
     let launch = shlex::try_join(launch).unwrap();
     let session = format!(
         "set -m; {launch} true & wait $!; echo status $?; \

@@ -5,9 +5,8 @@ use std::time::Duration;
 use std::{env, panic, process, thread};
 
 use rankwire::op::Sum;
+use rankwire_test_support::process::*;
 use rustix::process::{Resource, Rlimit, Signal, kill_process, kill_process_group, setrlimit};
-
-use crate::support::*;
 
 #[test]
 fn the_first_cause_is_given_and_busy_survivors_are_killed() {
@@ -94,7 +93,7 @@ fn a_hangup_under_nohup_and_a_long_suspension_are_survived() {
         thread::sleep(Duration::from_secs(4));
         world.shutdown().wait()
     });
-    let mut nohup = command(&words(&["nohup", RANKWIRE, "run", "-n", "2"]));
+    let mut nohup = command(&words(&["nohup", *RANKWIRE, "run", "-n", "2"]));
     let mut job = start(nohup.args(&program).env("RANKWIRE_LIVENESS_TIMEOUT", "2s"));
     job.pids(2);
     job.signal(Signal::HUP);

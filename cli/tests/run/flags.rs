@@ -6,10 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 use std::{fs, thread};
 
+use rankwire_test_support::process::*;
+use rankwire_test_support::requires;
 use rustix::process::{Pid, Signal};
 use rustix::thread::{CpuSet, sched_getaffinity};
-
-use crate::support::*;
 
 #[test]
 fn the_size_is_given_in_mpiruns_spellings_or_by_the_slots() {
@@ -47,7 +47,7 @@ fn ranks_are_bound_as_asked() {
     let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).take(2).collect();
     let list = cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
     let bound = |options: &str| {
-        let mut job = command(&words(&["taskset", "-c", &list, RANKWIRE, "run"]));
+        let mut job = command(&words(&["taskset", "-c", &list, *RANKWIRE, "run"]));
         finish(job.args(options.split(' ')).args(script("taskset -cp $$ | sed 's/.*: //'")))
     };
     let count = cpus.len();

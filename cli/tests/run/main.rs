@@ -9,6 +9,3 @@ mod networks;
 mod output;
 mod ssh;
 mod starting;
-#[path = "../../../tests/common/stopped.rs"]
-mod stopped;
-mod support;

@@ -6,9 +6,8 @@ use std::process::Command;
 
 use rankwire::Result;
 use rankwire::testing::TRANSPORTS;
-
-use crate::cluster::Cluster;
-use crate::support::*;
+use rankwire_test_support::cluster::{Cluster, Topology};
+use rankwire_test_support::process::*;
 
 fn socket_transports() -> impl Iterator<Item = &'static str> {
     TRANSPORTS.iter().copied().filter(|name| !["shm", "verbs"].contains(name))
@@ -42,11 +41,11 @@ pub fn show_address() -> Result<()> {
 
 /// A second switch, 10.88.0.0/24, for these hosts. Its interface is listed after the first's.
 fn add_network(cluster: &Cluster, hosts: &[u8]) {
-    cluster.configure(&[1], "ip -n $bed-switch link add br1 up type bridge");
+    cluster.configure(&[1], "ip -n $TESTBED-switch link add br1 up type bridge");
     cluster.configure(
         hosts,
-        "ip link add eth1 up type veth peer name second$n netns $bed-switch
-         ip -n $bed-switch link set second$n up master br1
+        "ip link add eth1 up type veth peer name second$n netns $TESTBED-switch
+         ip -n $TESTBED-switch link set second$n up master br1
          ip addr add 10.88.0.$n/24 dev eth1",
     );
 }
@@ -54,7 +53,7 @@ fn add_network(cluster: &Cluster, hosts: &[u8]) {
 #[test]
 fn an_interface_is_chosen_by_name_or_subnet_and_one_that_is_missing_is_named() {
     let program = program(show_address);
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     // The launcher's host is not on it.
     add_network(&cluster, &[2, 3]);
     let on = |interface: &str, hosts: &[u8]| {
@@ -70,7 +69,7 @@ fn an_interface_is_chosen_by_name_or_subnet_and_one_that_is_missing_is_named() {
 #[test]
 fn the_network_that_reaches_every_host_is_chosen_though_some_found_another_first() {
     let program = program(show_address);
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     add_network(&cluster, &[1, 2, 3]);
     cluster.configure(&[3], "ip addr flush dev eth0");
     assert_eq!(
@@ -98,7 +97,7 @@ fn a_range_of_ports_gets_every_transport_through_a_firewall_and_probes_do_no_har
         world.barrier().wait()?;
         world.shutdown().wait()
     });
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     cluster.configure(
         &[1, 2],
         "nft add table inet wall
@@ -127,7 +126,7 @@ fn jumbo_frames_that_the_switch_drops_give_way_to_smaller_ones() {
         println!("done");
         world.shutdown().wait()
     });
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     // With offload, whole batches would pass the switch whatever their frames' size.
     let jumbo = "ip link set eth0 mtu 9000; ethtool -K eth0 tso off tx-udp-segmentation off >&2";
     cluster.configure(&[1, 2], jumbo);
@@ -144,7 +143,7 @@ fn jumbo_frames_that_the_switch_drops_give_way_to_smaller_ones() {
 #[test]
 fn the_control_channel_passes_a_switch_that_drops_jumbo_frames() {
     let program = program(|| rankwire::init().wait().map(|_| println!("joined")));
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     cluster.configure(&[1, 2], "ip link set eth0 mtu 9000; ethtool -K eth0 tso off >&2");
     // Their cards together are larger than a standard frame.
     assert_eq!(finish(&mut cluster.run(24, &[1, 2], &program)).lines(), ["joined"; 24]);
@@ -153,7 +152,7 @@ fn the_control_channel_passes_a_switch_that_drops_jumbo_frames() {
 #[test]
 fn every_transport_runs_where_hosts_have_only_ipv6() {
     let program = program(show_address);
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     cluster.configure(&[1, 2], "ip -4 addr flush dev eth0; ip addr add fd77::$n/64 dev eth0 nodad");
     for transport in socket_transports() {
         let options = format!("--hosts host1,2 --transport {transport}");

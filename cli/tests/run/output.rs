@@ -2,9 +2,8 @@
 
 use std::io::{Seek, Write};
 
+use rankwire_test_support::process::*;
 use rustix::process::{Signal, kill_process};
-
-use crate::support::*;
 
 #[test]
 fn long_and_unfinished_lines_stay_whole() {
@@ -43,7 +42,7 @@ fn output_that_cannot_be_written_ends_the_job() {
         (r#""$0" run -n 2 echo text > /dev/full"#, "No space left"),
         (r#"set -o pipefail; "$0" run -n 2 yes | head -1"#, "Broken pipe"),
     ] {
-        let finished = finish(&mut command(&words(&["bash", "-c", line, RANKWIRE])));
+        let finished = finish(&mut command(&words(&["bash", "-c", line, *RANKWIRE])));
         finished.assert_verdict(&["cannot write the job's output", cause]);
     }
 }
@@ -56,7 +55,7 @@ fn a_stalled_reader_costs_no_output_and_no_heartbeat() {
         world.shutdown().wait()
     });
     let line = r#"set -o pipefail; "$@" | { sleep 3; grep -c xxx; }"#;
-    let mut job = command(&words(&["bash", "-c", line, "bash", RANKWIRE, "run", "-n", "2"]));
+    let mut job = command(&words(&["bash", "-c", line, "bash", *RANKWIRE, "run", "-n", "2"]));
     assert_eq!(finish(job.args(&program).env("RANKWIRE_LIVENESS_TIMEOUT", "2s")).lines(), ["6000"]);
 }
 

@@ -7,12 +7,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rankwire_test_support::cluster::{Cluster, Topology};
+use rankwire_test_support::process::*;
+use rankwire_test_support::requires;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::cluster::{Cluster, describe};
+use crate::cluster::describe;
 use crate::networks::show_address;
-use crate::support::*;
 
 const SSHD: &str = "/usr/sbin/sshd";
 
@@ -27,7 +29,8 @@ impl Site {
     /// `mounts` runs on each of those hosts, and changes only what its logins see.
     fn up(mounts: &str) -> Option<Self> {
         requires("openssh-server", Path::new(SSHD).exists()).then_some(())?;
-        let site = Self { cluster: Cluster::up()?, folder: TempDir::new().unwrap() };
+        let site =
+            Self { cluster: Cluster::up(Topology::unshaped(3))?, folder: TempDir::new().unwrap() };
         let home = site.folder.path().display();
         let server = format!(
             "HostKey {home}/key\nAuthorizedKeysFile {home}/key.pub\nStrictModes no\nPidFile none\n\
@@ -111,7 +114,7 @@ fn hosts_that_are_named_by_ipv6_addresses_talk_over_ipv6() {
 fn hosts_with_no_shared_disk_get_copies_and_keep_none() {
     // The program is this executable itself, without the `env` that comes before it.
     let program = &program(describe)[2..];
-    let build = Path::new(RANKWIRE).parent().unwrap().to_str().unwrap();
+    let build = Path::new(*RANKWIRE).parent().unwrap().to_str().unwrap();
     let hide = shlex::try_join(["mount", "-t", "tmpfs", "empty", build]).unwrap();
     let Some(site) = Site::up(&hide) else { return };
     let scratch = site.path("it's $HOME");

@@ -5,10 +5,9 @@ use std::{env, fs, thread};
 
 use rankwire::op::Sum;
 use rankwire::{Result, Settings};
+use rankwire_test_support::process::*;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use rustix::time::{ClockId, clock_gettime};
-
-use crate::support::*;
 
 fn sum_ranks() -> Result<()> {
     let world = rankwire::init().wait()?;
@@ -36,7 +35,7 @@ fn a_hundred_ranks_meet_under_a_low_descriptor_limit() {
     let program = program(sum_ranks);
     let limited = |limit: &str| {
         let mut command = command(&script(&format!("ulimit {limit} && exec \"$@\"")));
-        finish(command.args(["sh", RANKWIRE, "run", "-n", "100"]).args(&program))
+        finish(command.args(["sh", *RANKWIRE, "run", "-n", "100"]).args(&program))
     };
     let finished = limited("-Sn 64");
     assert_eq!(
@@ -93,7 +92,7 @@ fn ranks_share_the_allowed_cores_and_stay_inside_them() {
     assert_eq!(finish(&mut run(&format!("-n {}", cpus.len().min(2)), &program)).lines(), each_once);
 
     let last = cpus.last().unwrap().to_string();
-    let mut confined = command(&words(&["taskset", "-c", &last, RANKWIRE, "run", "-n", "3"]));
+    let mut confined = command(&words(&["taskset", "-c", &last, *RANKWIRE, "run", "-n", "3"]));
     assert_eq!(finish(confined.args(&program)).lines(), [&last; 3]);
 }
 
@@ -113,7 +112,7 @@ fn ranks_that_outnumber_their_cores_do_not_spin_the_time_away() {
     });
     let set = sched_getaffinity(None).unwrap();
     let cpu = (0..CpuSet::MAX_CPU).find(|&cpu| set.is_set(cpu)).unwrap().to_string();
-    let mut confined = command(&words(&["taskset", "-c", &cpu, RANKWIRE, "run", "-n", "8"]));
+    let mut confined = command(&words(&["taskset", "-c", &cpu, *RANKWIRE, "run", "-n", "8"]));
     assert_eq!(finish(confined.args(&program)).lines(), [""; 0]);
 }
 

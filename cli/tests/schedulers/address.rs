@@ -6,10 +6,10 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 
+use rankwire_test_support::process::*;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::programs::*;
-use crate::support::*;
 
 const KEY: &str = "a passphrase for one test";
 
@@ -64,7 +64,7 @@ fn all_ready(ranks: &[Running; 3]) {
     ranks.iter().for_each(|rank| drop(rank.pids(1)));
 }
 
-/// Like the program of that name in `support`, for ranks whose output is kept apart.
+/// Like the program of that name in the support crate, for ranks whose output is kept apart.
 fn wait_for_ever() -> rankwire::Result<()> {
     let world = rankwire::init().wait()?;
     println!("pid 0 {}", std::process::id());

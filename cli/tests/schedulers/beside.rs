@@ -8,10 +8,11 @@ use std::{env, ptr};
 
 use libloading::Library;
 use rankwire::Settings;
+use rankwire_test_support::installed;
+use rankwire_test_support::process::*;
 
+use crate::launch;
 use crate::programs::*;
-use crate::support::*;
-use crate::{installed, launch};
 
 const COMM_WORLD: c_int = 0x4400_0000;
 const BYTE: c_int = 0x4c00_010d;

@@ -2,9 +2,11 @@
 
 use std::env;
 
+use rankwire_test_support::installed;
+use rankwire_test_support::process::*;
+
+use crate::launch;
 use crate::programs::*;
-use crate::support::*;
-use crate::{installed, launch};
 
 pub fn hydra() -> Option<String> {
     let program = env::var("MPIEXEC").unwrap_or("mpiexec.mpich".into());

@@ -68,13 +68,13 @@ pub fn said(stdout: &str) -> Vec<&str> {
 
 #[track_caller]
 pub fn assert_says(command: &mut process::Command, lines: &[&str]) {
-    let finished = crate::support::finish(command);
+    let finished = rankwire_test_support::process::finish(command);
     assert!(finished.status.success() && said(&finished.stdout) == lines, "{finished:?}");
 }
 
 #[track_caller]
 pub fn assert_fails(command: &mut process::Command, hint: &str) {
-    let finished = crate::support::finish(command);
+    let finished = rankwire_test_support::process::finish(command);
     assert!(!finished.status.success() && finished.stderr.contains(hint), "{finished:?}");
     assert_eq!(said(&finished.stdout), [""; 0]);
 }

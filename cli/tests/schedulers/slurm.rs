@@ -3,13 +3,14 @@
 use std::fs;
 use std::process::Command;
 
+use rankwire_test_support::process::*;
+use rankwire_test_support::{installed, is_root};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::launch;
 use crate::mpiexec::{hydra, open_mpi};
 use crate::programs::*;
-use crate::support::*;
-use crate::{installed, is_root, launch};
 
 /// Slurm's name lookups need an address that is not loopback. The veth leads only to itself.
 const DAEMONS: &str = "set -e
@@ -105,7 +106,7 @@ fn srun_starts_jobs_and_launchers_inside_it_count_first() {
     let mut in_first_task = script(r#"test "$SLURM_PROCID" != 0 || exec $LAUNCHER -n 3 "$@""#);
     in_first_task.push("sh".into());
     in_first_task.extend(program.iter().cloned());
-    for launcher in [format!("{hydra} -launcher fork"), mpirun, format!("{RANKWIRE} run")] {
+    for launcher in [format!("{hydra} -launcher fork"), mpirun, format!("{} run", *RANKWIRE)] {
         let mut step = slurm.command("srun --mpi=pmi2 -n 2", &in_first_task);
         assert_says(step.env("LAUNCHER", launcher), &SUM_OF_THREE);
     }

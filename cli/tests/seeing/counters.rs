@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 
 use rankwire::testing::Ranks;
 use rankwire::{Communicator, LaneCounters, Result};
+use rankwire_test_support::cluster::{Cluster, Topology};
+use rankwire_test_support::process::*;
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
-
-use crate::hosts::Hosts;
-use crate::support::*;
 
 const LARGE: usize = 3 << 20;
 
@@ -104,9 +103,10 @@ fn a_lossy_link_shows_as_retransmits() {
         assert!((1..720).contains(&retransmits), "{retransmits}");
         Ok(())
     });
-    let Some(hosts) = Hosts::up(2, 30) else { return };
+    let Some(hosts) = Cluster::up(Topology::unshaped(2).losing(30)) else { return };
     for transport in ["tcp", "udp"] {
-        finish(hosts.rankwire("run", &[]).args(["--transport", transport]).args(&program)).lines();
+        finish(hosts.on_all_hosts("run", &[]).args(["--transport", transport]).args(&program))
+            .lines();
     }
 }
 

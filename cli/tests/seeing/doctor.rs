@@ -1,9 +1,8 @@
 //! `rankwire doctor` on healthy hosts, and on hosts with something to find.
 
 use rankwire::testing::TRANSPORTS;
-
-use crate::hosts::Hosts;
-use crate::support::*;
+use rankwire_test_support::cluster::{Cluster, Topology};
+use rankwire_test_support::process::*;
 
 /// What follows a transport's name in the table.
 #[track_caller]
@@ -14,7 +13,7 @@ fn row<'a>(doctor: &'a Finished, name: &str) -> &'a str {
 
 #[test]
 fn every_transport_is_measured_or_explained_and_a_low_limit_is_named() {
-    let doctor = finish(command(&script(r#"ulimit -n 1024; exec "$0" doctor"#)).arg(RANKWIRE));
+    let doctor = finish(command(&script(r#"ulimit -n 1024; exec "$0" doctor"#)).arg(*RANKWIRE));
     assert!(doctor.status.success(), "{doctor:?}");
     for name in TRANSPORTS {
         assert!(row(&doctor, name).contains("Gbit/s"), "{doctor:?}");
@@ -26,14 +25,14 @@ fn every_transport_is_measured_or_explained_and_a_low_limit_is_named() {
 
 #[test]
 fn a_firewall_and_an_odd_mtu_between_hosts_are_found() {
-    let Some(hosts) = Hosts::up(3, 0) else { return };
-    hosts.configure(2, "ip link set eth0 mtu 1400");
+    let Some(hosts) = Cluster::up(Topology::unshaped(3)) else { return };
+    hosts.configure(&[2], "ip link set eth0 mtu 1400");
     hosts.configure(
-        3,
+        &[3],
         "nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; }; \
          add rule ip wall in ip protocol udp drop'",
     );
-    let doctor = finish(hosts.rankwire("doctor", &[]).args(["--transport", "tcp,shm"]));
+    let doctor = finish(hosts.on_all_hosts("doctor", &[]).args(["--transport", "tcp,shm"]));
     assert!(
         doctor.status.success() && row(&doctor, "tcp").ends_with("median of 2 pairs"),
         "{doctor:?}"
@@ -41,7 +40,8 @@ fn a_firewall_and_an_odd_mtu_between_hosts_are_found() {
     assert!(row(&doctor, "shm").ends_with("within host1"), "{doctor:?}");
     assert!(doctor.stdout.contains("1500 on host1, host3 and 1400 on host2"), "{doctor:?}");
 
-    let doctor = finish(hosts.rankwire("doctor", &[]).args(["--transport=udp", "--timeout=3s"]));
+    let doctor =
+        finish(hosts.on_all_hosts("doctor", &[]).args(["--transport=udp", "--timeout=3s"]));
     assert_eq!(doctor.status.code(), Some(1), "{doctor:?}");
     assert!(
         row(&doctor, "udp").contains("between host3 and host1, nothing gets through"),
@@ -51,7 +51,7 @@ fn a_firewall_and_an_odd_mtu_between_hosts_are_found() {
 
 #[test]
 fn a_host_that_cannot_be_reached_and_an_unknown_transport_are_refused() {
-    let doctor = || command(&words(&[RANKWIRE, "doctor"]));
+    let doctor = || command(&words(&[*RANKWIRE, "doctor"]));
     let refused = finish(doctor().args([
         "--hosts",
         "elsewhere",

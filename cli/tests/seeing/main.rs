@@ -3,9 +3,5 @@
 
 mod counters;
 mod doctor;
-mod hosts;
 mod report;
-#[allow(dead_code)]
-#[path = "../run/support.rs"]
-mod support;
 mod trace;

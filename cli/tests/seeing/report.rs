@@ -3,13 +3,12 @@
 use std::fs;
 use std::path::Path;
 
+use rankwire_test_support::process::*;
 use serde_json::json;
 use tempfile::{TempDir, tempdir};
 
-use crate::support::*;
-
 pub fn report(folder: &Path) -> Finished {
-    finish(command(&words(&[RANKWIRE, "report"])).arg(folder))
+    finish(command(&words(&[*RANKWIRE, "report"])).arg(folder))
 }
 
 /// Every rank talks to every other and waits for the one before it. The last is slow.

@@ -7,13 +7,13 @@ use std::{env, fs, thread};
 
 use rankwire::Result;
 use rankwire::op::Sum;
+use rankwire_test_support::cluster::{Cluster, Topology};
+use rankwire_test_support::process::*;
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 use tempfile::tempdir;
 
-use crate::hosts::Hosts;
 use crate::report::report;
-use crate::support::*;
 
 fn traced(size: usize, folder: &Path, program: &[String]) -> std::process::Command {
     let mut command = run(&format!("-n {size} --trace"), &[]);
@@ -130,13 +130,13 @@ fn hosts_with_other_clocks_and_no_shared_disk_share_one_timeline() {
         (0..50).try_for_each(|_| world.barrier().wait())?;
         world.shutdown().wait()
     });
-    let Some(hosts) = Hosts::up(3, 0) else { return };
+    let Some(hosts) = Cluster::up(Topology::unshaped(3)) else { return };
     let folder = tempdir().unwrap();
     // The host is the third word of the remote shell. Its clock is ahead by its number of days.
     let apart =
         r#"mount -t tmpfs none "$0"; exec unshare --time --monotonic $((${3##*.} * 86400)) "$@""#;
     let wrapper = ["unshare", "--mount", "sh", "-c", apart, folder.path().to_str().unwrap()];
-    let mut command = hosts.rankwire("run", &wrapper);
+    let mut command = hosts.on_all_hosts("run", &wrapper);
     finish(command.args(["-N", "2", "--trace"]).arg(folder.path()).args(&program)).lines();
 
     let events = events(folder.path());

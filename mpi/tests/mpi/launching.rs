@@ -1,16 +1,13 @@
 //! `rankwire run --mpi` puts the library in MPICH's place, however the program asks for MPICH.
 
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::{self, Command};
-use std::{fs, thread};
+
+use rankwire_test_support::cluster::{Cluster, TESTBED, Topology};
 
 use crate::strays::assert_refused;
-use crate::support::{
-    PREFIX, compile, debian_mpich, limited, outcome, output, rankwire, scratch, skip,
-};
-
-const TESTBED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../benches/testbed");
+use crate::support::{PREFIX, compile, debian_mpich, limited, outcome, output, rankwire, scratch};
 
 fn assert_ran_on_rankwire(output: &str, ranks: usize) {
     assert_eq!(output.matches(&format!(" of {ranks}: Rankwire\n")).count(), ranks, "{output}");
@@ -107,34 +104,13 @@ fn a_launcher_without_its_library_says_how_to_install_it() {
     assert!(code == Some(127) && errors.contains("mpi/install"), "{code:?} {errors}");
 }
 
-struct Cluster;
-
-impl Cluster {
-    fn command() -> Command {
-        let mut command = limited(TESTBED);
-        command.env("TESTBED", format!("mpi{}", process::id()));
-        command
-    }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        let (code, ..) = outcome(Self::command().arg("down"));
-        assert!(code == Some(0) || thread::panicking());
-    }
-}
-
 #[test]
 fn ranks_on_other_hosts_get_the_library_or_are_refused() {
     let Some(program) = compile("cases/endings.c", &[]) else { return };
-    if !rustix::process::geteuid().is_root() {
-        return skip("root");
-    }
-    let _cluster = Cluster;
-    output(Cluster::command().args(["up", "2", "none"]));
+    let Some(cluster) = Cluster::up(Topology::unshaped(2)) else { return };
     let job = |options: &str| {
-        let mut command = Cluster::command();
-        command.arg("exec").arg("10.77.0.1").arg(PREFIX.join("bin/rankwire"));
+        let mut command = cluster.within(120.0, "exec 1");
+        command.env_remove("LD_LIBRARY_PATH").arg(PREFIX.join("bin/rankwire"));
         command
             .args(["run", "--rsh", TESTBED])
             .args(options.split(' '))

@@ -5,7 +5,6 @@
 
 #[path = "../../src/abi.rs"]
 mod abi;
-#[path = "../applications/mod.rs"]
 mod applications;
 mod calls;
 mod endings;

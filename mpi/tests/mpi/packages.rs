@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use rankwire_test_support::{installed, skip};
+
 use crate::support::{
-    LAYOUTS, assert_implements_imports_of, has, limited, outcome, output, python, rankwire,
-    scratch, skip,
+    LAYOUTS, assert_implements_imports_of, limited, outcome, output, python, rankwire, scratch,
 };
 
 #[test]
@@ -20,7 +21,7 @@ fn mpi4py_sends_objects_and_arrays() {
 
 #[test]
 fn netpipe_passes_its_integrity_check() {
-    if !has("NPmpich2") {
+    if !installed("NPmpich2") {
         return;
     }
     let folder = scratch("netpipe");
@@ -39,7 +40,7 @@ fn netpipe_passes_its_integrity_check() {
 /// They are built for Open MPI, so they only serve as lists. `gmx_mpi` calls MPI through its library.
 #[test]
 fn every_function_that_debians_gromacs_and_hpcc_import_is_implemented() {
-    if !has("apt-get") {
+    if !installed("apt-get") {
         return;
     }
     let folder = scratch("imports");

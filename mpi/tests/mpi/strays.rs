@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use rankwire_test_support::installed;
+
 use crate::support::{
-    PREFIX, compile, debian_mpich, has, limited, mpich, outcome, output, rankwire, scratch,
+    PREFIX, compile, debian_mpich, limited, mpich, outcome, output, rankwire, scratch,
 };
 
 /// Hides the program from the launcher, and its failure too.
@@ -59,7 +61,7 @@ fn an_mpich_that_the_flag_cannot_replace_is_refused() {
 }
 
 fn built_for_open_mpi() -> Option<PathBuf> {
-    has("mpirun.openmpi").then(|| {
+    installed("mpirun.openmpi").then(|| {
         let program = scratch("open-mpi").join("program");
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases/init.c");
         output(limited("cc").args([source, "-l:libmpi.so.40", "-o"]).arg(&program));

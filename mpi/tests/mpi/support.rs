@@ -1,11 +1,13 @@
 //! Building and starting MPI programs.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{env, thread};
+
+use rankwire_test_support::{installed, skip};
 
 pub const LAYOUTS: [(usize, &str); 7] =
     [(2, "shm"), (2, "tcp"), (2, "udp"), (3, "tcp"), (4, "shm"), (4, "tcp"), (4, "udp")];
@@ -33,22 +35,6 @@ pub fn scratch(name: &str) -> PathBuf {
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(&folder).unwrap();
     folder
-}
-
-/// Says that the test is skipped, which it may not be in CI.
-pub fn skip(need: &str) {
-    assert!(env::var("CI").as_deref() != Ok("true"), "this test needs {need}");
-    // Not `eprintln`, which the runner hides.
-    let _ = writeln!(io::stderr(), "skipped: {} needs {need}", thread::current().name().unwrap());
-}
-
-pub fn has(program: &str) -> bool {
-    let is_found =
-        env::split_paths(&env::var_os("PATH").unwrap()).any(|at| at.join(program).exists());
-    if !is_found {
-        skip(program);
-    }
-    is_found
 }
 
 /// A command with a deadline.
@@ -95,7 +81,7 @@ pub fn output(command: &mut Command) -> String {
 
 /// Builds a file under `tests` with MPICH's compiler, if that is installed.
 pub fn compile(source: &str, flags: &[&str]) -> Option<PathBuf> {
-    has("mpicc.mpich").then(|| {
+    installed("mpicc.mpich").then(|| {
         let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
         let program = scratch(&thread::current().name().unwrap().replace(':', "_")).join("program");
         let mut compiler = limited("mpicc.mpich");
@@ -117,7 +103,7 @@ pub fn python(packages: &[&str]) -> Option<PathBuf> {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("python").join(packages.join("+"));
     let mark = folder.join("installed");
     if !mark.exists() {
-        if !has("python3") {
+        if !installed("python3") {
             return None;
         }
         let mut venv = limited("python3");
@@ -163,5 +149,5 @@ pub fn assert_implements_imports_of(binary: impl AsRef<Path>) {
 /// The library that MPICH's compiler links to.
 pub fn debian_mpich() -> Option<PathBuf> {
     let ask = || output(limited("mpicc.mpich").arg("-print-file-name=libmpich.so.12"));
-    has("mpicc.mpich").then(|| ask().trim().into())
+    installed("mpicc.mpich").then(|| ask().trim().into())
 }

@@ -113,8 +113,7 @@ impl Relay {
 #[test]
 fn ipv6_works_and_is_not_mixed_with_ipv4() {
     if UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_err() {
-        assert!(std::env::var_os("CI").is_none(), "CI needs IPv6 on loopback");
-        return eprintln!("skipped: loopback has no IPv6 address");
+        return rankwire_test_support::skip("IPv6 on loopback");
     }
     let mut pair = Pair::new(Ipv6Addr::LOCALHOST.into());
     pair.say(1, &[6; 50_000]);

@@ -1,13 +1,12 @@
 //! What only RDMA can run out of: receive buffers, slots, and room for completions.
 
+use rankwire_test_support::conformance::job::{QUIET, Subject};
+use rankwire_test_support::conformance::lanes::{expect_priority, fill_priority};
+use rankwire_test_support::pattern;
 use rankwire_transports::verbs::{Options, Verbs};
 
-use crate::job::{QUIET, Subject};
-use crate::lanes::{expect_priority, fill_priority};
-use crate::member::pattern;
-
 pub fn subject() -> Subject {
-    Subject::real(|setup| Verbs::open(setup, &Options::default())).reading()
+    Subject::new(|setup| Verbs::open(setup, &Options::default())).with_remote_reads()
 }
 
 #[test]

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
+use rankwire_test_support::conformance::job::{Job, QUIET};
+use rankwire_test_support::conformance::lanes::{expect_bulk, expect_priority, start_bulk};
+use rankwire_test_support::pattern;
 use rankwire_transports::sim::{Conditions, Network};
-
-use crate::job::{Job, QUIET};
-use crate::lanes::{expect_bulk, expect_priority, start_bulk};
-use crate::member::pattern;
 
 const MIB: usize = 1 << 20;
 /// A mebibyte at 125 MB/s, with 66 bytes of headers on each 4,096.

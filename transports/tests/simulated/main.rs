@@ -7,11 +7,6 @@ mod traffic;
 
 use std::time::Duration;
 
-const MS: Duration = Duration::from_millis(1);
+use rankwire_test_support::pattern;
 
-/// Bytes that depend on their position and on `salt`.
-fn pattern(salt: usize, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(salt as u64).fill(&mut bytes);
-    bytes
-}
+const MS: Duration = Duration::from_millis(1);

@@ -76,6 +76,8 @@ fn a_death_at_any_moment_ends_every_operation_with_its_name() {
             world.shutdown().await
         });
         assert!(outcome.elapsed < 1000 * MS, "seed {seed}");
+        let ended = Vec::from_iter(outcome.results.iter().map(Option::is_some));
+        assert_eq!(ended, [true, true, false, true], "seed {seed}: only rank 2 is killed");
         for error in outcome.results.into_iter().flatten().map(Result::unwrap_err) {
             // Survivors that gave up may have left each other's messages unreceived.
             let named = error.kind() == ErrorKind::PeerDied && error.peer() == Some(2);

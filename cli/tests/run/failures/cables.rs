@@ -7,10 +7,10 @@ use std::{env, fs, thread};
 use rankwire::op::Sum;
 use rankwire::testing::TRANSPORTS;
 use rankwire::{ErrorKind, Result};
+use rankwire_test_support::cluster::{Cluster, Topology};
+use rankwire_test_support::process::*;
 
 use super::{LARGE, clock, stamp, times};
-use crate::cluster::Cluster;
-use crate::support::*;
 
 /// Starts one rank on each host, and has `check` watch the job once all are ready.
 fn on_each_transport(
@@ -19,7 +19,7 @@ fn on_each_transport(
     check: impl Fn(&Cluster, Running, &Path) + Sync,
 ) {
     let on = |transport: &str| {
-        let Some(cluster) = Cluster::up() else { return };
+        let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
         let folder = tempfile::tempdir().unwrap();
         let hosts = "--hosts 10.77.0.1,10.77.0.2,10.77.0.3";
         let options = format!("--keep-going --transport {transport} -x CUE {hosts}");
@@ -135,7 +135,7 @@ fn a_remote_shell_that_fails_before_the_hub_misses_its_host_costs_only_that_host
         assert_eq!(world.agree().wait()?, [0, 1]);
         world.shutdown().wait()
     });
-    let Some(cluster) = Cluster::up() else { return };
+    let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     let folder = tempfile::tempdir().unwrap();
     let cue = folder.path().join("cue");
     let shell = r#"exec 3<&0; "$@" <&3 & until [ -e "$CUE" ]; do sleep 0.05; done; exit 1"#;

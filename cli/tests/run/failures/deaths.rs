@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use rankwire::testing::{Ending, Ranks, TRANSPORTS};
 use rankwire::{Communicator, ErrorKind, Result};
+use rankwire_test_support::process::*;
 
 use super::{LARGE, die, stamp, times};
-use crate::support::*;
 
 #[track_caller]
 pub fn assert_only_these_failed(endings: &[Ending], failed: &[usize]) {

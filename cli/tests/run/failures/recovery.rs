@@ -8,11 +8,11 @@ use clap::Parser;
 use rankwire::op::Sum;
 use rankwire::testing::{Ranks, TRANSPORTS};
 use rankwire::{Communicator, ErrorKind, Result};
+use rankwire_test_support::process::*;
 use rustix::process::{Signal, getpid, kill_process};
 
 use super::deaths::assert_only_these_failed;
 use super::{LARGE, die};
-use crate::support::*;
 
 #[allow(dead_code, reason = "its `main` is not called")]
 #[path = "../../../../examples/survivors/main.rs"]

@@ -1,13 +1,12 @@
 //! A short run of `rankwire soak`.
 
 use rankwire::testing::TRANSPORTS;
-use rustix::process::geteuid;
-
-use crate::support::*;
+use rankwire_test_support::is_root;
+use rankwire_test_support::process::*;
 
 /// It is killed with the command, so `timeout` is deadline enough.
 fn soak(options: &str) -> (bool, String) {
-    let mut command = command(&words(&["timeout", "300", RANKWIRE, "soak"]));
+    let mut command = command(&words(&["timeout", "300", *RANKWIRE, "soak"]));
     let output = command.args(options.split(' ')).output().unwrap();
     (
         output.status.success(),
@@ -17,7 +16,7 @@ fn soak(options: &str) -> (bool, String) {
 
 #[test]
 fn a_short_soak_passes_and_a_wrong_bit_fails_it() {
-    if !requires("root for the soak's namespaces", geteuid().is_root()) {
+    if !is_root() {
         return;
     }
     let names: Vec<_> = TRANSPORTS.iter().copied().filter(|&name| name != "verbs").collect();

@@ -5,11 +5,11 @@ use std::thread;
 use std::time::Duration;
 
 use rankwire::{Result, Source};
+use rankwire_test_support::Stopped;
+use rankwire_test_support::process::*;
 use rustix::process::{Signal, kill_process_group};
 
 use super::LARGE;
-use crate::stopped::Stopped;
-use crate::support::*;
 
 /// Asks, and returns the answer with this host's name left out.
 fn inquire(job: &Running, last_line: &str) -> String {

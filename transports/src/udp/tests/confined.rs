@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
 use rankwire_runtime::transport::Transport;
+use rankwire_test_support::requires;
 use rustix::event::{PollFd, PollFlags, poll};
 use socket2::SockRef;
 
-use super::{LOOPBACK, Lane, Pair, Udp, noise, skipped};
+use super::{LOOPBACK, Lane, Pair, Udp, noise};
 
 fn on_its_own_thread(body: impl FnOnce() + Send) {
     thread::scope(|scope| scope.spawn(body).join().unwrap());
@@ -60,7 +61,7 @@ fn io_uring_forbidden_in_the_middle_of_a_job_loses_nothing() {
 fn a_sender_whose_socket_is_full_sleeps_until_there_is_room() {
     on_its_own_thread(|| {
         // SAFETY: a new network namespace leaves the descriptor table as it is.
-        if skipped("root", unsafe { libc::unshare(libc::CLONE_NEWNET) } != 0) {
+        if !requires("root", unsafe { libc::unshare(libc::CLONE_NEWNET) } == 0) {
             return;
         }
         let slow =

@@ -8,6 +8,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::transport::{JobKey, Setup, Transport};
+use rankwire_test_support::requires;
 use socket2::SockRef;
 
 use super::protocol::tests::{Events, noise};
@@ -58,20 +59,11 @@ impl Pair {
     }
 }
 
-/// Whether a test may end early for want of something. In CI it may not.
-fn skipped(what: &str, missing: bool) -> bool {
-    if missing {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "CI needs {what}");
-        eprintln!("skipped: needs {what}");
-    }
-    missing
-}
-
 #[test]
 fn the_two_drivers_talk_to_each_other_over_both_ip_versions() {
     Pair::new(LOOPBACK, [Udp::open, Udp::open_plain]).unwrap().exchange(3 << 20);
     let ip = IpAddr::V6(Ipv6Addr::LOCALHOST);
-    if !skipped("IPv6 on loopback", UdpSocket::bind((ip, 0)).is_err()) {
+    if requires("IPv6 on loopback", UdpSocket::bind((ip, 0)).is_ok()) {
         Pair::new(ip, [Udp::open, Udp::open_plain]).unwrap().exchange(3 << 20);
     }
 }
@@ -79,7 +71,7 @@ fn the_two_drivers_talk_to_each_other_over_both_ip_versions() {
 #[test]
 fn rings_follow_the_busy_threads_and_outlive_them() {
     let mut pair = Pair::new(LOOPBACK, [Udp::open; 2]).unwrap();
-    if skipped("io_uring", pair.ends[0].profile().name != "udp") {
+    if !requires("io_uring", pair.ends[0].profile().name == "udp") {
         return;
     }
     for _ in 0..6 * MAX_RINGS {

@@ -54,6 +54,8 @@ pub struct Network {
     pub now: Nanos,
     pub hosts: Vec<Host>,
     pub overflows: usize,
+    /// Datagrams dropped by chance.
+    pub losses: usize,
     /// By time of arrival and order of sending, with the receiving host.
     under_way: BTreeMap<(Nanos, u64), (usize, Vec<u8>)>,
     count: u64,
@@ -79,6 +81,7 @@ impl Network {
             now: 0,
             hosts: (0..hosts).map(host).collect(),
             overflows: 0,
+            losses: 0,
             under_way: BTreeMap::new(),
             count: 0,
             free_at: [0; 2],
@@ -144,6 +147,8 @@ impl Network {
             if random.f64() >= conditions.loss {
                 self.count += 1;
                 self.under_way.insert((at, self.count), (from ^ 1, bytes.to_vec()));
+            } else {
+                self.losses += 1;
             }
         }
     }

@@ -148,6 +148,9 @@ fn light_random_loss_does_not_slow_a_stream() {
             Network::new(2, 2, Conditions { loss: 0.01, delay, ..Conditions::GIGABIT });
         let share = stream(&mut network, window, SECOND)[0];
         assert!(share > 0.96, "{share} with a delay of {delay} ns");
+        let (sent, repeated) = (network.hosts[0].sent, network.hosts[0].endpoint.retransmits(1));
+        assert!(network.losses > sent / 200, "{} of {sent} were lost", network.losses);
+        assert!(repeated > sent as u64 / 200, "{repeated} of {sent} were sent again");
     }
 }
 

@@ -1,17 +1,14 @@
 //! Real programs give the same results on Rankwire as on MPICH.
 
-#[allow(dead_code)]
-#[path = "../../../benches/applications/workloads.rs"]
-mod workloads;
-
 use std::env;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use rankwire_test_support::workloads::{self, Outcome, Workload};
+use rankwire_test_support::{installed, skip};
+
 use crate::support::*;
-use workloads::{Outcome, Workload};
 
 const CACHE: &str = env!("CARGO_TARGET_TMPDIR");
 /// Enough for atoms to change ranks, and too few for rounding to grow.
@@ -20,7 +17,7 @@ const STEPS: u32 = 40;
 fn lammps() -> Option<&'static Path> {
     static LMP: LazyLock<Result<PathBuf, String>> =
         LazyLock::new(|| workloads::install_lammps(CACHE.as_ref()).map_err(|it| it.to_string()));
-    has("mpiexec.mpich").then_some(())?;
+    installed("mpiexec.mpich").then_some(())?;
     LMP.as_deref().inspect_err(|error| skip(&format!("LAMMPS from PyPI: {error}"))).ok()
 }
 
@@ -56,12 +53,11 @@ fn lammps_sums_charges_with_pppm_as_on_mpich() {
     compare(&Workload::pppm(lmp, STEPS, &folder).unwrap(), &folder, |_| 2);
 }
 
-/// Building GROMACS takes longer than all other checks together, so CI skips this too.
 #[test]
+#[ignore = "building GROMACS takes longer than all other checks together"]
 fn gromacs_gives_the_energies_of_pme_water_as_on_mpich() {
     let Some(gmx) = env::var_os("GMX_MPI") else {
-        let hint = "GMX_MPI, the path of a gmx_mpi from benches/applications/build-gromacs";
-        return writeln!(io::stderr(), "skipped: the GROMACS test needs {hint}").unwrap();
+        return skip("GMX_MPI, the path of a gmx_mpi from benches/applications/build-gromacs");
     };
     let folder = scratch("water");
     compare(&Workload::water(gmx.as_ref(), STEPS, &folder).unwrap(), &folder, |ranks| ranks);
@@ -69,7 +65,7 @@ fn gromacs_gives_the_energies_of_pme_water_as_on_mpich() {
 
 #[test]
 fn a_program_on_rsmpi_says_the_same_as_on_mpich() {
-    if !has("mpicc.mpich") {
+    if !installed("mpicc.mpich") {
         return;
     }
     let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/applications/rsmpi/Cargo.toml");

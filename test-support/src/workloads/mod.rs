@@ -1,4 +1,4 @@
-//! LAMMPS and GROMACS: how to install, run and read them. The tests of `mpi/` use this file too.
+//! LAMMPS and GROMACS: how to install, run and read them.
 
 use std::ffi::OsString;
 use std::fs;
@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::output::{Result, output_of};
 
 const LAMMPS_VERSION: &str = "2025.7.22.4.0";
 
@@ -25,16 +25,6 @@ pub struct Outcome {
     /// Its energies, temperatures and pressures, in the order of its log.
     values: Vec<f64>,
     tolerance: f64,
-}
-
-pub fn output_of(command: &mut Command) -> Result<String> {
-    let output = command.output().map_err(|error| format!("{command:?}: {error}"))?;
-    let [out, errors] =
-        [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
-    if !output.status.success() {
-        return Err(format!("{command:?}: {}\n{out}{errors}", output.status).into());
-    }
-    Ok(out)
 }
 
 /// Installs the wheel under `cache` unless it is there, and returns its `lmp`.

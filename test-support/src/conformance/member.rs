@@ -4,16 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, IoSlice};
 use std::time::{Duration, Instant};
 
-use rankwire_runtime::Rank;
-use rankwire_runtime::transport::{Inbox, Sink, Source, Transport};
+use rankwire::Rank;
+use rankwire::transport::{Inbox, Sink, Source, Transport};
 use rustix::event::{PollFd, PollFlags, poll};
-
-/// Bytes that differ for every seed and at every offset.
-pub fn pattern(seed: usize, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(seed as u64).fill(&mut bytes);
-    bytes
-}
 
 /// What the inbox has heard about one peer.
 #[derive(Default)]

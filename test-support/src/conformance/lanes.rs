@@ -2,10 +2,10 @@
 
 use std::os::fd::AsRawFd;
 
-use rankwire_runtime::Rank;
+use rankwire::Rank;
 
-use crate::job::{Job, QUIET, Subject};
-use crate::member::pattern;
+use super::job::{Job, QUIET, Subject};
+use crate::payload::pattern;
 
 /// Drives the job until `to` has exactly these priority bytes from `from`.
 pub fn expect_priority(job: &mut Job, from: Rank, to: Rank, bytes: &[u8]) {
@@ -164,7 +164,7 @@ pub fn both_ends_may_start_at_the_same_instant(subject: &Subject) {
 }
 
 pub fn a_peer_may_send_before_it_is_added(subject: &Subject) {
-    for mut job in subject.strangers(2) {
+    for mut job in subject.unconnected_jobs(2) {
         job.introduce_peers_to(0);
         let late = job.members[1].take();
         job[0].say(1, b"early");

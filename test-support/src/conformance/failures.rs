@@ -1,8 +1,8 @@
-//! Fences, peers that vanish, and strangers.
+//! Fences, peers that vanish, and ranks of another job.
 
-use crate::job::{QUIET, Subject};
-use crate::lanes::{expect_bulk, expect_priority, start_bulk};
-use crate::member::pattern;
+use super::job::{QUIET, Subject};
+use super::lanes::{expect_bulk, expect_priority, start_bulk};
+use crate::payload::pattern;
 
 pub fn a_fence_returns_every_source_and_sink(subject: &Subject) {
     for is_open in [false, true] {
@@ -79,13 +79,13 @@ pub fn a_peer_that_vanished_before_first_use_fails(subject: &Subject) {
 
 pub fn a_wrong_key_harms_nobody(subject: &Subject) {
     // Nobody outside a simulated job can reach it.
-    let Some(mut stranger) = subject.open(1, 2, 2) else { return };
+    let Some(mut outsider) = subject.open(1, 2, 2) else { return };
     let mut job = subject.jobs(2).remove(0);
-    stranger.transport.add_peer(0, &job[0].transport.address()).unwrap();
-    stranger.say(0, b"from another job");
-    stranger.send_bulk(0, &pattern(9, 5000), 5000);
+    outsider.transport.add_peer(0, &job[0].transport.address()).unwrap();
+    outsider.say(0, b"from another job");
+    outsider.send_bulk(0, &pattern(9, 5000), 5000);
     job[0].recv_bulk(1, 5000, 5000);
-    job.members.push(Some(stranger));
+    job.members.push(Some(outsider));
     job.spin_for(QUIET);
 
     job[1].say(0, b"genuine");

@@ -5,11 +5,11 @@ use std::net::Ipv4Addr;
 use std::ops::{Index, IndexMut};
 use std::time::{Duration, Instant};
 
-use rankwire_runtime::Rank;
-use rankwire_runtime::transport::{JobKey, Setup, Transport};
+use rankwire::Rank;
+use rankwire::transport::{JobKey, Setup, Transport};
 use rankwire_transports::sim::{Conditions, Network};
 
-use crate::member::Member;
+use super::member::Member;
 
 /// Generous, since tests share two cores with each other.
 pub const DEADLINE: Duration = Duration::from_secs(60);
@@ -22,9 +22,9 @@ type Open = Box<dyn Fn(&Setup) -> io::Result<Box<dyn Transport>>>;
 pub struct Subject {
     kind: Kind,
     /// Whether it learns by itself that a peer's process has gone.
-    pub notices_vanishing: bool,
+    pub(super) notices_vanishing: bool,
     /// Whether it reads remotely, in one of its jobs at least.
-    pub reads: bool,
+    pub(super) reads: bool,
 }
 
 enum Kind {
@@ -33,33 +33,36 @@ enum Kind {
 }
 
 impl Subject {
-    pub fn real<T: Transport + 'static>(open: fn(&Setup) -> io::Result<T>) -> Self {
+    /// The transport that `open` opens, as given to `Settings::custom_transport`.
+    pub fn new<T: Transport + 'static>(open: fn(&Setup) -> io::Result<T>) -> Self {
         let open: Open = Box::new(move |setup| Ok(Box::new(open(setup)?)));
         Self { kind: Kind::Real(open), notices_vanishing: true, reads: false }
     }
 
+    #[doc(hidden)]
     pub fn simulated(conditions: fn(u64) -> Conditions, seeds: u64) -> Self {
         Self { kind: Kind::Simulated { conditions, seeds }, notices_vanishing: true, reads: false }
     }
 
     /// For a transport that leaves it to the control channel to notice a dead peer.
-    pub fn blind_to_vanishing(self) -> Self {
+    pub fn without_death_detection(self) -> Self {
         Self { notices_vanishing: false, ..self }
     }
 
-    pub fn reading(self) -> Self {
+    /// For a transport that offers remote reads.
+    pub fn with_remote_reads(self) -> Self {
         Self { reads: true, ..self }
     }
 
     /// Opens one rank of the job whose key is all `key`, unless the transport is simulated.
-    pub fn open(&self, rank: Rank, size: usize, key: u8) -> Option<Member> {
+    pub(super) fn open(&self, rank: Rank, size: usize, key: u8) -> Option<Member> {
         let Kind::Real(open) = &self.kind else { return None };
         let setup = Setup::new(rank, size, JobKey::new([key; 32]), Ipv4Addr::LOCALHOST.into());
         Some(Member::new(open(&setup).expect("the transport opens")))
     }
 
     /// Jobs whose ranks don't know each other yet: one, or one for each seed.
-    pub fn strangers(&self, size: usize) -> Vec<Job> {
+    pub(super) fn unconnected_jobs(&self, size: usize) -> Vec<Job> {
         match self.kind {
             Kind::Real(_) => {
                 let members = (0..size).map(|rank| self.open(rank, size, 1)).collect();
@@ -73,8 +76,9 @@ impl Subject {
         }
     }
 
+    #[doc(hidden)]
     pub fn jobs(&self, size: usize) -> Vec<Job> {
-        let mut jobs = self.strangers(size);
+        let mut jobs = self.unconnected_jobs(size);
         jobs.iter_mut().for_each(|job| (0..size).for_each(|rank| job.introduce_peers_to(rank)));
         jobs
     }

@@ -9,7 +9,7 @@ use std::thread;
 
 use rustix::thread::{CpuSet, gettid, sched_setaffinity};
 
-use crate::{Result, output_of};
+use crate::output::{Result, output_of};
 
 /// The threads end when this is dropped.
 pub struct Awake {

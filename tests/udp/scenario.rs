@@ -4,26 +4,26 @@
 //! host as the launcher, which starts it on each host as the agent, which starts it as the rank.
 
 use std::env;
-use std::io::{self, Write};
-use std::process::{self, Command, ExitCode, Stdio};
+use std::process::{self, Command, ExitCode};
 
 use rankwire::launch::{Job, serve_agent};
 use rankwire::{Communicator, Result};
+use rankwire_test_support::cluster::{Cluster, TESTBED, Topology};
+use rankwire_test_support::output_of;
 
-const TESTBED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/testbed");
 const PART: &str = "UDP_TEST_PART";
-const DEADLINE_SECONDS: &str = "90";
+const DEADLINE_SECONDS: f64 = 90.0;
 
-pub struct Cluster {
+pub struct Scenario {
     pub hosts: usize,
     pub loss_per_mille: u32,
-    /// Runs before the job, as by [`shell`].
+    /// A script that runs before the job. `$TESTBED` is the cluster's name.
     pub prepare: &'static str,
 }
 
 /// Runs a script, in which `$TESTBED` is the cluster's name and `$0` the command that manages it.
 pub fn shell(script: &str) {
-    run(Command::new("sh").args(["-ec", script, TESTBED]));
+    output_of(Command::new("sh").args(["-ec", script, TESTBED])).unwrap();
 }
 
 /// Ends this rank with success, whether or not it has shut down.
@@ -32,30 +32,7 @@ pub fn finish() -> ! {
     process::exit(0)
 }
 
-fn run(command: &mut Command) {
-    let output = command.stdin(Stdio::null()).output().unwrap();
-    let said = [output.stdout, output.stderr].concat();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&said));
-}
-
-/// Takes the cluster down when dropped.
-struct Bed(String);
-
-impl Bed {
-    fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
-        command.env("TESTBED", &self.0);
-        command
-    }
-}
-
-impl Drop for Bed {
-    fn drop(&mut self) {
-        let _ = self.command(TESTBED).arg("down").status();
-    }
-}
-
-impl Cluster {
+impl Scenario {
     /// Runs `body` in a job on each of the two drivers. A test may call this only once.
     pub fn run(&self, body: fn(&Communicator) -> Result<()>) {
         let test = std::thread::current().name().unwrap().to_owned();
@@ -80,25 +57,18 @@ impl Cluster {
                 .run()
                 .unwrap()
                 .exit(),
-            Err(_) => self.conduct(&test, &this_test),
+            Err(_) => self.conduct(&this_test),
         }
     }
 
-    fn conduct(&self, test: &str, this_test: &[&str]) {
-        if !rustix::process::geteuid().is_root() {
-            assert!(env::var("CI").as_deref() != Ok("true"), "the test cluster needs root");
-            // Not `eprintln`, which the runner hides.
-            return io::stderr().write_all(b"skipped: the test cluster needs root\n").unwrap();
-        }
+    fn conduct(&self, this_test: &[&str]) {
         for transport in ["udp", "udp-plain"] {
-            let bed = Bed(format!("udp{}-{test}", process::id()));
-            let (hosts, loss) = (self.hosts.to_string(), self.loss_per_mille.to_string());
-            run(bed.command(TESTBED).args(["up", &hosts, "1gbit", &loss]));
-            run(bed.command("sh").args(["-ec", self.prepare, TESTBED]));
+            let topology = Topology::gigabit(self.hosts).losing(self.loss_per_mille);
+            let Some(cluster) = Cluster::up(topology) else { return };
+            cluster.configure(&[1], self.prepare);
 
-            let mut launcher = bed.command("timeout");
-            launcher.args(["-k5", DEADLINE_SECONDS, TESTBED, "exec", "1"]).args(this_test);
-            let output = launcher.env(PART, transport).stdin(Stdio::null()).output().unwrap();
+            let mut launcher = cluster.within(DEADLINE_SECONDS, "exec 1");
+            let output = launcher.args(this_test).env(PART, transport).output().unwrap();
             let said =
                 String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
             assert!(output.status.success(), "over {transport}, {}: {said}", output.status);

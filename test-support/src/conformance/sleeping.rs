@@ -3,9 +3,10 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::job::{DEADLINE, Job, QUIET, Subject};
-use crate::lanes::{expect_bulk, expect_priority, fill_priority, start_bulk};
-use crate::member::{Member, pattern};
+use super::job::{DEADLINE, Job, QUIET, Subject};
+use super::lanes::{expect_bulk, expect_priority, fill_priority, start_bulk};
+use super::member::Member;
+use crate::payload::pattern;
 
 pub fn sleepers_are_woken_for_both_lanes_and_for_room(subject: &Subject) {
     for mut job in subject.jobs(2) {

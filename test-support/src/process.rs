@@ -1,9 +1,10 @@
 //! Running commands under a deadline, and programs for them to launch.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio, Termination};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, process, thread};
 
@@ -11,7 +12,12 @@ use rankwire::Communicator;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::NamedTempFile;
 
-pub const RANKWIRE: &str = env!("CARGO_BIN_EXE_rankwire");
+/// The command that cargo has built with this test.
+pub static RANKWIRE: LazyLock<&str> = LazyLock::new(|| {
+    let path = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("rankwire");
+    assert!(path.exists(), "{path:?} is missing: run `cargo test --workspace`");
+    path.into_os_string().into_string().unwrap().leak()
+});
 
 /// Makes `main` a program, and returns its command line. Call it first in a test: the program is
 /// this executable, running the same test up to here.
@@ -40,7 +46,7 @@ pub fn script(text: &str) -> Vec<String> {
 
 /// `rankwire run OPTIONS PROGRAM`.
 pub fn run(options: &str, program: &[String]) -> Command {
-    let mut command = command(&words(&[RANKWIRE, "run"]));
+    let mut command = command(&words(&[*RANKWIRE, "run"]));
     command.args(options.split(' ')).args(program);
     command
 }
@@ -65,17 +71,6 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(10));
     }
-}
-
-/// Whether a test can go on. If not, it says what the test needs, or fails when `CI=true`.
-#[track_caller]
-pub fn requires(what: &str, present: bool) -> bool {
-    assert!(present || env::var("CI").as_deref() != Ok("true"), "this test needs {what}");
-    if !present {
-        // Not `eprintln`, which the runner hides.
-        io::stderr().write_all(format!("skipped: this test needs {what}\n").as_bytes()).unwrap();
-    }
-    present
 }
 
 pub fn is_gone(pid: Pid) -> bool {

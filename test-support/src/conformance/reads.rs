@@ -1,10 +1,10 @@
 //! Remote reads, on the transports that offer them. The others must hand the source back.
 
-use rankwire_runtime::transport::RemoteKey;
+use rankwire::transport::RemoteKey;
 
-use crate::job::{Job, QUIET, Subject};
-use crate::lanes::expect_bulk;
-use crate::member::pattern;
+use super::job::{Job, QUIET, Subject};
+use super::lanes::expect_bulk;
+use crate::payload::pattern;
 
 const LEN: usize = 5 << 20;
 

@@ -1,10 +1,13 @@
 //! Rankwire's transports, one module each. They move bytes and know nothing of tags or collectives.
 
 #[cfg(target_os = "linux")]
+mod address;
+#[cfg(target_os = "linux")]
 pub mod quic;
 #[cfg(target_os = "linux")]
 pub mod shm;
 pub mod sim;
+mod sinks;
 pub mod tcp;
 #[cfg(target_os = "linux")]
 pub mod udp;

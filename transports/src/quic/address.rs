@@ -1,38 +1,22 @@
 //! Where a rank listens, and how a caller shows that it belongs to the job before any TLS is done.
-//!
-//! Layout: nonce u64, port u16 (little-endian), then 4 or 16 bytes of IP.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
-use bytes::{Buf, BufMut};
 use quinn_proto::ConnectionId;
 use rankwire_runtime::Rank;
 use rankwire_runtime::transport::JobKey;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Address {
-    /// Tells this rank from every other, and from an earlier one that had the same key and port.
-    pub nonce: u64,
-    pub socket: SocketAddr,
-}
+use crate::address::DatagramAddress;
+
+pub type Address = DatagramAddress<1>;
 
 impl Address {
-    pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        bytes.put_u64_le(self.nonce);
-        bytes.put_u16_le(self.socket.port());
-        match self.socket.ip() {
-            IpAddr::V4(ip) => bytes.extend(ip.octets()),
-            IpAddr::V6(ip) => bytes.extend(ip.octets()),
-        }
-        bytes
+    pub fn new(nonce: u64, socket: SocketAddr) -> Self {
+        Self { nonce, ports: [socket.port()], ip: socket.ip() }
     }
 
-    pub fn parse(mut bytes: &[u8]) -> Option<Self> {
-        let (nonce, port) = (bytes.try_get_u64_le().ok()?, bytes.try_get_u16_le().ok()?);
-        let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-        let ip = v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()?;
-        Some(Self { nonce, socket: SocketAddr::new(ip, port) })
+    pub fn socket(&self) -> SocketAddr {
+        SocketAddr::new(self.ip, self.ports[0])
     }
 
     /// The TLS server name under which `caller` calls this address. The handshake signs it, so a

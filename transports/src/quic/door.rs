@@ -45,7 +45,7 @@ impl Door {
         Ok(Self {
             endpoint: Endpoint::new(config, Some(default), !socket.may_fragment(), None),
             rank: setup.rank,
-            address: Address { nonce: fastrand::u64(..), socket: socket.local },
+            address: Address::new(fastrand::u64(..), socket.local),
             key: setup.key.clone(),
             client,
             server,
@@ -60,9 +60,9 @@ impl Door {
         now: Instant,
     ) -> io::Result<(ConnectionHandle, Connection)> {
         let (mut config, ticket) = (self.client.clone(), to.ticket_for(self.rank, &self.key));
-        config.transport_config(self.tuning(to.socket)?);
+        config.transport_config(self.tuning(to.socket())?);
         config.initial_dst_cid_provider(Arc::new(move || ticket));
-        let called = self.endpoint.connect(now, config, to.socket, &to.name_for(self.rank));
+        let called = self.endpoint.connect(now, config, to.socket(), &to.name_for(self.rank));
         Ok(self.own(peer, called.map_err(io::Error::other)?))
     }
 
@@ -100,7 +100,7 @@ impl Door {
     }
 
     fn tuning(&self, to: SocketAddr) -> io::Result<Arc<TransportConfig>> {
-        largest_datagram(self.address.socket.ip(), to).map(tuning::for_lan)
+        largest_datagram(self.address.ip, to).map(tuning::for_lan)
     }
 
     fn own(

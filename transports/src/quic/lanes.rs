@@ -10,7 +10,9 @@ use std::mem;
 use bytes::Bytes;
 use quinn_proto::{Connection, Dir, ReadError, Side, StreamId, WriteError};
 use rankwire_runtime::Rank;
-use rankwire_runtime::transport::{Inbox, Sink, Source};
+use rankwire_runtime::transport::{Inbox, Source};
+
+use crate::sinks::SinkQueue;
 
 /// Priority bytes that may wait outside the connection: four eager messages.
 const MAX_UNSENT: usize = 256 << 10;
@@ -33,9 +35,7 @@ pub struct Lanes {
     pub sources: VecDeque<Source>,
     /// How much of the first source has been written.
     written: usize,
-    pub sinks: VecDeque<Sink>,
-    /// How much of the first sink has been filled.
-    filled: usize,
+    pub sinks: SinkQueue,
 }
 
 impl Lanes {
@@ -129,27 +129,15 @@ impl Lanes {
             inbox.priority(peer, bytes);
             usize::MAX
         })?;
-        let room = self.room();
-        read_lane(connection, BULK, room, |bytes| {
-            let sink = &mut self.sinks[0];
-            sink[self.filled..][..bytes.len()].copy_from_slice(bytes);
-            self.filled += bytes.len();
-            if self.filled == sink.len() {
-                self.filled = 0;
-                self.sinks.pop_front().into_iter().for_each(|sink| inbox.received(peer, sink));
-            }
-            self.room()
+        read_lane(connection, BULK, self.sinks.unfilled().len(), |bytes| {
+            self.sinks.fill(bytes, |sink| inbox.received(peer, sink));
+            self.sinks.unfilled().len()
         })
     }
 
-    /// What the first sink still lacks.
-    fn room(&self) -> usize {
-        self.sinks.front().map_or(0, |sink| sink.len() - self.filled)
-    }
-
-    pub fn hand_back(self, peer: Rank, inbox: &mut dyn Inbox) {
+    pub fn hand_back(mut self, peer: Rank, inbox: &mut dyn Inbox) {
         self.sources.into_iter().for_each(|source| inbox.sent(peer, source));
-        self.sinks.into_iter().for_each(|sink| inbox.received(peer, sink));
+        self.sinks.drain().for_each(|sink| inbox.received(peer, sink));
     }
 }
 

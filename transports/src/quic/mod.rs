@@ -30,7 +30,6 @@ use rankwire_runtime::Rank;
 use rankwire_runtime::os::without_float_traps;
 use rankwire_runtime::transport::{Inbox, JobKey, Profile, Setup, Sink, Source, Transport};
 
-use address::Address;
 use door::Door;
 use identity::Identity;
 use link::Link;
@@ -197,11 +196,7 @@ impl Transport for Quic {
 
     fn add_peer(&mut self, peer: Rank, address: &[u8]) -> io::Result<()> {
         let refuse = |why: &str| io::Error::new(io::ErrorKind::InvalidInput, why);
-        let address = Address::parse(address).ok_or_else(|| refuse("its address is malformed"))?;
-        let (theirs, ours) = (address.socket.ip(), self.socket.local.ip());
-        if theirs.is_ipv4() != ours.is_ipv4() {
-            return Err(refuse(&format!("it has {theirs} and we have {ours}; use one IP version")));
-        }
+        let address = self.door.address.parse_peer(address).map_err(|why| refuse(&why))?;
         let slot = self.peers.addresses.get_mut(peer);
         *slot.ok_or_else(|| refuse("the job has no such rank"))? = Some(address);
         Ok(())
@@ -217,7 +212,7 @@ impl Transport for Quic {
 
     fn recv_bulk(&mut self, peer: Rank, sink: Sink) {
         let peer = self.peers.touch(peer);
-        peer.lanes.sinks.push_back(sink);
+        peer.lanes.sinks.push(sink);
         if let Some(link) = &mut peer.link {
             link.unread = true;
         }

@@ -6,6 +6,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use super::address::Address;
 use super::identity::key_pair;
 use super::*;
 
@@ -85,7 +86,7 @@ impl Pair {
         let mut pair = Self::new(V4);
         let socket = UdpSocket::bind((V4, 0)).unwrap();
         socket.set_nonblocking(true).unwrap();
-        let detour = Address { socket: socket.local_addr().unwrap(), ..pair.ranks[1].door.address };
+        let detour = Address::new(pair.ranks[1].door.address.nonce, socket.local_addr().unwrap());
         pair.ranks[0].add_peer(1, &detour.encode()).unwrap();
         let ends = pair.ranks.each_ref().map(|rank| rank.socket.local);
         (pair, Relay { socket, ends })
@@ -149,7 +150,7 @@ fn neither_a_caller_nor_a_callee_gets_a_byte_without_the_jobs_private_key() {
 
 #[test]
 fn a_ticket_is_good_for_one_caller_one_callee_and_one_key() {
-    let address = Address { nonce: 7, socket: (V4, 1).into() };
+    let address = Address::new(7, (V4, 1).into());
     let ticket = address.ticket_for(3, &key(1));
     assert_eq!(address.bearer(&ticket, &key(1)), Some(3));
     assert_eq!(address.bearer(&ticket, &key(2)), None);

@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use rankwire_runtime::Rank;
-use rankwire_runtime::transport::{Inbox, RemoteKey, Sink, Source};
+use rankwire_runtime::transport::{Inbox, RemoteKey, Source};
 
 use super::wire::{Cargo, Packet, Wire};
+use crate::sinks::SinkQueue;
 
 #[derive(Default)]
 pub(super) struct End {
@@ -48,34 +49,9 @@ pub(super) struct Loans {
     pub sources: VecDeque<Source>,
     /// How much of the first source has been sent.
     pub sent: usize,
-    pub sinks: Sinks,
-    pub reads: Sinks,
+    pub sinks: SinkQueue,
+    pub reads: SinkQueue,
     pub exposed: Vec<(RemoteKey, Source)>,
-}
-
-#[derive(Default)]
-pub(super) struct Sinks {
-    pub queue: VecDeque<Sink>,
-    filled: usize,
-}
-
-impl Sinks {
-    pub fn fill(&mut self, peer: Rank, mut bytes: &[u8], inbox: &mut dyn Inbox) {
-        while !bytes.is_empty() {
-            let mut sink = (self.queue.pop_front())
-                .unwrap_or_else(|| panic!("bulk from rank {peer} arrived before its sink"));
-            let count = bytes.len().min(sink.len() - self.filled);
-            sink[self.filled..][..count].copy_from_slice(&bytes[..count]);
-            bytes = &bytes[count..];
-            self.filled += count;
-            if self.filled == sink.len() {
-                self.filled = 0;
-                inbox.received(peer, sink);
-            } else {
-                self.queue.push_front(sink);
-            }
-        }
-    }
 }
 
 impl End {
@@ -132,10 +108,10 @@ impl End {
     }
 
     pub fn return_loans(&mut self, peer: Rank, inbox: &mut dyn Inbox) {
-        let Some(loans) = self.loans.take() else { return };
+        let Some(mut loans) = self.loans.take().map(|loans| *loans) else { return };
         let exposed = loans.exposed.into_iter().map(|(_, source)| source);
         loans.sources.into_iter().chain(exposed).for_each(|source| inbox.sent(peer, source));
-        let sinks = loans.sinks.queue.into_iter().chain(loans.reads.queue);
+        let sinks = loans.sinks.drain().chain(loans.reads.drain());
         sinks.for_each(|sink| inbox.received(peer, sink));
     }
 }

@@ -75,10 +75,17 @@ struct Executor<'a, T> {
     last_return: Duration,
 }
 
-pub(super) fn run<T>(
-    simulation: &Simulation,
-    program: impl AsyncFn(Communicator, Clock) -> T,
-) -> Outcome<T> {
+impl Simulation {
+    /// Runs until every program has returned, other than those killed or stopped for good.
+    ///
+    /// # Panics
+    /// On a deadlock and at the deadline, naming the seed and the unfinished ranks.
+    pub fn run<T>(&self, program: impl AsyncFn(Communicator, Clock) -> T) -> Outcome<T> {
+        run(self, program)
+    }
+}
+
+fn run<T>(simulation: &Simulation, program: impl AsyncFn(Communicator, Clock) -> T) -> Outcome<T> {
     let Simulation { seed, hosts, conditions, .. } = simulation;
     let network = Network::new(*seed, hosts.clone(), conditions.clone());
     let clock = Clock { network, agenda: Default::default() };

@@ -9,6 +9,7 @@ use rankwire_runtime::transport::Inbox;
 
 use super::end::End;
 use super::wire::{Cargo, Packet, Wire};
+use crate::sinks::SinkQueue;
 
 pub(super) struct Fabric {
     pub wire: Wire,
@@ -97,10 +98,10 @@ impl Fabric {
                     self.acknowledge(rank, peer, bytes.len(), 0);
                 }
                 Cargo::Bulk(bytes) => {
-                    end.loans().sinks.fill(peer, &bytes, inbox);
+                    fill(&mut end.loans().sinks, peer, &bytes, inbox);
                     self.acknowledge(rank, peer, 0, bytes.len());
                 }
-                Cargo::ReadReply(bytes) => end.loans().reads.fill(peer, &bytes, inbox),
+                Cargo::ReadReply(bytes) => fill(&mut end.loans().reads, peer, &bytes, inbox),
                 Cargo::Room => {
                     end.transmit(rank, peer, wire, inbox);
                     if !end.priority.blocked && std::mem::take(&mut end.owes_writable) {
@@ -129,6 +130,11 @@ impl Fabric {
             wire.signal(Packet { from: rank, to: peer, cargo: Cargo::Room });
         }
     }
+}
+
+fn fill(sinks: &mut SinkQueue, peer: Rank, bytes: &[u8], inbox: &mut dyn Inbox) {
+    let fitted = sinks.fill(bytes, |sink| inbox.received(peer, sink));
+    assert!(fitted, "bulk from rank {peer} arrived before its sink");
 }
 
 /// Uses the inbox's target or ignores it, since transports may do either.

@@ -8,7 +8,7 @@ use rankwire_runtime::Rank;
 
 use super::fabric::{Fabric, Station};
 use super::wire::Wire;
-use super::{Conditions, Counters, Sim};
+use super::{Conditions, Counters};
 
 /// A simulated network. Its time stands still between calls of [`advance`](Self::advance).
 #[derive(Clone)]
@@ -35,11 +35,6 @@ impl Network {
         let stations = hosts.iter().map(|_| Station::default()).collect();
         let fabric = Mutex::new(Fabric { wire: Wire::new(seed, hosts, conditions), stations });
         Self(Arc::new(Shared { start: Instant::now(), elapsed_nanos: AtomicU64::new(0), fabric }))
-    }
-
-    /// The rank's transport, which already knows every peer. Dropping it kills the rank.
-    pub fn transport(&self, rank: Rank) -> Sim {
-        Sim::new(self.clone(), rank)
     }
 
     /// The virtual time.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use rankwire_runtime::Rank;
 use rankwire_runtime::node::Tuning;
-use rankwire_runtime::{Communicator, Rank};
 
-use super::{Clock, Conditions, Counters, executor};
+use super::{Conditions, Counters};
 
 /// Runs an async program on every rank, through the real engine, on one thread in virtual time.
 ///
@@ -115,13 +115,5 @@ impl Simulation {
     pub fn at(mut self, time: Duration, incident: Incident) -> Self {
         self.incidents.push((time, incident));
         self
-    }
-
-    /// Runs until every program has returned, other than those killed or stopped for good.
-    ///
-    /// # Panics
-    /// On a deadlock and at the deadline, naming the seed and the unfinished ranks.
-    pub fn run<T>(&self, program: impl AsyncFn(Communicator, Clock) -> T) -> Outcome<T> {
-        executor::run(self, program)
     }
 }

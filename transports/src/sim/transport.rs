@@ -22,11 +22,12 @@ pub struct Sim {
     exposures: u128,
 }
 
-impl Sim {
-    pub(super) fn new(network: Network, rank: Rank) -> Self {
-        let conditions = network.fabric().wire.conditions.clone();
-        Self {
-            network,
+impl Network {
+    /// The rank's transport, which already knows every peer. Dropping it kills the rank.
+    pub fn transport(&self, rank: Rank) -> Sim {
+        let conditions = self.fabric().wire.conditions.clone();
+        Sim {
+            network: self.clone(),
             rank,
             profile: conditions.profile,
             remote_reads: conditions.remote_reads,
@@ -35,7 +36,9 @@ impl Sim {
             exposures: 0,
         }
     }
+}
 
+impl Sim {
     fn check_piece(&self, len: usize) {
         let most = self.profile.max_piece;
         assert!((1..=most).contains(&len), "a piece of {len} bytes is not within 1..={most}");
@@ -87,7 +90,7 @@ impl Transport for Sim {
 
     fn recv_bulk(&mut self, peer: Rank, sink: Sink) {
         self.check_piece(sink.len());
-        self.network.fabric().end(self.rank, peer).0.loans().sinks.queue.push_back(sink);
+        self.network.fabric().end(self.rank, peer).0.loans().sinks.push(sink);
         self.unflushed.push(peer);
     }
 
@@ -122,7 +125,7 @@ impl Transport for Sim {
             let cargo = Cargo::ReadRequest { key, offset, len: sink.len() };
             wire.send(Packet { from: self.rank, to: peer, cargo }, &mut end.priority.latest);
         }
-        end.loans().reads.queue.push_back(sink);
+        end.loans().reads.push(sink);
         self.unflushed.push(peer);
     }
 

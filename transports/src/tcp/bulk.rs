@@ -10,6 +10,7 @@ use rankwire_runtime::transport::{Sink, Source};
 use socket2::Socket;
 
 use super::socket::{self, TURN_BYTES};
+use crate::sinks::SinkQueue;
 
 /// The padding moves the payload within the kernel's pages. A large allocation starts 16 bytes into
 /// its page and the kernel's buffers start at zero, and AMD's Zen 3 copies between addresses that
@@ -59,9 +60,7 @@ impl Writer {
 }
 
 pub(super) struct Reader {
-    pub sinks: VecDeque<Sink>,
-    /// How much of the first sink has been filled.
-    filled: usize,
+    pub sinks: SinkQueue,
     header: [u8; HEADER],
     header_filled: usize,
     record_left: usize,
@@ -71,8 +70,7 @@ pub(super) struct Reader {
 impl Default for Reader {
     fn default() -> Self {
         Self {
-            sinks: VecDeque::new(),
-            filled: 0,
+            sinks: SinkQueue::default(),
             header: [0; HEADER],
             header_filled: 0,
             record_left: 0,
@@ -84,8 +82,10 @@ impl Default for Reader {
 impl Reader {
     /// Has the socket wake a sleeper once for the first sink, and a polling caller for every byte.
     pub fn set_low_water(&mut self, socket: &Socket, sleeping: bool) -> io::Result<()> {
-        let Some(sink) = self.sinks.front() else { return Ok(()) };
-        let wanted = if sleeping { (sink.len() - self.filled).min(MAX_LOW_WATER) } else { 1 };
+        if self.sinks.is_empty() {
+            return Ok(());
+        }
+        let wanted = if sleeping { self.sinks.unfilled().len().min(MAX_LOW_WATER) } else { 1 };
         if std::mem::replace(&mut self.low_water, wanted) == wanted {
             return Ok(());
         }
@@ -94,7 +94,7 @@ impl Reader {
 
     pub fn read(&mut self, from: &Socket, mut received: impl FnMut(Sink)) -> io::Result<()> {
         let mut budget = TURN_BYTES;
-        while let Some(sink) = self.sinks.front_mut().filter(|_| budget > 0) {
+        while budget > 0 && !self.sinks.is_empty() {
             if self.record_left == 0 {
                 self.header_filled += socket::read(from, &mut self.header[self.header_filled..])?;
                 if self.header_filled < HEADER {
@@ -107,15 +107,12 @@ impl Reader {
                     return Err(io::Error::other("it sent an empty record"));
                 }
             }
-            let wanted = (sink.len() - self.filled).min(self.record_left).min(budget);
-            let count = socket::read(from, &mut sink[self.filled..][..wanted])?;
-            self.filled += count;
+            let unfilled = self.sinks.unfilled();
+            let wanted = unfilled.len().min(self.record_left).min(budget);
+            let count = socket::read(from, &mut unfilled[..wanted])?;
             self.record_left -= count;
             budget -= count;
-            if self.filled == sink.len() {
-                self.filled = 0;
-                received(self.sinks.pop_front().expect("the sink that was filled"));
-            }
+            self.sinks.advance(count).map(&mut received);
             if count < wanted {
                 break;
             }

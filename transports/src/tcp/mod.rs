@@ -187,9 +187,10 @@ impl Tcp {
             Health::Reported => {}
             Health::Fenced => {
                 let link = self.link(peer);
-                let spans = link.writer.sources.len() + link.reader.sinks.len();
-                link.writer.sources.drain(..).for_each(|source| inbox.sent(peer, source));
-                link.reader.sinks.drain(..).for_each(|sink| inbox.received(peer, sink));
+                let (sources, sinks) = (link.writer.sources.drain(..), link.reader.sinks.drain());
+                let spans = sources.len() + sinks.len();
+                sources.for_each(|source| inbox.sent(peer, source));
+                sinks.for_each(|sink| inbox.received(peer, sink));
                 self.spans -= spans;
             }
         }
@@ -228,7 +229,7 @@ impl Transport for Tcp {
 
     fn recv_bulk(&mut self, peer: Rank, sink: Sink) {
         self.spans += 1;
-        self.link(peer).reader.sinks.push_back(sink);
+        self.link(peer).reader.sinks.push(sink);
         self.pending.push(peer);
     }
 

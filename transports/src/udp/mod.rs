@@ -149,11 +149,7 @@ impl Transport for Udp {
             let message = format!("can't reach rank {peer} over UDP: {why}");
             io::Error::new(io::ErrorKind::InvalidInput, message)
         };
-        let address = Address::parse(address).ok_or_else(|| refuse("its address is malformed"))?;
-        if address.ip.is_ipv4() != self.address.ip.is_ipv4() {
-            let (theirs, ours) = (address.ip, self.address.ip);
-            return Err(refuse(&format!("it has {theirs} and we have {ours}; use one IP version")));
-        }
+        let address = self.address.parse_peer(address).map_err(|why| refuse(&why))?;
         if !self.routes.add(peer, address) {
             return Err(refuse("the job has no such rank"));
         }

@@ -43,24 +43,14 @@ impl Verbs {
     fn deliver(&mut self, completion: &ibv_wc, slot: &Slot, inbox: &mut dyn Inbox) {
         let Some(&(peer, lane)) = self.pairs.get(&completion.qp_num) else { return };
         let Some(link) = &mut self.links[peer] else { return };
-        let mut bytes = self.slots.bytes(slot).get(..completion.byte_len as usize).unwrap_or(&[]);
+        let bytes = self.slots.bytes(slot).get(..completion.byte_len as usize).unwrap_or(&[]);
         match link.state {
             State::Reported | State::Fenced => return,
             _ if lane == PRIORITY => return inbox.priority(peer, bytes),
             _ => {}
         }
-        while !bytes.is_empty() {
-            let Some(sink) = link.sinks.front_mut() else {
-                return self
-                    .check(peer, Err(io::Error::other("it sent bulk that nobody asked for")));
-            };
-            let (now, later) = bytes.split_at(bytes.len().min(sink.len() - link.filled));
-            sink[link.filled..][..now.len()].copy_from_slice(now);
-            (link.filled, bytes) = (link.filled + now.len(), later);
-            if link.filled == sink.len() {
-                link.filled = 0;
-                link.sinks.pop_front().into_iter().for_each(|sink| inbox.received(peer, sink));
-            }
+        if !link.sinks.fill(bytes, |sink| inbox.received(peer, sink)) {
+            self.check(peer, Err(io::Error::other("it sent bulk that nobody asked for")));
         }
     }
 

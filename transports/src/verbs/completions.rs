@@ -12,9 +12,8 @@ use std::{io, ptr};
 use rdma_mummy_sys::{ibv_comp_channel, ibv_cq, ibv_poll_cq, ibv_req_notify_cq, ibv_wc};
 
 use super::device::{Device, Handle, check};
+use super::limits::{DEPTH, RECEIVES};
 use super::locked;
-use super::pair::DEPTH;
-use super::slots::RECEIVES;
 
 /// The most that one poll takes in: 256 KiB of copying.
 const BATCH: usize = 32;

@@ -26,13 +26,6 @@ const PACKET_NUMBERS: u32 = 1 << 24;
 /// The side channel can break before the peer's last packets are in. They get this long.
 const LINGER: Duration = Duration::from_millis(20);
 
-#[derive(Default)]
-pub(super) struct Greeting {
-    random: u32,
-    unsent: Vec<u8>,
-    heard: Vec<u8>,
-}
-
 /// What a transport reported on its priority lane.
 pub(super) enum News {
     Bytes(Vec<u8>),

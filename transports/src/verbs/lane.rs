@@ -16,8 +16,9 @@ use rdma_mummy_sys::ibv_sge;
 
 use super::address::Place;
 use super::device::{Device, Registration, Use};
-use super::pair::{DEPTH, MOST_INLINE, Pair, Request, Verb};
-use super::slots::{SLOT, Slot, Slots};
+use super::limits::{DEPTH, SLOT};
+use super::pair::{MOST_INLINE, Pair, Request, Verb};
+use super::slots::{Slot, Slots};
 
 /// Registering and deregistering take two system calls and some tens of microseconds, in which
 /// this much can be copied several times.

@@ -1,14 +1,14 @@
 //! A link's states, and the work that each one leaves for the next flush.
 
-use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 
 use rankwire_runtime::Rank;
-use rankwire_runtime::transport::{Inbox, Sink, Transport};
+use rankwire_runtime::transport::{Inbox, Transport};
 
-use super::connect::Greeting;
 use super::lane::{Lane, Task};
-use super::{PRIORITY, Verbs, slots};
+use super::limits::RECEIVES;
+use super::{PRIORITY, Verbs};
+use crate::sinks::SinkQueue;
 
 pub(super) enum State {
     Opening,
@@ -17,6 +17,14 @@ pub(super) enum State {
     Broken(io::Error),
     Reported,
     Fenced,
+}
+
+/// The handshake on the side channel.
+#[derive(Default)]
+pub(super) struct Greeting {
+    pub random: u32,
+    pub unsent: Vec<u8>,
+    pub heard: Vec<u8>,
 }
 
 pub(super) struct Link {
@@ -28,9 +36,7 @@ pub(super) struct Link {
     /// The engine was given a short count, and waits to hear that there is room.
     pub owes_writable: bool,
     pub is_due: bool,
-    pub sinks: VecDeque<Sink>,
-    /// How much of the first sink is filled.
-    pub filled: usize,
+    pub sinks: SinkQueue,
     /// What came when the link had failed already.
     pub stranded: Vec<Task>,
 }
@@ -43,8 +49,7 @@ impl Link {
             greeting: Greeting::default(),
             owes_writable: false,
             is_due: false,
-            sinks: VecDeque::new(),
-            filled: 0,
+            sinks: SinkQueue::default(),
             stranded: Vec::new(),
         }
     }
@@ -134,7 +139,7 @@ impl Verbs {
             State::Broken(_) => {
                 self.hang_up(peer);
                 // What has arrived is no more than the receive queue holds.
-                for _ in 0..slots::RECEIVES {
+                for _ in 0..RECEIVES {
                     if !self.take_completions(inbox) {
                         break;
                     }
@@ -146,7 +151,7 @@ impl Verbs {
             State::Fenced => {
                 let tasks = link.lanes.iter_mut().flat_map(Lane::abandon);
                 tasks.chain(link.stranded.drain(..)).for_each(|task| task.hand_back(peer, inbox));
-                link.sinks.drain(..).for_each(|sink| inbox.received(peer, sink));
+                link.sinks.drain().for_each(|sink| inbox.received(peer, sink));
             }
         }
     }

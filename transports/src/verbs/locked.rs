@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
 /// The slots, and a megabyte for the queues that all links share.
-const NEEDED: usize = super::slots::BYTES + (1 << 20);
+const NEEDED: usize = super::limits::BYTES + (1 << 20);
 /// Two send queues of 16 KiB, their completions, and as much again for growing those.
 const PER_LINK: usize = 48 << 10;
 

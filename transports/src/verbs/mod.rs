@@ -17,6 +17,7 @@ mod connect;
 mod device;
 mod lane;
 mod library;
+mod limits;
 mod link;
 mod locked;
 mod lookout;
@@ -152,7 +153,7 @@ impl Transport for Verbs {
     fn profile(&self) -> Profile {
         let mut profile = Profile::new("verbs");
         // A burst shares a slot, and the one send that it costs.
-        profile.batch = slots::SLOT / 2;
+        profile.batch = limits::SLOT / 2;
         profile
     }
 
@@ -194,7 +195,7 @@ impl Transport for Verbs {
 
     fn recv_bulk(&mut self, peer: Rank, sink: Sink) {
         let link = self.link(peer);
-        link.sinks.push_back(sink);
+        link.sinks.push(sink);
         if !link.is_alive() {
             self.make_due(peer);
         }

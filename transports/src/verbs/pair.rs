@@ -14,11 +14,10 @@ use rdma_mummy_sys::{
 use super::address::{Endpoint, Place};
 use super::completions::Completions;
 use super::device::{Device, Handle, check};
+use super::limits::DEPTH;
 use super::locked;
 use super::slots::Slots;
 
-/// The requests in flight on one pair.
-pub(super) const DEPTH: usize = 64;
 /// The first fills a request of 256 bytes on ConnectX. Other NICs take less, and can't be asked.
 const INLINE_SIZES: [usize; 3] = [MOST_INLINE, 96, 32];
 pub(super) const MOST_INLINE: usize = 220;

@@ -11,15 +11,9 @@ use rdma_mummy_sys::{ibv_post_srq_recv, ibv_recv_wr, ibv_sge, ibv_srq, ibv_srq_i
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 use super::device::{Device, Handle, Registration, Use, check};
+use super::limits::{BYTES, RECEIVES, SLOT, SPARES};
 use super::locked;
 
-/// Holds the largest small message with its envelope, and is whole packets at every MTU.
-pub(super) const SLOT: usize = 8 << 10;
-/// Four peers' full send queues. When these run out, the senders' NICs wait and try again.
-pub(super) const RECEIVES: usize = 256;
-const SPARES: usize = 128;
-/// With the queues, this leaves half of the usual 8 MiB of locked memory to users' buffers.
-pub(super) const BYTES: usize = (RECEIVES + SPARES) * SLOT;
 /// Marks the id of a receive, whose other bits number its slot.
 const RECEIVE: u64 = 1 << 63;
 

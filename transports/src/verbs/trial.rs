@@ -16,7 +16,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::address::Endpoint;
 use super::connect::{News, Tray};
-use super::slots::SLOT;
+use super::limits::SLOT;
 use super::{Options, Verbs};
 use crate::tcp::Tcp;
 

@@ -1,4 +1,4 @@
-//! Where a rank listens, and how a caller shows that it belongs to the job before any TLS is done.
+//! Where a rank listens, and how a client shows that it belongs to the job before any TLS is done.
 
 use std::net::SocketAddr;
 
@@ -19,24 +19,24 @@ impl Address {
         SocketAddr::new(self.ip, self.ports[0])
     }
 
-    /// The TLS server name under which `caller` calls this address. The handshake signs it, so a
-    /// call can't be passed off as one between two other ranks.
-    pub fn name_for(&self, caller: Rank) -> String {
-        format!("from-{caller}.to-{:x}", self.nonce)
+    /// The TLS server name under which `client` connects to this address. The handshake signs it, so a
+    /// connection can't be passed off as one between two other ranks.
+    pub fn name_for(&self, client: Rank) -> String {
+        format!("from-{client}.to-{:x}", self.nonce)
     }
 
-    /// The connection ID of that call's first packet: the caller (u32), and 16 bytes that only
-    /// holders of the key can compute. It lets a stranger be dropped for the price of a hash.
-    pub fn ticket_for(&self, caller: Rank, key: &JobKey) -> ConnectionId {
-        let proof = key.prove("rankwire quic ticket 1", self.name_for(caller).as_bytes());
-        ConnectionId::new(&[&(caller as u32).to_le_bytes(), &proof[..16]].concat())
+    /// The connection ID of that connection's first packet: the client's rank (u32), and 16 bytes that only
+    /// holders of the key can compute. So dropping an outsider costs one hash.
+    pub fn ticket_for(&self, client: Rank, key: &JobKey) -> ConnectionId {
+        let proof = key.prove("rankwire quic ticket 1", self.name_for(client).as_bytes());
+        ConnectionId::new(&[&(client as u32).to_le_bytes(), &proof[..16]].concat())
     }
 
     /// The rank whose ticket this is, if it is a good one.
-    pub fn bearer(&self, ticket: &ConnectionId, key: &JobKey) -> Option<Rank> {
-        let caller = u32::from_le_bytes(*ticket.first_chunk()?) as Rank;
+    pub fn ticket_holder(&self, ticket: &ConnectionId, key: &JobKey) -> Option<Rank> {
+        let client = u32::from_le_bytes(*ticket.first_chunk()?) as Rank;
         // As one number, so that the time taken doesn't tell how much of it was right.
         let proof = |ticket: &[u8]| ticket[4..].try_into().ok().map(u128::from_le_bytes);
-        (proof(ticket) == proof(&self.ticket_for(caller, key))).then_some(caller)
+        (proof(ticket) == proof(&self.ticket_for(client, key))).then_some(client)
     }
 }

@@ -12,11 +12,11 @@ use quinn_proto::{Connection, ConnectionError, ConnectionEvent, ConnectionHandle
 use rankwire_runtime::Rank;
 use rankwire_runtime::transport::Inbox;
 
-use super::door::Door;
+use super::endpoint::QuicEndpoint;
 use super::lanes::Lanes;
 use super::socket::Socket;
 
-/// Bulk that one turn sends, two trains, before input and other peers get theirs.
+/// Bulk that one turn sends, two GSO batches, before input and other peers get theirs.
 const BULK_PER_TURN: usize = 100 << 10;
 
 /// The most that a packet's header, tag and frame header take, without an acknowledgement.
@@ -25,24 +25,24 @@ const PACKET_OVERHEAD: usize = 1 + 8 + 4 + 16 + 10;
 /// quinn doubles its pause between probes for minutes, and a mended path must be found sooner.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-pub struct Link {
+pub struct QuicLink {
     handle: ConnectionHandle,
     connection: Connection,
     peer: Rank,
     is_open: bool,
     /// Packets have come in since the lanes were last read, or a sink was posted.
     pub unread: bool,
-    /// When to ring a timer of quinn's that is set too far ahead.
-    ring_early: Option<Instant>,
+    /// When to fire a timer of quinn's that is set too far ahead.
+    early_timeout: Option<Instant>,
 }
 
-impl Link {
+impl QuicLink {
     pub fn new(peer: Rank, (handle, connection): (ConnectionHandle, Connection)) -> Self {
-        Self { handle, connection, peer, is_open: false, unread: false, ring_early: None }
+        Self { handle, connection, peer, is_open: false, unread: false, early_timeout: None }
     }
 
-    /// Whether this is our own call, and still unanswered.
-    pub fn is_calling(&self) -> bool {
+    /// Whether we are the client, and the handshake has not ended.
+    pub fn is_connecting(&self) -> bool {
         !self.is_open && self.connection.side().is_client()
     }
 
@@ -59,7 +59,7 @@ impl Link {
     pub fn read(
         &mut self,
         lanes: &mut Lanes,
-        door: &mut Door,
+        endpoint: &mut QuicEndpoint,
         inbox: &mut dyn Inbox,
     ) -> io::Result<()> {
         if !std::mem::take(&mut self.unread) {
@@ -68,15 +68,15 @@ impl Link {
         let mut outcome = Ok(());
         while let Some(event) = self.connection.poll() {
             match event {
-                Event::Connected => self.open(door)?,
+                Event::Connected => self.open(endpoint)?,
                 Event::ConnectionLost { reason } => outcome = Err(explain(reason)),
                 _ => {}
             }
         }
         while let Some(event) = self.connection.poll_endpoint_events() {
-            // That is left to whoever drops the link.
+            // `abandon` reports the connection as drained.
             if !event.is_drained()
-                && let Some(reply) = door.endpoint.handle_event(self.handle, event)
+                && let Some(reply) = endpoint.inner.handle_event(self.handle, event)
             {
                 self.connection.handle_event(reply);
             }
@@ -87,11 +87,11 @@ impl Link {
         outcome
     }
 
-    fn open(&mut self, door: &Door) -> io::Result<()> {
+    fn open(&mut self, endpoint: &QuicEndpoint) -> io::Result<()> {
         if self.connection.side().is_server() {
             let data = self.connection.crypto_session().handshake_data();
             let name = data.and_then(|data| data.downcast::<HandshakeData>().ok()?.server_name);
-            if name != Some(door.address.name_for(self.peer)) {
+            if name != Some(endpoint.address.name_for(self.peer)) {
                 return Err(io::Error::other("its call was meant for another pair of ranks"));
             }
         }
@@ -113,13 +113,13 @@ impl Link {
         while sent < allowance && !socket.is_blocked() {
             let datagram = connection.current_mtu();
             let segments = socket.segments(datagram);
-            // In a train with bulk, priority bytes would wait while all of it is encrypted, sent and
+            // In a batch with bulk, priority bytes would wait while all of it is encrypted, sent and
             // decrypted. The engine would take that for a longer path, and queue more.
             if *is_open && sent >= urgent {
-                let train = segments * (usize::from(datagram) - PACKET_OVERHEAD);
-                lanes.write_bulk(*peer, connection, train, inbox)?;
+                let batch = segments * (usize::from(datagram) - PACKET_OVERHEAD);
+                lanes.write_bulk(*peer, connection, batch, inbox)?;
             }
-            match socket.send(|train| connection.poll_transmit(now, segments, train)) {
+            match socket.send(|batch| connection.poll_transmit(now, segments, batch)) {
                 Some(size) => sent += size,
                 None => return Ok(false),
             }
@@ -129,25 +129,26 @@ impl Link {
 
     pub fn deadline(&mut self, now: Instant) -> Option<Instant> {
         let (timer, limit) = (self.connection.poll_timeout(), now + LONGEST_PAUSE);
-        self.ring_early = timer.filter(|&timer| timer > limit).and(self.ring_early.or(Some(limit)));
-        self.ring_early.or(timer)
+        self.early_timeout =
+            timer.filter(|&timer| timer > limit).and(self.early_timeout.or(Some(limit)));
+        self.early_timeout.or(timer)
     }
 
     pub fn expire(&mut self, now: Instant) {
-        let timer = self.ring_early.take().and(self.connection.poll_timeout());
+        let timer = self.early_timeout.take().and(self.connection.poll_timeout());
         self.connection.handle_timeout(timer.unwrap_or(now));
         self.unread = true;
     }
 
     /// Tells the peer once, and waits for no answer.
-    pub fn close(mut self, door: &mut Door, socket: &mut Socket, now: Instant) {
+    pub fn close(mut self, endpoint: &mut QuicEndpoint, socket: &mut Socket, now: Instant) {
         self.connection.close(now, 0_u8.into(), Bytes::new());
-        socket.send(|train| self.connection.poll_transmit(now, 1, train));
-        self.abandon(door);
+        socket.send(|batch| self.connection.poll_transmit(now, 1, batch));
+        self.abandon(endpoint);
     }
 
-    pub fn abandon(self, door: &mut Door) {
-        door.forget(self.handle);
+    pub fn abandon(self, endpoint: &mut QuicEndpoint) {
+        endpoint.forget(self.handle);
     }
 }
 

@@ -5,11 +5,11 @@
 //! that connection, so that grants carry the acknowledgements of bulk.
 //!
 //! `poll` only takes in datagrams and runs timers. All output is left to the `flush` that follows,
-//! where acknowledgements ride with the answers. Both run on the program's threads, whose
+//! so that acknowledgements share packets with replies. Both run on the program's threads, whose
 //! floating-point traps quinn's pacing and congestion control would set off.
 
 mod address;
-mod door;
+mod endpoint;
 mod identity;
 mod ids;
 mod lanes;
@@ -30,14 +30,14 @@ use rankwire_runtime::Rank;
 use rankwire_runtime::os::without_float_traps;
 use rankwire_runtime::transport::{Inbox, JobKey, Profile, Setup, Sink, Source, Transport};
 
-use door::Door;
+use endpoint::QuicEndpoint;
 use identity::Identity;
-use link::Link;
+use link::QuicLink;
 use peers::Peers;
 use socket::Socket;
 
 /// A poll ends after this many bytes or arrivals. The first is the engine's smallest piece of bulk,
-/// so that an answer waits for at most one train to be decrypted.
+/// so that an answer waits for at most one GSO batch to be decrypted.
 const BYTES_PER_POLL: usize = 16 << 10;
 const ARRIVALS_PER_POLL: usize = 32;
 
@@ -48,7 +48,7 @@ fn seed(key: &JobKey) -> [u8; 32] {
 /// The QUIC transport.
 pub struct Quic {
     socket: Socket,
-    door: Door,
+    endpoint: QuicEndpoint,
     peers: Peers,
     /// The last poll found the socket empty.
     quiet: bool,
@@ -65,11 +65,11 @@ impl Quic {
             let message = format!("can't open a UDP socket on {}: {error}", setup.ip);
             io::Error::new(error.kind(), message)
         })?;
-        let door = Door::new(setup, identity, &socket)?;
-        Ok(Self { socket, door, peers: Peers::new(setup.size), quiet: true })
+        let endpoint = QuicEndpoint::new(setup, identity, &socket)?;
+        Ok(Self { socket, endpoint, peers: Peers::new(setup.size), quiet: true })
     }
 
-    /// Takes in one datagram or joined batch, and returns its length.
+    /// Takes in one datagram or GRO batch, and returns its length.
     fn receive(&mut self, now: Instant, inbox: &mut dyn Inbox) -> Option<usize> {
         let (meta, bytes) = self.socket.receive()?;
         let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
@@ -78,60 +78,61 @@ impl Quic {
         while !bytes.is_empty() {
             let datagram = bytes.split_to(meta.stride.clamp(1, bytes.len()));
             let mut unsent_reply = Vec::new();
-            match self.door.endpoint.handle(now, meta.addr, None, ecn, datagram, &mut unsent_reply)
+            match self.endpoint.inner.handle(now, meta.addr, None, ecn, datagram, &mut unsent_reply)
             {
                 Some(DatagramEvent::ConnectionEvent(handle, event)) => {
-                    let rank = *last.insert(self.door.owner(handle));
+                    let rank = *last.insert(self.endpoint.owner(handle));
                     if let Some(link) = &mut self.peers.touch(rank).link {
                         link.handle(event);
                     }
                 }
-                Some(DatagramEvent::NewConnection(incoming)) => self.answer(incoming, now, inbox),
+                Some(DatagramEvent::NewConnection(incoming)) => self.accept(incoming, now, inbox),
                 Some(DatagramEvent::Response(_)) | None => {}
             }
         }
-        // A batch has one sender. Were there others, they would be read in their turns.
+        // A GRO batch has one sender. Any other would be read at the next flush.
         if let Some(rank) = last.filter(|&rank| self.peers.is_known(rank)) {
             let peer = self.peers.touch(rank);
             if let Some(link) = &mut peer.link
-                && let Err(cause) = link.read(&mut peer.lanes, &mut self.door, inbox)
+                && let Err(cause) = link.read(&mut peer.lanes, &mut self.endpoint, inbox)
                 && let Some(link) = peer.fail(rank, cause, inbox)
             {
-                link.close(&mut self.door, &mut self.socket, now);
+                link.close(&mut self.endpoint, &mut self.socket, now);
             }
         }
         Some(meta.len)
     }
 
-    /// When two ranks call each other at once, both keep the call of the lower.
-    fn answer(&mut self, incoming: Incoming, now: Instant, inbox: &mut dyn Inbox) {
-        let Self { door, peers, .. } = self;
-        let Some(rank) = door.caller(&incoming).filter(|&rank| peers.is_known(rank)) else {
-            return door.endpoint.ignore(incoming);
+    /// When two ranks connect to each other at once, both keep the lower rank's connection.
+    fn accept(&mut self, incoming: Incoming, now: Instant, inbox: &mut dyn Inbox) {
+        let Self { endpoint, peers, .. } = self;
+        let Some(rank) = endpoint.client_rank(&incoming).filter(|&rank| peers.is_known(rank))
+        else {
+            return endpoint.inner.ignore(incoming);
         };
         let peer = peers.touch(rank);
-        if let Some(ours) = peer.link.take_if(|link| link.is_calling() && rank < door.rank) {
-            ours.abandon(door);
+        if let Some(ours) = peer.link.take_if(|link| link.is_connecting() && rank < endpoint.rank) {
+            ours.abandon(endpoint);
         }
         if peer.link.is_some() || peer.has_failed {
-            return door.endpoint.ignore(incoming);
+            return endpoint.inner.ignore(incoming);
         }
-        peer.link = match door.admit(rank, incoming, now) {
-            Ok(admitted) => admitted.map(|admitted| Link::new(rank, admitted)),
+        peer.link = match endpoint.accept(rank, incoming, now) {
+            Ok(accepted) => accepted.map(|accepted| QuicLink::new(rank, accepted)),
             Err(cause) => peer.fail(rank, cause, inbox),
         };
     }
 
     /// Gives the next peer in the queue its turn.
     fn serve(&mut self, now: Instant, inbox: &mut dyn Inbox) {
-        let Self { socket, door, peers, .. } = self;
+        let Self { socket, endpoint, peers, .. } = self;
         let Some((rank, peer, address)) = peers.next() else { return };
         let mut turn = |address| {
             if peer.link.is_none() && !peer.has_failed && peer.lanes.has_output() {
-                peer.link = Some(Link::new(rank, door.call(rank, address, now)?));
+                peer.link = Some(QuicLink::new(rank, endpoint.connect(rank, address, now)?));
             }
             let Some(link) = &mut peer.link else { return Ok(false) };
-            link.read(&mut peer.lanes, door, inbox)?;
+            link.read(&mut peer.lanes, endpoint, inbox)?;
             link.transmit(&mut peer.lanes, socket, now, inbox)
         };
         let (has_more, ended) = match address.map(&mut turn) {
@@ -143,10 +144,10 @@ impl Quic {
             }
         };
         if let Some(link) = ended {
-            link.close(door, socket, now);
+            link.close(endpoint, socket, now);
         }
-        let alarm = peer.link.as_mut().and_then(|link| link.deadline(now));
-        peers.set_alarm(rank, alarm);
+        let timer = peer.link.as_mut().and_then(|link| link.deadline(now));
+        peers.set_timer(rank, timer);
         if has_more {
             peers.touch(rank);
         }
@@ -157,7 +158,7 @@ impl Quic {
         for _ in 0..self.peers.queue.len() {
             self.serve(now, inbox);
         }
-        // Or the first in the queue would take all the room that the socket ever has.
+        // Otherwise the first peer in the queue would take all room as the socket frees it.
         if self.socket.is_blocked() && !self.peers.queue.is_empty() {
             self.peers.queue.rotate_left(1);
         }
@@ -174,7 +175,7 @@ impl Quic {
             (arrivals, bytes) = (arrivals + 1, bytes + len);
         }
         self.quiet = arrivals == 0;
-        self.peers.ring_alarms(now);
+        self.peers.fire_timers(now);
         self.socket.send_held() || arrivals > 0 || self.has_work()
     }
 
@@ -191,12 +192,12 @@ impl Transport for Quic {
     }
 
     fn address(&self) -> Vec<u8> {
-        self.door.address.encode()
+        self.endpoint.address.encode()
     }
 
     fn add_peer(&mut self, peer: Rank, address: &[u8]) -> io::Result<()> {
         let refuse = |why: &str| io::Error::new(io::ErrorKind::InvalidInput, why);
-        let address = self.door.address.parse_peer(address).map_err(|why| refuse(&why))?;
+        let address = self.endpoint.address.parse_peer(address).map_err(|why| refuse(&why))?;
         let slot = self.peers.addresses.get_mut(peer);
         *slot.ok_or_else(|| refuse("the job has no such rank"))? = Some(address);
         Ok(())
@@ -232,7 +233,7 @@ impl Transport for Quic {
     }
 
     fn retransmits(&self, peer: Rank) -> u64 {
-        self.peers.link(peer).map_or(0, Link::retransmits)
+        self.peers.link(peer).map_or(0, QuicLink::retransmits)
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -243,6 +244,6 @@ impl Transport for Quic {
         if self.has_work() || self.socket.watch_output().is_err() {
             return Some(now);
         }
-        self.peers.next_alarm().map(|alarm| alarm.max(now))
+        self.peers.next_timer().map(|timer| timer.max(now))
     }
 }

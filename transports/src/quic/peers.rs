@@ -1,4 +1,4 @@
-//! The peers that are in use, which of them have work, and when their timers ring.
+//! The peers that are in use, which of them have work, and when their timers fire.
 //!
 //! An idle peer is in neither the queue nor the timers, so it costs a poll nothing.
 
@@ -11,21 +11,26 @@ use rankwire_runtime::transport::Inbox;
 
 use super::address::Address;
 use super::lanes::Lanes;
-use super::link::Link;
+use super::link::QuicLink;
 
 #[derive(Default)]
 pub struct Peer {
     pub lanes: Lanes,
-    pub link: Option<Link>,
+    pub link: Option<QuicLink>,
     /// It gets no new link.
     pub has_failed: bool,
     is_queued: bool,
-    alarm: Option<Instant>,
+    timer: Option<Instant>,
 }
 
 impl Peer {
     /// Returns the link, which the caller must close.
-    pub fn fail(&mut self, rank: Rank, cause: io::Error, inbox: &mut dyn Inbox) -> Option<Link> {
+    pub fn fail(
+        &mut self,
+        rank: Rank,
+        cause: io::Error,
+        inbox: &mut dyn Inbox,
+    ) -> Option<QuicLink> {
         self.has_failed = true;
         inbox.failed(rank, cause);
         self.link.take()
@@ -37,24 +42,24 @@ pub struct Peers {
     pub addresses: Vec<Option<Address>>,
     peers: Vec<Option<Box<Peer>>>,
     pub queue: VecDeque<Rank>,
-    alarms: BTreeSet<(Instant, Rank)>,
+    timers: BTreeSet<(Instant, Rank)>,
 }
 
 impl Peers {
     pub fn new(size: usize) -> Self {
         let peers = std::iter::repeat_with(|| None).take(size).collect();
-        Self { addresses: vec![None; size], peers, queue: VecDeque::new(), alarms: BTreeSet::new() }
+        Self { addresses: vec![None; size], peers, queue: VecDeque::new(), timers: BTreeSet::new() }
     }
 
     pub fn is_known(&self, rank: Rank) -> bool {
         self.addresses.get(rank).is_some_and(Option::is_some)
     }
 
-    pub fn link(&self, rank: Rank) -> Option<&Link> {
+    pub fn link(&self, rank: Rank) -> Option<&QuicLink> {
         self.peers.get(rank)?.as_ref()?.link.as_ref()
     }
 
-    /// The peer, which is given a turn in the next flush.
+    /// The peer, which is also queued for the next flush.
     pub fn touch(&mut self, rank: Rank) -> &mut Peer {
         let peer = self.peers[rank].get_or_insert_default();
         if !std::mem::replace(&mut peer.is_queued, true) {
@@ -71,23 +76,23 @@ impl Peers {
         Some((rank, peer, self.addresses[rank].as_ref()))
     }
 
-    pub fn set_alarm(&mut self, rank: Rank, alarm: Option<Instant>) {
+    pub fn set_timer(&mut self, rank: Rank, timer: Option<Instant>) {
         let peer = self.peers[rank].get_or_insert_default();
-        if peer.alarm != alarm {
-            if let Some(old) = std::mem::replace(&mut peer.alarm, alarm) {
-                self.alarms.remove(&(old, rank));
+        if peer.timer != timer {
+            if let Some(old) = std::mem::replace(&mut peer.timer, timer) {
+                self.timers.remove(&(old, rank));
             }
-            self.alarms.extend(alarm.map(|alarm| (alarm, rank)));
+            self.timers.extend(timer.map(|timer| (timer, rank)));
         }
     }
 
-    pub fn next_alarm(&self) -> Option<Instant> {
-        self.alarms.first().map(|&(alarm, _)| alarm)
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.timers.first().map(|&(timer, _)| timer)
     }
 
-    pub fn ring_alarms(&mut self, now: Instant) {
-        while let Some(&(_, rank)) = self.alarms.first().filter(|&&(alarm, _)| alarm <= now) {
-            self.set_alarm(rank, None);
+    pub fn fire_timers(&mut self, now: Instant) {
+        while let Some(&(_, rank)) = self.timers.first().filter(|&&(timer, _)| timer <= now) {
+            self.set_timer(rank, None);
             if let Some(link) = &mut self.touch(rank).link {
                 link.expire(now);
             }

@@ -1,6 +1,6 @@
 //! A rank's one UDP socket, with segmentation and joining (GSO and GRO) where the kernel has them.
 //!
-//! It never blocks. A train that finds the send buffer full is held, and goes before any other.
+//! It never blocks. A GSO batch that finds the send buffer full is held, and goes before any other.
 //! One that the kernel refuses for another reason counts as lost.
 
 use std::io::{self, IoSliceMut};
@@ -20,9 +20,9 @@ use super::tuning::{MAX_DATAGRAM, MIN_DATAGRAM};
 const BUFFER: usize = 16 << 20;
 
 /// The most bytes in one send, as in one UDP datagram.
-const MAX_TRAIN: usize = 65_507;
+const MAX_BATCH: usize = 65_507;
 
-/// The largest batch that the kernel joins.
+/// The largest GRO batch.
 const MAX_ARRIVAL: usize = 64 << 10;
 
 const ETHERNET_MTU: u32 = 1500;
@@ -36,8 +36,8 @@ pub struct Socket {
     /// How much payload the receive buffer holds.
     pub capacity: usize,
     arrival: Vec<u8>,
-    train: Vec<u8>,
-    /// Describes `train` while it waits for room.
+    batch: Vec<u8>,
+    /// Describes `batch` while it waits for room.
     held: Option<Transmit>,
 }
 
@@ -58,7 +58,7 @@ impl Socket {
             poller,
             watching_output: false,
             arrival: vec![0; MAX_ARRIVAL],
-            train: Vec::new(),
+            batch: Vec::new(),
             held: None,
         })
     }
@@ -69,32 +69,32 @@ impl Socket {
 
     /// How many datagrams of this size go in one send.
     pub fn segments(&self, datagram: u16) -> usize {
-        self.state.max_gso_segments().min(MAX_TRAIN / usize::from(datagram))
+        self.state.max_gso_segments().min(MAX_BATCH / usize::from(datagram))
     }
 
     pub fn is_blocked(&self) -> bool {
         self.held.is_some()
     }
 
-    /// Sends the train that `build` writes, if any, and returns its length. While the socket is
+    /// Sends the batch that `build` writes, if any, and returns its length. While the socket is
     /// blocked, nothing is built.
     pub fn send(&mut self, build: impl FnOnce(&mut Vec<u8>) -> Option<Transmit>) -> Option<usize> {
         if self.is_blocked() {
             return None;
         }
-        self.train.clear();
-        let size = self.held.insert(build(&mut self.train)?).size;
+        self.batch.clear();
+        let size = self.held.insert(build(&mut self.batch)?).size;
         self.send_held();
         Some(size)
     }
 
-    /// Says whether a train was held, and is no longer.
+    /// Says whether a batch was held, and is no longer.
     pub fn send_held(&mut self) -> bool {
         let Some(held) = &self.held else { return false };
         let transmit = quinn_udp::Transmit {
             destination: held.destination,
             ecn: held.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8)),
-            contents: &self.train[..held.size],
+            contents: &self.batch[..held.size],
             segment_size: held.segment_size,
             src_ip: None,
         };
@@ -107,7 +107,7 @@ impl Socket {
         true
     }
 
-    /// Returns the next datagram or joined batch, if one is waiting.
+    /// Returns the next datagram or GRO batch, if one is waiting.
     pub fn receive(&mut self) -> Option<(RecvMeta, &[u8])> {
         let (mut space, mut meta) = ([IoSliceMut::new(&mut self.arrival)], [RecvMeta::default()]);
         let count = self.state.recv((&self.socket).into(), &mut space, &mut meta).ok()?;
@@ -118,7 +118,7 @@ impl Socket {
         self.poller.as_fd()
     }
 
-    /// Makes the descriptor tell of room for output while a train is held, and at no other time.
+    /// Makes the descriptor tell of room for output while a batch is held, and at no other time.
     pub fn watch_output(&mut self) -> io::Result<()> {
         let write = self.is_blocked();
         if self.watching_output != write {

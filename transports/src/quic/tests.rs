@@ -86,7 +86,8 @@ impl Pair {
         let mut pair = Self::new(V4);
         let socket = UdpSocket::bind((V4, 0)).unwrap();
         socket.set_nonblocking(true).unwrap();
-        let detour = Address::new(pair.ranks[1].door.address.nonce, socket.local_addr().unwrap());
+        let detour =
+            Address::new(pair.ranks[1].endpoint.address.nonce, socket.local_addr().unwrap());
         pair.ranks[0].add_peer(1, &detour.encode()).unwrap();
         let ends = pair.ranks.each_ref().map(|rank| rank.socket.local);
         (pair, Relay { socket, ends })
@@ -130,16 +131,16 @@ fn neither_a_caller_nor_a_callee_gets_a_byte_without_the_jobs_private_key() {
     let mut borrowed = (*theirs).clone();
     borrowed.cert = ours.cert.clone();
     for shown in [theirs, borrowed.into()] {
-        for caller in [0, 1] {
+        for client in [0, 1] {
             let impostor = Identity::with(shown.clone(), ours.cert[0].clone()).unwrap();
             let mut pair = Pair::of([
                 Quic::open(&Setup::new(0, 2, key(1), V4)).unwrap(),
                 Quic::with_identity(&Setup::new(1, 2, key(1), V4), impostor).unwrap(),
             ]);
-            pair.say(caller, b"first");
+            pair.say(client, b"first");
             pair.step(Duration::ZERO);
             pair.step(Duration::ZERO);
-            pair.say(1 - caller, b"second");
+            pair.say(1 - client, b"second");
             pair.run_until(|pair| pair.heard.iter().all(|heard| heard.failure.is_some()));
             let cause = pair.heard[0].failure.as_ref().unwrap();
             assert!(cause.contains("invalid peer certificate"), "{cause}");
@@ -152,20 +153,20 @@ fn neither_a_caller_nor_a_callee_gets_a_byte_without_the_jobs_private_key() {
 fn a_ticket_is_good_for_one_caller_one_callee_and_one_key() {
     let address = Address::new(7, (V4, 1).into());
     let ticket = address.ticket_for(3, &key(1));
-    assert_eq!(address.bearer(&ticket, &key(1)), Some(3));
-    assert_eq!(address.bearer(&ticket, &key(2)), None);
-    assert_eq!(Address { nonce: 8, ..address }.bearer(&ticket, &key(1)), None);
+    assert_eq!(address.ticket_holder(&ticket, &key(1)), Some(3));
+    assert_eq!(address.ticket_holder(&ticket, &key(2)), None);
+    assert_eq!(Address { nonce: 8, ..address }.ticket_holder(&ticket, &key(1)), None);
     for index in 0..ticket.len() {
         let mut changed = ticket;
         changed[index] ^= 1;
-        assert_eq!(address.bearer(&changed, &key(1)), None);
+        assert_eq!(address.ticket_holder(&changed, &key(1)), None);
         let cut = quinn_proto::ConnectionId::new(&ticket[..index]);
-        assert_eq!(address.bearer(&cut, &key(1)), None);
+        assert_eq!(address.ticket_holder(&cut, &key(1)), None);
     }
 }
 
 #[test]
-fn strangers_get_no_answer_and_leave_no_state() {
+fn outsiders_get_no_answer_and_leave_no_state() {
     let mut pair = Pair::new(V4);
     let mut other_job = Quic::open(&Setup::new(1, 2, key(2), V4)).unwrap();
     other_job.add_peer(0, &pair.ranks[0].address()).unwrap();
@@ -185,7 +186,7 @@ fn strangers_get_no_answer_and_leave_no_state() {
     }
     noise.set_nonblocking(true).unwrap();
     assert!(noise.recv(&mut [0; 9000]).is_err() && other_job.socket.receive().is_none());
-    let endpoint = &pair.ranks[0].door.endpoint;
+    let endpoint = &pair.ranks[0].endpoint.inner;
     assert_eq!((endpoint.open_connections(), endpoint.incoming_buffer_bytes()), (0, 0));
 
     pair.say(1, b"genuine");
@@ -273,7 +274,7 @@ fn a_fenced_peer_is_told_and_its_connection_is_freed() {
     pair.run_until(|pair| pair.heard[1].failure.is_some());
     assert_eq!(pair.heard[1].failure.as_deref(), Some("it closed its QUIC connection"));
     for rank in &mut pair.ranks {
-        assert_eq!(rank.door.endpoint.open_connections(), 0);
+        assert_eq!(rank.endpoint.inner.open_connections(), 0);
         assert_eq!(rank.prepare_sleep(pair.now), None);
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use quinn_proto::congestion::{Controller, ControllerFactory, CubicConfig};
 use quinn_proto::{AckFrequencyConfig, MtuDiscoveryConfig, RttEstimator, TransportConfig};
 
-/// QUIC's least.
+/// The smallest that QUIC allows.
 pub const MIN_DATAGRAM: u16 = 1200;
 
 /// The largest datagram: a jumbo frame of 9000 bytes, less the headers of IPv4 and UDP.
@@ -19,10 +19,10 @@ pub const MAX_DATAGRAM: u16 = 8972;
 pub const LANE_WINDOW: u32 = 8 << 20;
 
 /// Sets only how soon a handshake's packet is first repeated, which is after three times this. A
-/// rank that is called by all others at once needs that long for a hundred handshakes.
+/// rank that all others connect to at once needs that long for a hundred handshakes.
 const FIRST_ROUND_TRIP: Duration = Duration::from_millis(10);
 
-/// Acknowledgements ride on answers. One travels alone after this many packets, on a gap, or after
+/// Acknowledgements are piggybacked on replies. One is sent alone after this many packets, on a gap, or after
 /// the shortest delay that quinn allows, which is also part of the wait for a lost last packet.
 const PACKETS_PER_ACK: u32 = 8;
 const ACK_DELAY: Duration = Duration::from_millis(1);

@@ -10,9 +10,9 @@ use rankwire_runtime::transport::{Inbox, JobKey};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, Shutdown};
 
-use super::bell::{DOORBELL_BYTES, Doorbell, SLOTS};
-use super::door::{self, Hello, Name, Visitor};
-use super::layout::{CLOSED, Layout, WANTS_ROOM};
+use super::doorbell::{DOORBELL_BYTES, Doorbell, SLOTS};
+use super::layout::{CLOSED, ChannelLayout, WANTS_ROOM};
+use super::listener::{self, Accepted, Hello, Name};
 use super::memory::Memory;
 use super::process::{self, Mark, Process};
 use super::ring::{Reader, Writer};
@@ -20,10 +20,10 @@ use super::segment::Segment;
 
 /// How much of a record is delivered before the inbox is asked for a place to put the rest.
 /// Copying this much twice costs less than asking.
-const GLIMPSE: usize = 512;
+const PEEK_BYTES: usize = 512;
 
 /// What all of a rank's links share.
-pub(super) struct Home {
+pub(super) struct Local {
     pub rank: Rank,
     pub key: JobKey,
     pub peers: usize,
@@ -87,23 +87,23 @@ pub(super) struct Outgoing {
 }
 
 impl Outgoing {
-    pub fn open(slot: usize, listener: &Name, home: &Home) -> io::Result<Self> {
-        let layout = Layout::for_peers(home.peers);
+    pub fn open(slot: usize, listener: &Name, local: &Local) -> io::Result<Self> {
+        let layout = ChannelLayout::for_peers(local.peers);
         let (memory, file) = Segment::create(layout.bytes())?;
         let hello = Hello {
-            rank: home.rank as u64,
+            rank: local.rank as u64,
             slot: slot as u64,
             layout: layout.to_wire(),
-            mark: Mark::of(&home.mark),
+            mark: Mark::of(&local.mark),
         };
-        let socket = door::connect(listener)?;
-        hello.send(&socket, listener, &home.key, [file.as_fd(), home.doorbell_file.as_fd()])?;
+        let socket = listener::connect(listener)?;
+        hello.send(&socket, listener, &local.key, [file.as_fd(), local.doorbell_file.as_fd()])?;
         let token = Token { slot, is_outgoing: true }.encode();
         Ok(Self {
             memory,
             priority: Writer::new(layout.priority()),
             bulk: Writer::new(layout.bulk()),
-            connection: Connection::watch(socket, token, &home.poller)?,
+            connection: Connection::watch(socket, token, &local.poller)?,
         })
     }
 
@@ -127,10 +127,11 @@ pub(super) struct Incoming {
 }
 
 impl Incoming {
-    pub fn accept(slot: usize, visitor: Visitor, poller: &Poller) -> io::Result<Self> {
-        let Visitor { hello, socket, files } = visitor;
+    pub fn accept(slot: usize, accepted: Accepted, poller: &Poller) -> io::Result<Self> {
+        let Accepted { hello, socket, files } = accepted;
         let [channel, doorbell] = files?;
-        let Some(layout) = Layout::from_wire(hello.layout).filter(|_| hello.slot < SLOTS as u64)
+        let Some(layout) =
+            ChannelLayout::from_wire(hello.layout).filter(|_| hello.slot < SLOTS as u64)
         else {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidData,
@@ -156,7 +157,7 @@ impl Incoming {
 
     /// Follows reading from either ring.
     #[inline]
-    pub fn announce_room(&mut self) {
+    pub fn notify_room(&mut self) {
         if (self.priority.take_made_room() | self.bulk.take_made_room())
             && WANTS_ROOM.take(&self.memory)
             && self.ring()
@@ -178,24 +179,24 @@ impl Incoming {
         scratch: &mut [u8],
         inbox: &mut dyn Inbox,
     ) -> io::Result<bool> {
-        let (mut spent, mut glimpsed) = (0, false);
+        let (mut spent, mut peeked) = (0, false);
         while spent < budget {
             let available = self.priority.available(&self.memory)?;
             if available == 0 {
                 break;
             }
-            let target = if available > GLIMPSE { inbox.priority_target(peer) } else { None };
+            let target = if available > PEEK_BYTES { inbox.priority_target(peer) } else { None };
             let count;
             if let Some(target) = target.filter(|target| !target.is_empty()) {
                 count = self.priority.read(&self.memory, target);
                 inbox.priority_filled(peer, count);
-                glimpsed = false;
+                peeked = false;
             } else {
-                // If a glimpse brought no target, this is a burst of small messages.
-                let most = if glimpsed { scratch.len() } else { GLIMPSE };
+                // If a peek brought no target, this is a burst of small messages.
+                let most = if peeked { scratch.len() } else { PEEK_BYTES };
                 count = self.priority.read(&self.memory, &mut scratch[..most]);
                 inbox.priority(peer, &scratch[..count]);
-                glimpsed = count < available;
+                peeked = count < available;
             }
             spent += count.max(Segment::LINE);
         }

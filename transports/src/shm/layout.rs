@@ -4,8 +4,8 @@
 //! | five control words, 128 bytes apart | priority ring | bulk ring |
 //! ```
 
-use super::bell::Flag;
-use super::ring::Shape;
+use super::doorbell::Flag;
+use super::ring::RingGeometry;
 
 /// Two lines, since cores fetch lines in pairs.
 const APART: usize = 128;
@@ -30,12 +30,12 @@ const BULK_RECORD: usize = 16 << 10;
 
 /// The sizes of a channel's rings, which its writer chooses.
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+pub(super) struct ChannelLayout {
     /// The bulk ring's capacity, and twice the priority ring's.
     bulk: usize,
 }
 
-impl Layout {
+impl ChannelLayout {
     const SMALLEST: usize = 2 << 10;
     const LARGEST: usize = 512 << 10;
 
@@ -59,37 +59,37 @@ impl Layout {
         self.bulk().start + self.bulk
     }
 
-    pub fn priority(self) -> Shape {
+    pub fn priority(self) -> RingGeometry {
         let capacity = self.bulk / 2;
         let record = (capacity / 4).min(PRIORITY_RECORD);
-        Shape { cursor: PRIORITY_CURSOR, start: CONTROL_BYTES, capacity, record }
+        RingGeometry { cursor: PRIORITY_CURSOR, start: CONTROL_BYTES, capacity, record }
     }
 
-    pub fn bulk(self) -> Shape {
+    pub fn bulk(self) -> RingGeometry {
         let (start, record) = (CONTROL_BYTES + self.bulk / 2, (self.bulk / 4).min(BULK_RECORD));
-        Shape { cursor: BULK_CURSOR, start, capacity: self.bulk, record }
+        RingGeometry { cursor: BULK_CURSOR, start, capacity: self.bulk, record }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::bell::SLOTS;
+    use super::super::doorbell::SLOTS;
     use super::*;
 
     #[test]
     fn a_ranks_channels_stay_within_the_stated_bound_for_any_number_of_peers() {
         for peers in 1..=SLOTS {
-            let layout = Layout::for_peers(peers);
+            let layout = ChannelLayout::for_peers(peers);
             let bound = if peers <= 2048 { BUDGET } else { 2 * BUDGET };
             assert!(peers * layout.bytes() <= bound, "{peers} peers");
-            assert!(Layout::from_wire(layout.to_wire()).is_some());
+            assert!(ChannelLayout::from_wire(layout.to_wire()).is_some());
         }
     }
 
     #[test]
     fn a_peers_impossible_layout_is_refused() {
         for bulk in [0, 1, 1024, 3 << 10, 1 << 30, u64::MAX] {
-            assert!(Layout::from_wire(bulk).is_none());
+            assert!(ChannelLayout::from_wire(bulk).is_none());
         }
     }
 }

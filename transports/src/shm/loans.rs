@@ -8,7 +8,7 @@ use rankwire_runtime::Rank;
 use rankwire_runtime::transport::{Inbox, RemoteKey, Sink, Source};
 
 use super::channel::{Incoming, Outgoing};
-use super::choice::Way;
+use super::copy_mode::CopyMode;
 
 #[derive(Default)]
 pub(super) struct Loans {
@@ -117,10 +117,10 @@ impl Loans {
 
     /// How the sinks will be filled, if there are some and it is the same for all.
     #[inline]
-    pub fn waiting(&self) -> Option<Way> {
+    pub fn waiting(&self) -> Option<CopyMode> {
         match (self.reads.is_empty(), self.sinks.is_empty()) {
-            (false, true) => Some(Way::OneCopy),
-            (true, false) => Some(Way::TwoCopies),
+            (false, true) => Some(CopyMode::OneCopy),
+            (true, false) => Some(CopyMode::TwoCopies),
             _ => None,
         }
     }

@@ -1,4 +1,4 @@
-//! What the rings and bells need from shared memory, so that `loom` can stand in for it.
+//! What the rings and doorbells need from shared memory, so that `loom` can stand in for it.
 
 use std::sync::atomic::Ordering;
 

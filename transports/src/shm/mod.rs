@@ -1,15 +1,15 @@
 //! Shared memory between the ranks of one host.
 //!
 //! Each direction of a link is a *channel*: a segment with a ring for each lane, made by its writer
-//! on first use and passed through the reader's `door`. Only links that were busy lately are
-//! polled. The others are reached through a `bell`, and through a socket if this rank sleeps.
+//! on first use and passed through the reader's `listener`. Only links that were busy lately are
+//! polled. The others are reached through a `doorbell`, and through a socket if this rank sleeps.
 
-mod bell;
 mod channel;
-mod choice;
-mod door;
+mod copy_mode;
+mod doorbell;
 mod layout;
 mod link;
+mod listener;
 mod loans;
 mod memory;
 #[cfg(test)]
@@ -28,11 +28,11 @@ use rankwire_runtime::Rank;
 use rankwire_runtime::os::{Poller, Ready};
 use rankwire_runtime::transport::{Inbox, Profile, RemoteKey, Setup, Sink, Source, Transport};
 
-use bell::{DOORBELL_BYTES, Doorbell, SLOTS};
-use channel::{Home, Token};
-use door::{DOOR, Door};
-use layout::Layout;
-use link::Link;
+use channel::{Local, Token};
+use doorbell::{DOORBELL_BYTES, Doorbell, SLOTS};
+use layout::ChannelLayout;
+use link::ShmLink;
+use listener::{LISTENER, Listener};
 use segment::Segment;
 
 /// How often a rank that never sleeps asks the kernel about new and dead peers. Asking takes about
@@ -43,35 +43,35 @@ const RETRY: Duration = Duration::from_millis(2);
 /// This many links are polled however idle they are: the six neighbours in a grid, at about 5 ns
 /// each, where coming back through the doorbell costs three cache misses.
 const ALWAYS_WATCHED: usize = 6;
-/// Any others are left to the doorbell after this many polls in vain.
-const PATIENCE: u32 = 128;
+/// Any others are left to the doorbell after this many polls that find nothing.
+const IDLE_POLLS: u32 = 128;
 
 /// The shared-memory transport. It reaches ranks of the same user in the same network namespace.
 pub struct Shm {
-    home: Home,
-    door: Door,
+    local: Local,
+    listener: Listener,
     doorbell: Doorbell<Segment>,
-    links: Links,
+    links: LinkTable,
     /// When to ask the kernel next. `None` after a sleep, which the kernel may have ended.
     sockets_due: Option<Instant>,
     ready: Vec<Ready>,
 }
 
-struct Links {
-    all: Vec<Link>,
+struct LinkTable {
+    all: Vec<ShmLink>,
     /// By rank.
     slots: Vec<Option<u16>>,
     /// The slots of the links that are polled.
     watched: Vec<usize>,
 }
 
-impl Links {
+impl LinkTable {
     fn slot_of(&self, peer: Rank) -> Option<usize> {
         self.slots.get(peer).copied().flatten().map(usize::from)
     }
 
     #[inline]
-    fn watch(&mut self, slot: usize) -> &mut Link {
+    fn watch(&mut self, slot: usize) -> &mut ShmLink {
         if self.all[slot].idle_polls.replace(0).is_none() {
             self.watched.push(slot);
         }
@@ -79,15 +79,15 @@ impl Links {
     }
 
     #[inline]
-    fn to(&mut self, peer: Rank) -> &mut Link {
+    fn to(&mut self, peer: Rank) -> &mut ShmLink {
         self.watch(self.slot_of(peer).expect("the engine names only peers that it added"))
     }
 
     /// Stops polling the links that are idle enough and have no work.
-    fn rest(&mut self, patience: u32) {
+    fn unwatch_idle(&mut self, idle_polls: u32) {
         self.watched.retain(|&slot| {
             let link = &mut self.all[slot];
-            if link.idle_polls >= Some(patience) && link.rest() {
+            if link.idle_polls >= Some(idle_polls) && link.arm_doorbell() {
                 link.idle_polls = None;
             }
             link.idle_polls.is_some()
@@ -104,8 +104,8 @@ impl Shm {
         let poller = Poller::new()?;
         let (doorbell, doorbell_file) = Segment::create(DOORBELL_BYTES)?;
         Ok(Self {
-            door: Door::open(name, &poller)?,
-            home: Home {
+            listener: Listener::open(name, &poller)?,
+            local: Local {
                 rank: setup.rank,
                 key: setup.key.clone(),
                 peers: 0,
@@ -116,7 +116,11 @@ impl Shm {
                 postponed: Vec::new(),
             },
             doorbell: Doorbell(doorbell),
-            links: Links { all: Vec::new(), slots: vec![None; setup.size], watched: Vec::new() },
+            links: LinkTable {
+                all: Vec::new(),
+                slots: vec![None; setup.size],
+                watched: Vec::new(),
+            },
             sockets_due: None,
             ready: Vec::new(),
         })
@@ -124,36 +128,36 @@ impl Shm {
 
     #[cold]
     fn check_sockets(&mut self) -> bool {
-        for slot in std::mem::take(&mut self.home.postponed) {
-            self.links.watch(slot).connect(&mut self.home);
+        for slot in std::mem::take(&mut self.local.postponed) {
+            self.links.watch(slot).connect(&mut self.local);
         }
         let mut ready = std::mem::take(&mut self.ready);
-        self.home.poller.check(&mut ready).expect("the poller is open");
-        if ready.iter().any(|ready| ready.token == DOOR) {
-            self.admit();
+        self.local.poller.check(&mut ready).expect("the poller is open");
+        if ready.iter().any(|ready| ready.token == LISTENER) {
+            self.accept_all();
         }
         let moved = !ready.is_empty();
-        for ready in ready.drain(..).filter(|ready| ready.token != DOOR) {
+        for ready in ready.drain(..).filter(|ready| ready.token != LISTENER) {
             let Token { slot, is_outgoing } = Token::decode(ready.token);
-            self.links.watch(slot).check_connection(is_outgoing, &self.home);
+            self.links.watch(slot).check_connection(is_outgoing, &self.local);
         }
         self.ready = ready;
         moved
     }
 
     #[cold]
-    fn admit(&mut self) {
+    fn accept_all(&mut self) {
         loop {
-            match self.door.next_visitor(&self.home.key, &self.home.poller) {
+            match self.listener.next_accepted(&self.local.key, &self.local.poller) {
                 Ok(None) => return,
-                Ok(Some(visitor)) => {
-                    if let Some(slot) = self.links.slot_of(visitor.hello.rank as Rank) {
-                        self.links.watch(slot).welcome(visitor, &mut self.home);
+                Ok(Some(accepted)) => {
+                    if let Some(slot) = self.links.slot_of(accepted.hello.rank as Rank) {
+                        self.links.watch(slot).accept(accepted, &mut self.local);
                     }
                 }
                 Err(cause) => {
                     for slot in 0..self.links.all.len() {
-                        self.links.watch(slot).shut_out(&cause, &self.home);
+                        self.links.watch(slot).fail_unless_accepted(&cause, &self.local);
                     }
                     return;
                 }
@@ -178,7 +182,7 @@ impl Transport for Shm {
     }
 
     fn address(&self) -> Vec<u8> {
-        self.door.name.to_vec()
+        self.listener.name.to_vec()
     }
 
     fn add_peer(&mut self, peer: Rank, address: &[u8]) -> io::Result<()> {
@@ -196,17 +200,17 @@ impl Transport for Shm {
             return refuse(format!("rank {peer} is outside the job, or was added twice"));
         };
         *place = Some(slot as u16);
-        self.links.all.push(Link::new(peer, slot, listener));
-        self.home.peers += 1;
+        self.links.all.push(ShmLink::new(peer, slot, listener));
+        self.local.peers += 1;
         Ok(())
     }
 
     fn send_priority(&mut self, peer: Rank, parts: &[IoSlice<'_>]) -> usize {
-        self.links.to(peer).send_priority(parts, &mut self.home)
+        self.links.to(peer).send_priority(parts, &mut self.local)
     }
 
     fn send_bulk(&mut self, peer: Rank, source: Source) {
-        self.links.to(peer).send_bulk(source, &mut self.home);
+        self.links.to(peer).send_bulk(source, &mut self.local);
     }
 
     fn recv_bulk(&mut self, peer: Rank, sink: Sink) {
@@ -217,8 +221,8 @@ impl Transport for Shm {
         let link = self.links.to(peer);
         // What fits the ring is never slower that way: at 256 KiB, 16 GB/s against 9 for one copy
         // between cores that share a cache, and 7 for both between cores that don't.
-        let fits_ring = source.len() <= Layout::for_peers(self.home.peers).bulk().capacity;
-        if !fits_ring && link.open(&mut self.home) {
+        let fits_ring = source.len() <= ChannelLayout::for_peers(self.local.peers).bulk().capacity;
+        if !fits_ring && link.open(&mut self.local) {
             Ok(link.loans().expose(source))
         } else {
             Err(source)
@@ -258,41 +262,41 @@ impl Transport for Shm {
         for index in 0..self.links.watched.len() {
             let slot = self.links.watched[index];
             if self.links.all[slot].may_miss_last_bytes() {
-                self.admit();
+                self.accept_all();
             }
             let link = &mut self.links.all[slot];
-            let was_busy = link.poll(now, &mut self.home, inbox);
+            let was_busy = link.poll(now, &mut self.local, inbox);
             link.idle_polls =
                 link.idle_polls.map(|idle| if was_busy { 0 } else { idle.saturating_add(1) });
             moved |= was_busy;
         }
         if self.links.watched.len() > ALWAYS_WATCHED {
-            self.links.rest(PATIENCE);
+            self.links.unwatch_idle(IDLE_POLLS);
         }
         moved
     }
 
     fn fence(&mut self, peer: Rank) {
-        self.links.to(peer).fence(&self.home);
+        self.links.to(peer).fence(&self.local);
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.home.poller.as_fd())
+        Some(self.local.poller.as_fd())
     }
 
     fn prepare_sleep(&mut self, now: Instant) -> Option<Instant> {
-        self.links.rest(0);
+        self.links.unwatch_idle(0);
         self.sockets_due = None;
         if !self.links.watched.is_empty() || !self.doorbell.sleep() {
             return Some(now);
         }
-        (!self.home.postponed.is_empty()).then(|| now + RETRY)
+        (!self.local.postponed.is_empty()).then(|| now + RETRY)
     }
 }
 
 impl Drop for Shm {
     fn drop(&mut self) {
         // Peers must stop trusting their reads before the exposed memory is freed.
-        self.links.all.iter_mut().for_each(|link| link.fence(&self.home));
+        self.links.all.iter_mut().for_each(|link| link.fence(&self.local));
     }
 }

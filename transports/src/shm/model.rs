@@ -1,4 +1,4 @@
-//! The rings and bells over `loom`'s atomics, which try every order a weak CPU may show.
+//! The rings and doorbells over `loom`'s atomics, which try every order a weak CPU may show.
 //!
 //! A missing fence shows as a stale value or a race, and a lost wake-up as a deadlock.
 
@@ -10,9 +10,9 @@ use loom::sync::atomic::{self, AtomicU64};
 use loom::sync::{Arc, Condvar, Mutex};
 use loom::thread;
 
-use super::bell::{Doorbell, Flag};
+use super::doorbell::{Doorbell, Flag};
 use super::memory::{Memory, WORD};
-use super::ring::{Reader, Shape, Writer};
+use super::ring::{Reader, RingGeometry, Writer};
 
 /// Each word has a cell beside it that payload accesses touch, so that `loom` sees them race.
 struct Words(Vec<AtomicU64>, Vec<Cell<()>>);
@@ -65,7 +65,8 @@ impl Memory for Words {
 const WANTS_BYTES: Flag = Flag(0);
 const WANTS_ROOM: Flag = Flag(WORD);
 /// Two lines.
-const RING: Shape = Shape { cursor: 2 * WORD, start: 3 * WORD, capacity: 32, record: 32 };
+const RING: RingGeometry =
+    RingGeometry { cursor: 2 * WORD, start: 3 * WORD, capacity: 32, record: 32 };
 
 fn channel() -> Arc<Words> {
     Arc::new(Words::new(7))

@@ -6,7 +6,7 @@
 //! | lap: u32, length: u32 | payload | padding to the next line |
 //! ```
 //!
-//! The reader waits on the next header itself, so a small message costs one line's journey. A word
+//! The reader waits on the next header itself, so a small message costs one cache line transfer. A word
 //! is a header if it has the current lap and a length. Old payload could look like one, so the
 //! writer checks the word that follows a record, and clears it if so, before it publishes the
 //! record. The reader publishes its position a quarter of the ring at a time.
@@ -20,7 +20,7 @@ use super::memory::{Memory, WORD};
 
 /// Where a ring lies in its memory.
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
+pub(super) struct RingGeometry {
     /// The word in which the reader publishes its position.
     pub cursor: usize,
     pub start: usize,
@@ -30,7 +30,7 @@ pub(super) struct Shape {
     pub record: usize,
 }
 
-impl Shape {
+impl RingGeometry {
     #[inline]
     fn index(&self, position: u64) -> usize {
         position as usize & (self.capacity - 1)
@@ -49,23 +49,23 @@ impl Shape {
 }
 
 pub(super) struct Writer {
-    shape: Shape,
+    geometry: RingGeometry,
     position: u64,
     /// Free bytes, as of the last look at the reader's cursor.
     room: usize,
 }
 
 impl Writer {
-    pub fn new(shape: Shape) -> Self {
-        Self { shape, position: 0, room: shape.capacity }
+    pub fn new(geometry: RingGeometry) -> Self {
+        Self { geometry, position: 0, room: geometry.capacity }
     }
 
     /// Whether a write would take anything.
     #[inline]
     pub fn has_room<M: Memory>(&mut self, memory: &M) -> bool {
         if self.room == 0 {
-            let unread = self.position.wrapping_sub(memory.load(self.shape.cursor, Acquire));
-            let room = (self.shape.capacity as u64).saturating_sub(unread) as usize;
+            let unread = self.position.wrapping_sub(memory.load(self.geometry.cursor, Acquire));
+            let room = (self.geometry.capacity as u64).saturating_sub(unread) as usize;
             self.room = room / M::LINE * M::LINE;
         }
         self.room > 0
@@ -74,17 +74,18 @@ impl Writer {
     /// Appends and publishes as much as fits, and returns how much that was.
     #[inline]
     pub fn write<M: Memory>(&mut self, memory: &M, parts: &[IoSlice<'_>]) -> usize {
-        let shape = self.shape;
+        let geometry = self.geometry;
         let total: usize = parts.iter().map(|part| part.len()).sum();
         let (mut parts, mut part, mut left) = (parts.iter(), &[][..], total);
         while left > 0 && self.has_room(memory) {
-            let index = shape.index(self.position);
-            let len = left.min(self.room.min(shape.capacity - index).min(shape.record) - WORD);
+            let index = geometry.index(self.position);
+            let len =
+                left.min(self.room.min(geometry.capacity - index).min(geometry.record) - WORD);
             let size = (WORD + len).next_multiple_of(M::LINE);
 
             let next = self.position + size as u64;
-            let follower = shape.start + shape.index(next);
-            if shape.length_in(memory.load(follower, Relaxed), next) > 0 {
+            let follower = geometry.start + geometry.index(next);
+            if geometry.length_in(memory.load(follower, Relaxed), next) > 0 {
                 memory.store(follower, 0, Relaxed);
             }
 
@@ -94,11 +95,11 @@ impl Writer {
                     part = parts.next().expect("the parts hold `total` bytes");
                 }
                 let (first, rest) = part.split_at(part.len().min(len - copied));
-                memory.write(shape.start + index + WORD + copied, first);
+                memory.write(geometry.start + index + WORD + copied, first);
                 (copied, part) = (copied + first.len(), rest);
             }
-            let header = u64::from(shape.lap(self.position)) << 32 | len as u64;
-            memory.store(shape.start + index, header, Release);
+            let header = u64::from(geometry.lap(self.position)) << 32 | len as u64;
+            memory.store(geometry.start + index, header, Release);
             (self.position, self.room, left) = (next, self.room - size, left - len);
         }
         total - left
@@ -106,7 +107,7 @@ impl Writer {
 }
 
 pub(super) struct Reader {
-    shape: Shape,
+    geometry: RingGeometry,
     /// Where the record after the current one starts.
     next: u64,
     /// The unread part of the current record: where it lies in the memory, and its length.
@@ -117,29 +118,29 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn new(shape: Shape) -> Self {
-        Self { shape, next: 0, offset: 0, left: 0, published: 0, made_room: false }
+    pub fn new(geometry: RingGeometry) -> Self {
+        Self { geometry, next: 0, offset: 0, left: 0, published: 0, made_room: false }
     }
 
     /// Whether [`available`](Self::available) would find bytes or an error.
     #[inline]
     pub fn has_bytes<M: Memory>(&self, memory: &M) -> bool {
-        let header = || memory.load(self.shape.start + self.shape.index(self.next), Relaxed);
-        self.left > 0 || self.shape.length_in(header(), self.next) > 0
+        let header = || memory.load(self.geometry.start + self.geometry.index(self.next), Relaxed);
+        self.left > 0 || self.geometry.length_in(header(), self.next) > 0
     }
 
     /// How many bytes the next [`read`](Self::read) can take. More may follow them.
     #[inline]
     pub fn available<M: Memory>(&mut self, memory: &M) -> io::Result<usize> {
         if self.left == 0 {
-            let index = self.shape.index(self.next);
-            let header = memory.load(self.shape.start + index, Acquire);
-            let len = self.shape.length_in(header, self.next);
-            if len > self.shape.capacity - index - WORD {
+            let index = self.geometry.index(self.next);
+            let header = memory.load(self.geometry.start + index, Acquire);
+            let len = self.geometry.length_in(header, self.next);
+            if len > self.geometry.capacity - index - WORD {
                 return Err(corrupt());
             }
             if len > 0 {
-                (self.offset, self.left) = (self.shape.start + index + WORD, len);
+                (self.offset, self.left) = (self.geometry.start + index + WORD, len);
                 self.next += (WORD + len).next_multiple_of(M::LINE) as u64;
             }
         }
@@ -152,8 +153,8 @@ impl Reader {
         let count = self.left.min(into.len());
         memory.read(self.offset, &mut into[..count]);
         (self.offset, self.left) = (self.offset + count, self.left - count);
-        if self.left == 0 && self.next - self.published >= self.shape.capacity as u64 / 4 {
-            memory.store(self.shape.cursor, self.next, Release);
+        if self.left == 0 && self.next - self.published >= self.geometry.capacity as u64 / 4 {
+            memory.store(self.geometry.cursor, self.next, Release);
             (self.published, self.made_room) = (self.next, true);
         }
         count

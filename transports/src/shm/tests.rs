@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use rankwire_runtime::transport::JobKey;
 use rustix::fs::{self, MemfdFlags};
 
-use super::layout::Layout;
+use super::layout::ChannelLayout;
 use super::memory::Memory;
 use super::ring::{Reader, Writer};
 use super::*;
@@ -37,7 +37,7 @@ fn star(peers: usize) -> (Shm, Vec<Shm>) {
     let mut hub = open(0, peers + 1);
     let mut spokes: Vec<_> = (1..=peers).map(|rank| open(rank, peers + 1)).collect();
     for spoke in &mut spokes {
-        hub.add_peer(spoke.home.rank, &spoke.address()).unwrap();
+        hub.add_peer(spoke.local.rank, &spoke.address()).unwrap();
         spoke.add_peer(0, &hub.address()).unwrap();
     }
     (hub, spokes)
@@ -52,7 +52,7 @@ fn say(shm: &mut Shm, peer: Rank, bytes: &[u8]) {
 fn settle(shm: &mut Shm) -> Log {
     let (mut log, now) = (Log::default(), Instant::now());
     shm.sockets_due = None;
-    for _ in 0..2 * PATIENCE {
+    for _ in 0..2 * IDLE_POLLS {
         shm.poll(now, &mut log);
     }
     log
@@ -94,9 +94,9 @@ fn a_sender_is_read_for_being_asleep_only_if_it_slept_before_its_messages_began(
     say(&mut spokes[0], 0, b"a");
     settle(&mut hub);
     let now = Instant::now();
-    let choice = &mut hub.links.to(1).choice;
-    choice.note_poll(now, 1 << 20, Some(choice::Way::TwoCopies));
-    choice.note_poll(now + RETRY, 0, None);
+    let copy_mode = &mut hub.links.to(1).copy_mode;
+    copy_mode.note_poll(now, 1 << 20, Some(copy_mode::CopyMode::TwoCopies));
+    copy_mode.note_poll(now + RETRY, 0, None);
 
     assert_eq!(spokes[0].prepare_sleep(now), None);
     assert!(hub.can_read(1));
@@ -108,9 +108,10 @@ fn a_sender_is_read_for_being_asleep_only_if_it_slept_before_its_messages_began(
 }
 
 #[test]
-fn silent_and_babbling_callers_cost_the_job_nothing() {
+fn silent_and_garbage_connections_cost_the_job_nothing() {
     let (mut hub, mut spokes) = star(1);
-    let callers: Vec<_> = (0..300).map(|_| door::connect(&hub.door.name).unwrap()).collect();
+    let callers: Vec<_> =
+        (0..300).map(|_| listener::connect(&hub.listener.name).unwrap()).collect();
     for (index, caller) in callers.iter().enumerate().step_by(30) {
         rustix::io::write(caller, &vec![b'G'; index + 1]).unwrap();
     }
@@ -130,7 +131,7 @@ fn a_doorbell_with_every_bit_set_is_harmless() {
 
 #[test]
 fn scribbled_rings_give_errors_or_bytes_and_never_a_panic() {
-    let layout = Layout::for_peers(SLOTS);
+    let layout = ChannelLayout::for_peers(SLOTS);
     let (mut refused, mut random) = (0, fastrand::Rng::with_seed(1));
     for _ in 0..300 {
         let (memory, _) = Segment::create(layout.bytes()).unwrap();

@@ -1,4 +1,4 @@
-//! Virtual time as programs see it, and the agenda of all that is due other than packets.
+//! Virtual time as programs see it, and the queue of all events other than packets.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -23,7 +23,7 @@ pub(super) enum Due {
 pub(super) type Entry = (Duration, u64);
 
 #[derive(Default)]
-pub(super) struct Agenda {
+pub(super) struct EventQueue {
     pub entries: BTreeMap<Entry, Due>,
     serial: u64,
 }
@@ -32,7 +32,7 @@ pub(super) struct Agenda {
 #[derive(Clone)]
 pub struct Clock {
     pub(super) network: Network,
-    pub(super) agenda: Rc<RefCell<Agenda>>,
+    pub(super) events: Rc<RefCell<EventQueue>>,
 }
 
 impl Clock {
@@ -72,14 +72,14 @@ impl Clock {
     }
 
     pub(super) fn schedule(&self, time: Duration, due: Due) -> Entry {
-        let mut agenda = self.agenda.borrow_mut();
-        agenda.serial += 1;
-        let entry = (time, agenda.serial);
-        agenda.entries.insert(entry, due);
+        let mut events = self.events.borrow_mut();
+        events.serial += 1;
+        let entry = (time, events.serial);
+        events.entries.insert(entry, due);
         entry
     }
 
     pub(super) fn cancel(&self, entry: Entry) {
-        self.agenda.borrow_mut().entries.remove(&entry);
+        self.events.borrow_mut().entries.remove(&entry);
     }
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use rankwire_runtime::Rank;
 use rankwire_runtime::transport::{Inbox, RemoteKey, Source};
 
-use super::wire::{Cargo, Packet, Wire};
+use super::wire::{Packet, Payload, Wire};
 use crate::sinks::SinkQueue;
 
 #[derive(Default)]
 pub(super) struct End {
-    pub priority: Lane,
+    pub priority: LaneSender,
     /// Priority bytes that were taken and wait for a flush.
     pub staged: Vec<u8>,
     /// A send got a short count.
@@ -20,22 +20,22 @@ pub(super) struct End {
     pub loans: Option<Box<Loans>>,
     /// The peer has been told that the link is over, and no more data passes this end.
     pub closed: bool,
-    /// The failure was reported or the peer was fenced, so the inbox hears no more news.
+    /// The failure was reported or the peer was fenced, so nothing more is reported to the inbox.
     pub silent: bool,
     pub fenced: bool,
 }
 
 /// The sending side of a lane.
 #[derive(Default)]
-pub(super) struct Lane {
+pub(super) struct LaneSender {
     /// Bytes in the send buffer, which the peer has not yet taken in.
     pub unread: usize,
-    /// The buffer was full, and the peer owes a [`Cargo::Room`].
+    /// The buffer was full, and the peer owes a [`Payload::Room`].
     pub blocked: bool,
     pub latest: Duration,
 }
 
-impl Lane {
+impl LaneSender {
     /// Frees `count` bytes of the buffer. Returns whether to tell a blocked sender.
     pub fn drain(&mut self, count: usize, buffer: usize) -> bool {
         self.unread -= count;
@@ -45,7 +45,7 @@ impl Lane {
 
 #[derive(Default)]
 pub(super) struct Loans {
-    pub bulk: Lane,
+    pub bulk: LaneSender,
     pub sources: VecDeque<Source>,
     /// How much of the first source has been sent.
     pub sent: usize,
@@ -65,13 +65,13 @@ impl End {
         if self.closed {
             return;
         }
-        send_cut(wire, from, to, &staged, Cargo::Priority, &mut self.priority.latest);
+        send_cut(wire, from, to, &staged, Payload::Priority, &mut self.priority.latest);
 
         let Some(loans) = &mut self.loans else { return };
         while let Some(source) = loans.sources.pop_front() {
             let room = wire.conditions.bulk_buffer - loans.bulk.unread;
             let bytes = &source[loans.sent..source.len().min(loans.sent + room)];
-            send_cut(wire, from, to, bytes, Cargo::Bulk, &mut loans.bulk.latest);
+            send_cut(wire, from, to, bytes, Payload::Bulk, &mut loans.bulk.latest);
             loans.bulk.unread += bytes.len();
             loans.sent += bytes.len();
             if loans.sent < source.len() {
@@ -88,21 +88,22 @@ impl End {
     pub fn close(&mut self, from: Rank, to: Rank, wire: &mut Wire) {
         if !std::mem::replace(&mut self.closed, true) {
             let bulk = self.loans.as_ref().map_or(Duration::ZERO, |loans| loans.bulk.latest);
-            let packet = Packet { from, to, cargo: Cargo::Closed };
+            let packet = Packet { from, to, payload: Payload::Closed };
             wire.send(packet, &mut self.priority.latest.max(bulk));
         }
     }
 
     /// Answers a remote read as a NIC would. One that misses what is exposed breaks the link.
     pub fn answer(&mut self, request: Packet, wire: &mut Wire) {
-        let Packet { from: to, to: from, cargo: Cargo::ReadRequest { key, offset, len } } = request
+        let Packet { from: to, to: from, payload: Payload::ReadRequest { key, offset, len } } =
+            request
         else {
             return;
         };
         let Loans { exposed, bulk, .. } = self.loans();
         let source = exposed.iter().find(|(known, _)| *known == key);
         match source.and_then(|(_, source)| source.get(offset as usize..)?.get(..len)) {
-            Some(bytes) => send_cut(wire, from, to, bytes, Cargo::ReadReply, &mut bulk.latest),
+            Some(bytes) => send_cut(wire, from, to, bytes, Payload::ReadReply, &mut bulk.latest),
             None => self.close(from, to, wire),
         }
     }
@@ -121,12 +122,12 @@ fn send_cut(
     from: Rank,
     to: Rank,
     mut bytes: &[u8],
-    wrap: fn(Vec<u8>) -> Cargo,
+    wrap: fn(Vec<u8>) -> Payload,
     lane: &mut Duration,
 ) {
     while !bytes.is_empty() {
         let (first, rest) = bytes.split_at(wire.cut(bytes.len()));
-        wire.send(Packet { from, to, cargo: wrap(first.to_vec()) }, lane);
+        wire.send(Packet { from, to, payload: wrap(first.to_vec()) }, lane);
         bytes = rest;
     }
 }

@@ -88,7 +88,7 @@ impl Simulation {
 fn run<T>(simulation: &Simulation, program: impl AsyncFn(Communicator, Clock) -> T) -> Outcome<T> {
     let Simulation { seed, hosts, conditions, .. } = simulation;
     let network = Network::new(*seed, hosts.clone(), conditions.clone());
-    let clock = Clock { network, agenda: Default::default() };
+    let clock = Clock { network, events: Default::default() };
     for &(time, incident) in &simulation.incidents {
         clock.schedule(time, Due::Incident(incident));
     }
@@ -126,7 +126,7 @@ impl<T> Executor<'_, T> {
         let network = self.clock.network.clone();
         let start = network.now();
         while self.running > 0 || self.may_resume() {
-            let next = self.clock.agenda.borrow().entries.keys().next().map(|&(time, _)| time);
+            let next = self.clock.events.borrow().entries.keys().next().map(|&(time, _)| time);
             let Some(limit) = next.map(|time| start + time).or_else(|| network.next_event()) else {
                 self.give_up("is deadlocked");
             };
@@ -135,7 +135,7 @@ impl<T> Executor<'_, T> {
             } else if network.now() < limit {
                 self.give_up("reached its deadline");
             } else if next.is_some() {
-                let first = self.clock.agenda.borrow_mut().entries.pop_first();
+                let first = self.clock.events.borrow_mut().entries.pop_first();
                 first.into_iter().for_each(|(_, due)| self.handle(due));
             }
             self.take_notices();
@@ -145,7 +145,7 @@ impl<T> Executor<'_, T> {
     }
 
     fn may_resume(&self) -> bool {
-        self.clock.agenda.borrow().entries.values().any(|due| {
+        self.clock.events.borrow().entries.values().any(|due| {
             matches!(due, Due::Incident(Incident::Resume(rank)) if self.processes[*rank].program.is_some())
         })
     }

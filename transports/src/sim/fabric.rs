@@ -8,21 +8,21 @@ use rankwire_runtime::Rank;
 use rankwire_runtime::transport::Inbox;
 
 use super::end::End;
-use super::wire::{Cargo, Packet, Wire};
+use super::wire::{Packet, Payload, Wire};
 use crate::sinks::SinkQueue;
 
 pub(super) struct Fabric {
     pub wire: Wire,
-    pub stations: Vec<Station>,
+    pub ranks: Vec<RankState>,
 }
 
 /// What the kernel would keep for one rank.
 #[derive(Default)]
-pub(super) struct Station {
+pub(super) struct RankState {
     /// Ordered, so that a run never depends on a hash seed.
     pub ends: BTreeMap<Rank, End>,
     pub arrivals: VecDeque<Packet>,
-    /// By rank, as far as the highest that is. A fence opens no end, since every rank fences every
+    /// Whether each peer is fenced, up to the highest that is. A fence opens no end, since every rank fences every
     /// other as the job ends.
     fenced: Vec<bool>,
     pub stopped: bool,
@@ -31,7 +31,7 @@ pub(super) struct Station {
 
 impl Fabric {
     pub fn end(&mut self, rank: Rank, peer: Rank) -> (&mut End, &mut Wire) {
-        let Station { ends, fenced, .. } = &mut self.stations[rank];
+        let RankState { ends, fenced, .. } = &mut self.ranks[rank];
         let open = || {
             let fenced = fenced.get(peer) == Some(&true);
             End { fenced, silent: fenced, ..End::default() }
@@ -41,7 +41,7 @@ impl Fabric {
 
     /// Returns whether there was a link to cut.
     pub fn fence(&mut self, rank: Rank, peer: Rank) -> bool {
-        let Station { ends, fenced, .. } = &mut self.stations[rank];
+        let RankState { ends, fenced, .. } = &mut self.ranks[rank];
         fenced.resize(fenced.len().max(peer + 1), false);
         fenced[peer] = true;
         let Some(end) = ends.get_mut(&peer) else { return false };
@@ -56,10 +56,10 @@ impl Fabric {
     }
 
     pub fn kill(&mut self, rank: Rank) {
-        let station = &mut self.stations[rank];
-        station.dead = true;
-        station.arrivals.clear();
-        for (&peer, end) in &mut station.ends {
+        let state = &mut self.ranks[rank];
+        state.dead = true;
+        state.arrivals.clear();
+        for (&peer, end) in &mut state.ends {
             end.close(rank, peer, &mut self.wire);
         }
     }
@@ -68,14 +68,14 @@ impl Fabric {
     pub fn advance(&mut self, limit: Duration) -> Option<Rank> {
         while let Some(packet) = self.wire.next_arrival(limit) {
             let Packet { from: peer, to: rank, .. } = packet;
-            let Station { dead, stopped, .. } = self.stations[rank];
+            let RankState { dead, stopped, .. } = self.ranks[rank];
             let (end, wire) = self.end(rank, peer);
-            match packet.cargo {
+            match packet.payload {
                 _ if dead || end.fenced => end.close(rank, peer, wire),
-                Cargo::ReadRequest { .. } if !end.closed => end.answer(packet, wire),
-                ref cargo if end.closed && !matches!(cargo, Cargo::Closed) => {}
+                Payload::ReadRequest { .. } if !end.closed => end.answer(packet, wire),
+                ref payload if end.closed && !matches!(payload, Payload::Closed) => {}
                 _ => {
-                    self.stations[rank].arrivals.push_back(packet);
+                    self.ranks[rank].arrivals.push_back(packet);
                     if !stopped {
                         return Some(rank);
                     }
@@ -88,33 +88,32 @@ impl Fabric {
 
     /// Hands a rank what has arrived for it.
     pub fn deliver(&mut self, rank: Rank, inbox: &mut dyn Inbox) {
-        while let Some(Packet { from: peer, cargo, .. }) = self.stations[rank].arrivals.pop_front()
-        {
+        while let Some(Packet { from: peer, payload, .. }) = self.ranks[rank].arrivals.pop_front() {
             let (end, wire) = self.end(rank, peer);
-            match cargo {
+            match payload {
                 _ if end.silent => {}
-                Cargo::Priority(bytes) => {
+                Payload::Priority(bytes) => {
                     deliver_priority(peer, &bytes, wire.random.bool(), inbox);
                     self.acknowledge(rank, peer, bytes.len(), 0);
                 }
-                Cargo::Bulk(bytes) => {
+                Payload::Bulk(bytes) => {
                     fill(&mut end.loans().sinks, peer, &bytes, inbox);
                     self.acknowledge(rank, peer, 0, bytes.len());
                 }
-                Cargo::ReadReply(bytes) => fill(&mut end.loans().reads, peer, &bytes, inbox),
-                Cargo::Room => {
+                Payload::ReadReply(bytes) => fill(&mut end.loans().reads, peer, &bytes, inbox),
+                Payload::Room => {
                     end.transmit(rank, peer, wire, inbox);
                     if !end.priority.blocked && std::mem::take(&mut end.owes_writable) {
                         inbox.writable(peer);
                     }
                 }
-                Cargo::Closed => {
+                Payload::Closed => {
                     end.close(rank, peer, wire);
                     end.silent = true;
                     let kind = io::ErrorKind::ConnectionReset;
                     inbox.failed(peer, io::Error::new(kind, "the simulated link was closed"));
                 }
-                Cargo::ReadRequest { .. } => unreachable!("answered on arrival"),
+                Payload::ReadRequest { .. } => unreachable!("answered on arrival"),
             }
         }
     }
@@ -127,7 +126,7 @@ impl Fabric {
             room |= loans.bulk.drain(bulk, wire.conditions.bulk_buffer);
         }
         if room {
-            wire.signal(Packet { from: rank, to: peer, cargo: Cargo::Room });
+            wire.signal(Packet { from: rank, to: peer, payload: Payload::Room });
         }
     }
 }

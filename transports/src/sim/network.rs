@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rankwire_runtime::Rank;
 
-use super::fabric::{Fabric, Station};
+use super::fabric::{Fabric, RankState};
 use super::wire::Wire;
 use super::{Conditions, Counters};
 
@@ -32,8 +32,8 @@ impl Network {
             bandwidth > 0 && packet > 0 && priority_buffer > 0 && bulk_buffer > 0,
             "bandwidth, packet and buffer sizes must be above zero: {conditions:?}"
         );
-        let stations = hosts.iter().map(|_| Station::default()).collect();
-        let fabric = Mutex::new(Fabric { wire: Wire::new(seed, hosts, conditions), stations });
+        let ranks = hosts.iter().map(|_| RankState::default()).collect();
+        let fabric = Mutex::new(Fabric { wire: Wire::new(seed, hosts, conditions), ranks });
         Self(Arc::new(Shared { start: Instant::now(), elapsed_nanos: AtomicU64::new(0), fabric }))
     }
 
@@ -76,12 +76,12 @@ impl Network {
 
     /// Freezes a rank, as `SIGSTOP` does. Its links stay up and its memory can still be read.
     pub fn stop(&self, rank: Rank) {
-        self.fabric().stations[rank].stopped = true;
+        self.fabric().ranks[rank].stopped = true;
     }
 
     /// Lets a stopped rank run again. Poll it next.
     pub fn resume(&self, rank: Rank) {
-        self.fabric().stations[rank].stopped = false;
+        self.fabric().ranks[rank].stopped = false;
     }
 
     /// Has someone else stream into a host with `window` bytes in flight. Zero ends the stream.

@@ -8,7 +8,7 @@ use rankwire_runtime::Rank;
 use rankwire_runtime::transport::{Inbox, Profile, RemoteKey, Sink, Source, Transport};
 
 use super::Network;
-use super::wire::{Cargo, Packet};
+use super::wire::{Packet, Payload};
 
 /// One rank's transport over a simulated [`Network`].
 pub struct Sim {
@@ -45,8 +45,8 @@ impl Sim {
     }
 
     fn is_halted(&self) -> bool {
-        let station = &self.network.fabric().stations[self.rank];
-        station.stopped || station.dead
+        let state = &self.network.fabric().ranks[self.rank];
+        state.stopped || state.dead
     }
 }
 
@@ -122,8 +122,8 @@ impl Transport for Sim {
         let mut fabric = self.network.fabric();
         let (end, wire) = fabric.end(self.rank, peer);
         if !end.closed && !end.fenced {
-            let cargo = Cargo::ReadRequest { key, offset, len: sink.len() };
-            wire.send(Packet { from: self.rank, to: peer, cargo }, &mut end.priority.latest);
+            let payload = Payload::ReadRequest { key, offset, len: sink.len() };
+            wire.send(Packet { from: self.rank, to: peer, payload }, &mut end.priority.latest);
         }
         end.loans().reads.push(sink);
         self.unflushed.push(peer);
@@ -165,7 +165,7 @@ impl Transport for Sim {
     fn prepare_sleep(&mut self, now: Instant) -> Option<Instant> {
         let idle = self.unflushed.is_empty()
             && self.withdrawn.is_empty()
-            && self.network.fabric().stations[self.rank].arrivals.is_empty();
+            && self.network.fabric().ranks[self.rank].arrivals.is_empty();
         (!idle && !self.is_halted()).then_some(now)
     }
 }
@@ -175,7 +175,7 @@ impl Drop for Sim {
         let mut fabric = self.network.fabric();
         fabric.kill(self.rank);
         // The memory on loan is the engine's, and goes with it.
-        fabric.stations[self.rank].ends.values_mut().for_each(|end| {
+        fabric.ranks[self.rank].ends.values_mut().for_each(|end| {
             end.fenced = true;
             end.loans = None;
         });

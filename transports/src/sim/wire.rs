@@ -23,10 +23,10 @@ const LOCAL_DELAY: Duration = Duration::from_nanos(300);
 pub(super) struct Packet {
     pub from: Rank,
     pub to: Rank,
-    pub cargo: Cargo,
+    pub payload: Payload,
 }
 
-pub(super) enum Cargo {
+pub(super) enum Payload {
     Priority(Vec<u8>),
     Bulk(Vec<u8>),
     ReadRequest {
@@ -40,7 +40,7 @@ pub(super) enum Cargo {
     Closed,
 }
 
-impl Cargo {
+impl Payload {
     fn payload(&self) -> usize {
         match self {
             Self::Priority(bytes) | Self::Bulk(bytes) | Self::ReadReply(bytes) => bytes.len(),
@@ -147,11 +147,11 @@ impl Wire {
 
     /// Sends a packet behind the others of its lane, whose latest time `lane` keeps.
     pub fn send(&mut self, packet: Packet, lane: &mut Duration) {
-        let payload = packet.cargo.payload();
+        let payload = packet.payload.payload();
         self.counters.packets += 1;
-        match packet.cargo {
-            Cargo::Priority(_) => self.counters.priority_bytes += payload as u64,
-            Cargo::Bulk(_) => self.counters.bulk_bytes += payload as u64,
+        match packet.payload {
+            Payload::Priority(_) => self.counters.priority_bytes += payload as u64,
+            Payload::Bulk(_) => self.counters.bulk_bytes += payload as u64,
             _ => self.counters.read_bytes += payload as u64,
         }
         let mut at = self.now;
@@ -198,7 +198,7 @@ impl Wire {
                     return Some(packet);
                 }
                 Event::ReachesPort(packet) => {
-                    let (host, payload) = (self.host_of[packet.to], packet.cargo.payload());
+                    let (host, payload) = (self.host_of[packet.to], packet.payload.payload());
                     let passed = if self.is_local(&packet) {
                         self.hosts[host].loopback.join(at, payload, LOCAL_BANDWIDTH).0
                     } else {

@@ -1,6 +1,6 @@
 //! Opening connections: dialling, accepting, and choosing one when both ends dial at once.
 //!
-//! No data flows until both greetings have passed, so a connection that loses holds none.
+//! No data flows until both greetings have passed, so the connection that is dropped holds none.
 
 use std::io;
 use std::net::SocketAddr;
@@ -14,12 +14,12 @@ use rustix::io::Errno;
 use slab::Slab;
 use socket2::Socket;
 
-use super::greeting::{Greeting, Partial, Word};
-use super::{Health, Lane, Tcp, Token, socket};
+use super::greeting::{Greeting, Kind, PartialGreeting};
+use super::{Lane, State, Tcp, Token, socket};
 
-/// Connections that may wait to prove themselves, besides two for each rank. The oldest makes way.
-const STRANGERS: usize = 32;
-/// A flood of strangers can push a real peer out, so it tries again.
+/// Connections that may be pending, besides two for each rank. Beyond that the oldest is dropped.
+const MAX_PENDING: usize = 32;
+/// A flood of outside connections can push a peer's out, so it tries again.
 const ATTEMPTS: u32 = 4;
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub(super) enum Connection {
     /// `answer` begins once the first greeting has been sent.
     Dialling {
         socket: Socket,
-        answer: Option<Partial>,
+        answer: Option<PartialGreeting>,
         attempt: u32,
     },
     /// The peer's own connection is on its way.
@@ -46,23 +46,23 @@ impl Connection {
     }
 }
 
-/// The listener, and those who have come through it without a word so far.
-pub(super) struct Door {
-    listener: Socket,
+/// The listening socket, and the accepted connections that have not proved the key yet.
+pub(super) struct Listener {
+    socket: Socket,
     address: SocketAddr,
-    strangers: Slab<Stranger>,
-    admitted: u64,
-    /// Given up when descriptors run out, so that a caller can still be turned away.
+    pending: Slab<PendingConnection>,
+    accepted: u64,
+    /// Closed when descriptors run out, so that a connection can still be accepted and dropped.
     spare: Option<Socket>,
 }
 
-struct Stranger {
+struct PendingConnection {
     socket: Socket,
-    hello: Partial,
+    hello: PartialGreeting,
     order: u64,
 }
 
-impl Door {
+impl Listener {
     pub fn open(address: SocketAddr) -> io::Result<Self> {
         let listener = socket::new(address)?;
         // The last job's connections hold their port for a minute.
@@ -71,7 +71,7 @@ impl Door {
         listener.listen(i32::MAX)?;
         let address = listener.local_addr()?.as_socket().unwrap_or(address);
         let spare = Some(listener.try_clone()?);
-        Ok(Self { listener, address, strangers: Slab::new(), admitted: 0, spare })
+        Ok(Self { socket: listener, address, pending: Slab::new(), accepted: 0, spare })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -79,9 +79,9 @@ impl Door {
     }
 }
 
-impl AsFd for Door {
+impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.listener.as_fd()
+        self.socket.as_fd()
     }
 }
 
@@ -89,8 +89,8 @@ impl Tcp {
     /// Starts opening the lane, if nobody has.
     pub(super) fn ensure_dialled(&mut self, peer: Rank, lane: Lane) -> io::Result<()> {
         let link = self.link(peer);
-        match (&link.connections[lane as usize], &link.health) {
-            (Connection::Closed, Health::Good) => self.dial(peer, lane, 1),
+        match (&link.connections[lane as usize], &link.state) {
+            (Connection::Closed, State::Good) => self.dial(peer, lane, 1),
             _ => Ok(()),
         }
     }
@@ -130,9 +130,9 @@ impl Tcp {
         };
         let Some(answer) = answer else {
             let size = socket::begin_probe(socket);
-            let word = if size > 0 { Word::Probe } else { Word::Hello };
-            match (Greeting { peer, lane, word }).send_filled(&self.setup, socket, size) {
-                Ok(true) => *answer = Some(Partial::EMPTY),
+            let kind = if size > 0 { Kind::Probe } else { Kind::Hello };
+            match (Greeting { peer, lane, kind }).send_filled(&self.setup, socket, size) {
+                Ok(true) => *answer = Some(PartialGreeting::EMPTY),
                 Ok(false) => return Ok(()),
                 Err(cause) => return self.dial_later(peer, lane, &cause),
             }
@@ -141,18 +141,18 @@ impl Tcp {
         let attempt = *attempt;
         match answer.read(&self.setup, socket) {
             Ok(None) => Ok(()),
-            Ok(Some(greeting)) if greeting == (Greeting { peer, lane, word: Word::Probe }) => {
-                *answer = Partial::EMPTY;
+            Ok(Some(greeting)) if greeting == (Greeting { peer, lane, kind: Kind::Probe }) => {
+                *answer = PartialGreeting::EMPTY;
                 socket::end_probe(socket)?;
                 // If it can't be sent, the connection has failed, and the next read finds that.
-                let _ = Greeting { peer, lane, word: Word::Hello }.send(&self.setup, socket);
+                let _ = Greeting { peer, lane, kind: Kind::Hello }.send(&self.setup, socket);
                 Ok(())
             }
-            Ok(Some(greeting)) if greeting == (Greeting { peer, lane, word: Word::Welcome }) => {
+            Ok(Some(greeting)) if greeting == (Greeting { peer, lane, kind: Kind::Welcome }) => {
                 let socket = self.replace(peer, lane, Connection::Closed).expect("it was dialling");
                 self.adopt(peer, lane, socket, inbox)
             }
-            Ok(Some(greeting)) if greeting == (Greeting { peer, lane, word: Word::Crossed }) => {
+            Ok(Some(greeting)) if greeting == (Greeting { peer, lane, kind: Kind::Crossed }) => {
                 self.replace(peer, lane, Connection::Crossed);
                 Ok(())
             }
@@ -173,73 +173,76 @@ impl Tcp {
     }
 
     pub(super) fn accept(&mut self, inbox: &mut dyn Inbox) {
-        let socket = match self.door.listener.accept() {
+        let socket = match self.listener.socket.accept() {
             Ok((socket, _)) => socket,
             Err(cause) => {
                 let exhausted =
                     matches!(Errno::from_io_error(&cause), Some(Errno::MFILE | Errno::NFILE));
-                if exhausted && !self.dismiss_oldest_stranger() {
-                    self.door.spare = None;
-                    drop(self.door.listener.accept());
-                    self.door.spare = self.door.listener.try_clone().ok();
+                if exhausted && !self.drop_oldest_pending() {
+                    self.listener.spare = None;
+                    drop(self.listener.socket.accept());
+                    self.listener.spare = self.listener.socket.try_clone().ok();
                 }
                 return;
             }
         };
-        if self.door.strangers.len() >= STRANGERS + 2 * self.setup.size {
-            self.dismiss_oldest_stranger();
+        if self.listener.pending.len() >= MAX_PENDING + 2 * self.setup.size {
+            self.drop_oldest_pending();
         }
-        let key = self.door.strangers.vacant_key();
-        let token = Token::Stranger(key).pack();
+        let key = self.listener.pending.vacant_key();
+        let token = Token::Pending(key).pack();
         if socket
             .set_nonblocking(true)
             .and_then(|()| self.poller.add(&socket, token, Interest::READ))
             .is_ok()
         {
-            self.door.admitted += 1;
-            self.door.strangers.insert(Stranger {
+            self.listener.accepted += 1;
+            self.listener.pending.insert(PendingConnection {
                 socket,
-                hello: Partial::EMPTY,
-                order: self.door.admitted,
+                hello: PartialGreeting::EMPTY,
+                order: self.listener.accepted,
             });
-            self.hear_stranger(key, inbox);
+            self.read_hello(key, inbox);
         }
     }
 
-    fn dismiss_oldest_stranger(&mut self) -> bool {
-        let oldest = self.door.strangers.iter().min_by_key(|(_, stranger)| stranger.order);
-        oldest.map(|(key, _)| key).map(|key| self.remove_stranger(key)).is_some()
+    fn drop_oldest_pending(&mut self) -> bool {
+        let oldest = self.listener.pending.iter().min_by_key(|(_, pending)| pending.order);
+        oldest.map(|(key, _)| key).map(|key| self.remove_pending(key)).is_some()
     }
 
-    fn remove_stranger(&mut self, key: usize) -> Socket {
-        let Stranger { socket, .. } = self.door.strangers.remove(key);
+    fn remove_pending(&mut self, key: usize) -> Socket {
+        let PendingConnection { socket, .. } = self.listener.pending.remove(key);
         let _ = self.poller.remove(&socket);
         socket
     }
 
-    pub(super) fn hear_stranger(&mut self, key: usize, inbox: &mut dyn Inbox) {
-        let Some(Stranger { socket, hello, .. }) = self.door.strangers.get_mut(key) else { return };
+    pub(super) fn read_hello(&mut self, key: usize, inbox: &mut dyn Inbox) {
+        let Some(PendingConnection { socket, hello, .. }) = self.listener.pending.get_mut(key)
+        else {
+            return;
+        };
         let Some(heard) = hello.read(&self.setup, socket).transpose() else { return };
-        if let Ok(echo @ Greeting { word: Word::Probe, .. }) = heard
+        if let Ok(echo @ Greeting { kind: Kind::Probe, .. }) = heard
             && let Ok(true) = echo.send(&self.setup, socket)
         {
-            *hello = Partial::EMPTY;
+            *hello = PartialGreeting::EMPTY;
             return;
         }
-        let socket = self.remove_stranger(key);
-        let Ok(Greeting { peer, lane, word: Word::Hello }) = heard else {
+        let socket = self.remove_pending(key);
+        let Ok(Greeting { peer, lane, kind: Kind::Hello }) = heard else {
             return tracing::debug!("dropped a connection that did not prove the job's key");
         };
         let lower = self.setup.rank < peer;
         let link = self.link(peer);
-        let word = match (&link.health, &link.connections[lane as usize]) {
-            (Health::Good, Connection::Dialling { .. }) if lower => Word::Crossed,
-            (Health::Good, Connection::Open { .. }) => Word::Crossed,
-            (Health::Good, _) => Word::Welcome,
+        let kind = match (&link.state, &link.connections[lane as usize]) {
+            (State::Good, Connection::Dialling { .. }) if lower => Kind::Crossed,
+            (State::Good, Connection::Open { .. }) => Kind::Crossed,
+            (State::Good, _) => Kind::Welcome,
             _ => return,
         };
-        let answered = Greeting { peer, lane, word }.send(&self.setup, &socket);
-        if word == Word::Welcome && matches!(answered, Ok(true)) {
+        let answered = Greeting { peer, lane, kind }.send(&self.setup, &socket);
+        if kind == Kind::Welcome && matches!(answered, Ok(true)) {
             let result = self.adopt(peer, lane, socket, inbox);
             self.check(peer, result);
         }
@@ -270,7 +273,7 @@ impl Tcp {
     }
 
     pub(super) fn hang_up(&mut self, peer: Rank) {
-        self.end_conversation();
+        self.end_busy_poll();
         for lane in [Lane::Priority, Lane::Bulk] {
             self.replace(peer, lane, Connection::Closed);
         }

@@ -5,12 +5,12 @@
 //! | 4 | the sender's rank, little-endian |
 //! | 4 | the receiver's rank |
 //! | 1 | the lane: 0 priority, 1 bulk |
-//! | 1 | the word: 0 hello, 1 welcome, 2 crossed, 3 probe |
+//! | 1 | the kind: 0 hello, 1 welcome, 2 crossed, 3 probe |
 //! | 32 | proof of the job's key over the above |
 //!
 //! A lane between two ranks opens once in a job's life, so a replayed hello opens nothing.
 //!
-//! A call to another host begins with a probe, after filler that makes it a full segment. Filler is
+//! A connection to another host begins with a probe, after filler that makes it a full segment. Filler is
 //! a `u16` count, 40 bytes of 0xff, and that many more bytes.
 
 use std::io;
@@ -27,12 +27,12 @@ const FILLER: u8 = 0xff;
 const PURPOSE: &str = "rankwire tcp greeting 1";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Word {
+pub(super) enum Kind {
     Hello,
     Welcome,
     /// Both ends dialled at once, and the lower rank's connection is kept.
     Crossed,
-    /// Tests the path's MTU, and is echoed. It commits neither end, so its caller may give up early.
+    /// Tests the path's MTU, and is echoed. It commits neither end, so the dialling end may give up early.
     Probe,
 }
 
@@ -41,7 +41,7 @@ pub(super) struct Greeting {
     /// The other end.
     pub peer: Rank,
     pub lane: Lane,
-    pub word: Word,
+    pub kind: Kind,
 }
 
 impl Greeting {
@@ -58,7 +58,7 @@ impl Greeting {
             filler.resize(LEN + usize::from(count), FILLER);
         }
         let ranks = [setup.rank, self.peer].map(|rank| (rank as u32).to_le_bytes());
-        let fields = [ranks.as_flattened(), &[self.lane as u8, self.word as u8]].concat();
+        let fields = [ranks.as_flattened(), &[self.lane as u8, self.kind as u8]].concat();
         let proof = setup.key.prove(PURPOSE, &fields);
         match socket::write(to, &[&filler[..], &fields, &proof].map(io::IoSlice::new))? {
             0 => Ok(false),
@@ -69,25 +69,25 @@ impl Greeting {
 
     fn parse(setup: &Setup, bytes: &[u8; LEN]) -> Option<Self> {
         let (fields, proof) = bytes.split_last_chunk()?;
-        let &[a, b, c, d, e, f, g, h, lane, word] = fields else { return None };
+        let &[a, b, c, d, e, f, g, h, lane, kind] = fields else { return None };
         let [peer, to] = [[a, b, c, d], [e, f, g, h]].map(|rank| u32::from_le_bytes(rank) as Rank);
         let lane = *[Lane::Priority, Lane::Bulk].get(usize::from(lane))?;
-        let word =
-            *[Word::Hello, Word::Welcome, Word::Crossed, Word::Probe].get(usize::from(word))?;
+        let kind =
+            *[Kind::Hello, Kind::Welcome, Kind::Crossed, Kind::Probe].get(usize::from(kind))?;
         let genuine = setup.key.verify(PURPOSE, fields, proof);
-        (genuine && to == setup.rank && peer < setup.size).then_some(Self { peer, lane, word })
+        (genuine && to == setup.rank && peer < setup.size).then_some(Self { peer, lane, kind })
     }
 }
 
 /// A greeting that is arriving.
-pub(super) struct Partial {
+pub(super) struct PartialGreeting {
     bytes: [u8; LEN],
     len: usize,
     /// How much filler is still to come, once it has begun.
     filler: Option<usize>,
 }
 
-impl Partial {
+impl PartialGreeting {
     pub const EMPTY: Self = Self { bytes: [0; LEN], len: 0, filler: None };
 
     /// Returns the greeting once all of it is here.

@@ -5,9 +5,9 @@
 //! are neither encrypted nor authenticated.
 
 mod bulk;
+mod busy_poll;
 mod connect;
 mod greeting;
-mod partner;
 mod redial;
 mod retransmits;
 mod socket;
@@ -22,15 +22,15 @@ use rankwire_runtime::Rank;
 use rankwire_runtime::os::{Interest, Poller, Ready};
 use rankwire_runtime::transport::{Inbox, Profile, Setup, Sink, Source, Transport};
 
-use connect::{Connection, Door};
-use partner::Conversation;
+use busy_poll::BusyPoll;
+use connect::{Connection, Listener};
 
-/// During a conversation, the other sockets are asked about once in this many polls.
-const POLLS_PER_LOOK: u32 = 4;
+/// While one peer is busy-polled, the poller is checked once in this many polls.
+const POLLS_PER_CHECK: u32 = 4;
 /// Up to here, a payload takes less time than the round trip of a rendezvous on a fast link. On a
 /// slow one, the window refuses it sooner.
 const EAGER_LIMIT: usize = 256 << 10;
-/// The kernel's cost is mostly by offload packet, and one holds up to 64 KB.
+/// The kernel's cost is mostly per offload packet, and one holds up to 64 KB.
 const BATCH: usize = 56 << 10;
 /// What is left of a longer eager payload goes straight to its place.
 const READ_BUFFER: usize = 20 << 10;
@@ -45,7 +45,7 @@ enum Lane {
 #[derive(Clone, Copy)]
 enum Token {
     Listener,
-    Stranger(usize),
+    Pending(usize),
     Peer(Rank, Lane),
 }
 
@@ -53,7 +53,7 @@ impl Token {
     fn pack(self) -> u64 {
         match self {
             Self::Peer(peer, lane) => (peer as u64) << 2 | lane as u64,
-            Self::Stranger(key) => (key as u64) << 2 | 2,
+            Self::Pending(key) => (key as u64) << 2 | 2,
             Self::Listener => 3,
         }
     }
@@ -63,29 +63,29 @@ impl Token {
         match token & 3 {
             0 => Self::Peer(index, Lane::Priority),
             1 => Self::Peer(index, Lane::Bulk),
-            2 => Self::Stranger(index),
+            2 => Self::Pending(index),
             _ => Self::Listener,
         }
     }
 }
 
 #[derive(Default)]
-struct Link {
+struct TcpLink {
     connections: [Connection; 2],
     first_dialled: [Option<Instant>; 2],
-    /// The engine was given a short count, and waits to hear that there is room.
+    /// A send returned a short count, so `Inbox::writable` must follow.
     owes_writable: bool,
     /// The path has dropped segments of the size that both interfaces allow.
     narrow: bool,
     writer: bulk::Writer,
     reader: bulk::Reader,
-    health: Health,
-    /// Those of connections that have broken.
+    state: State,
+    /// The retransmits of connections that have broken.
     past_retransmits: u64,
 }
 
 #[derive(Default)]
-enum Health {
+enum State {
     #[default]
     Good,
     /// The engine has yet to be told.
@@ -98,15 +98,15 @@ enum Health {
 pub struct Tcp {
     setup: Setup,
     poller: Poller,
-    door: Door,
+    listener: Listener,
     addresses: Box<[Option<SocketAddr>]>,
-    links: Box<[Option<Box<Link>>]>,
+    links: Box<[Option<Box<TcpLink>>]>,
     /// Peers with something to do at the next flush.
     pending: Vec<Rank>,
     /// Peers whose bulk had used up its turn, and goes on at the next poll.
     unfinished: Vec<Rank>,
     redials: redial::Redials,
-    conversation: Conversation,
+    busy_poll: BusyPoll,
     polls: u32,
     /// Nobody has polled since the last sleep began.
     sleeping: bool,
@@ -122,18 +122,18 @@ impl Tcp {
     /// Listens on a free port of the setup's address.
     pub fn open(setup: &Setup) -> io::Result<Self> {
         let poller = Poller::new()?;
-        let door = setup.bind(Door::open)?;
-        poller.add(&door, Token::Listener.pack(), Interest::READ)?;
+        let listener = setup.bind(Listener::open)?;
+        poller.add(&listener, Token::Listener.pack(), Interest::READ)?;
         Ok(Self {
             setup: setup.clone(),
             poller,
-            door,
+            listener,
             addresses: vec![None; setup.size].into(),
             links: (0..setup.size).map(|_| None).collect(),
             pending: Vec::new(),
             unfinished: Vec::new(),
             redials: redial::Redials::new(),
-            conversation: Conversation::default(),
+            busy_poll: BusyPoll::default(),
             polls: 0,
             sleeping: false,
             woken: false,
@@ -143,14 +143,14 @@ impl Tcp {
         })
     }
 
-    fn link(&mut self, peer: Rank) -> &mut Link {
+    fn link(&mut self, peer: Rank) -> &mut TcpLink {
         self.links[peer].get_or_insert_with(Box::default)
     }
 
     /// Notes a failure for the next flush to report.
     fn check(&mut self, peer: Rank, result: io::Result<()>) {
-        if let (Err(cause), health @ Health::Good) = (result, &mut self.link(peer).health) {
-            *health = Health::Broken(cause);
+        if let (Err(cause), state @ State::Good) = (result, &mut self.link(peer).state) {
+            *state = State::Broken(cause);
             self.pending.push(peer);
         }
     }
@@ -158,7 +158,7 @@ impl Tcp {
     fn on_ready(&mut self, ready: Ready, inbox: &mut dyn Inbox) {
         match Token::unpack(ready.token) {
             Token::Listener => self.accept(inbox),
-            Token::Stranger(key) => self.hear_stranger(key, inbox),
+            Token::Pending(key) => self.read_hello(key, inbox),
             Token::Peer(peer, lane) => {
                 let result = match self.link(peer).connections[lane as usize].is_open() {
                     true => self.serve(peer, lane, ready, inbox),
@@ -169,23 +169,23 @@ impl Tcp {
         }
     }
 
-    fn attend(&mut self, peer: Rank, inbox: &mut dyn Inbox) {
-        match self.link(peer).health {
-            Health::Good => {
+    fn flush_peer(&mut self, peer: Rank, inbox: &mut dyn Inbox) {
+        match self.link(peer).state {
+            State::Good => {
                 let result = self.write_bulk(peer, inbox);
                 self.check(peer, result);
             }
-            Health::Broken(_) => {
+            State::Broken(_) => {
                 while let Ok(true) = self.read_priority(peer, inbox) {}
                 self.link(peer).past_retransmits = self.retransmits(peer);
                 self.hang_up(peer);
-                let health = std::mem::replace(&mut self.link(peer).health, Health::Reported);
-                if let Health::Broken(cause) = health {
+                let state = std::mem::replace(&mut self.link(peer).state, State::Reported);
+                if let State::Broken(cause) = state {
                     inbox.failed(peer, cause);
                 }
             }
-            Health::Reported => {}
-            Health::Fenced => {
+            State::Reported => {}
+            State::Fenced => {
                 let link = self.link(peer);
                 let (sources, sinks) = (link.writer.sources.drain(..), link.reader.sinks.drain());
                 let spans = sources.len() + sinks.len();
@@ -205,7 +205,7 @@ impl Transport for Tcp {
     }
 
     fn address(&self) -> Vec<u8> {
-        self.door.address().to_string().into_bytes()
+        self.listener.address().to_string().into_bytes()
     }
 
     fn add_peer(&mut self, peer: Rank, address: &[u8]) -> io::Result<()> {
@@ -235,7 +235,7 @@ impl Transport for Tcp {
 
     fn flush(&mut self, _: Instant, inbox: &mut dyn Inbox) {
         while let Some(peer) = self.pending.pop() {
-            self.attend(peer, inbox);
+            self.flush_peer(peer, inbox);
         }
     }
 
@@ -246,14 +246,14 @@ impl Transport for Tcp {
             self.redial(now);
         }
         let mut moved = !self.pending.is_empty();
-        let partner = self.conversation.partner();
-        if let Some(peer) = partner {
+        let polled = self.busy_poll.peer();
+        if let Some(peer) = polled {
             let read = self.read_priority(peer, inbox);
             moved |= !matches!(read, Ok(false));
             self.check(peer, read.map(drop));
         }
         self.polls = self.polls.wrapping_add(1);
-        if partner.is_none() || self.spans > 0 || self.polls.is_multiple_of(POLLS_PER_LOOK) {
+        if polled.is_none() || self.spans > 0 || self.polls.is_multiple_of(POLLS_PER_CHECK) {
             let mut ready = std::mem::take(&mut self.ready);
             self.poller.check(&mut ready).expect("the poller's descriptor is open");
             moved |= !ready.is_empty();
@@ -265,12 +265,12 @@ impl Transport for Tcp {
     }
 
     fn retransmits(&self, peer: Rank) -> u64 {
-        self.links[peer].as_deref().map_or(0, Link::retransmits)
+        self.links[peer].as_deref().map_or(0, TcpLink::retransmits)
     }
 
     fn fence(&mut self, peer: Rank) {
         self.hang_up(peer);
-        self.link(peer).health = Health::Fenced;
+        self.link(peer).state = State::Fenced;
         self.pending.push(peer);
     }
 
@@ -280,7 +280,7 @@ impl Transport for Tcp {
 
     fn prepare_sleep(&mut self, now: Instant) -> Option<Instant> {
         self.sleeping = true;
-        self.end_conversation();
+        self.end_busy_poll();
         let is_busy = !self.pending.is_empty() || !self.unfinished.is_empty();
         is_busy.then_some(now).or(self.redials.front().map(|due| due.0))
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rankwire_runtime::Rank;
 
-use super::{Connection, Health, Lane, Tcp};
+use super::{Connection, Lane, State, Tcp};
 
 /// With no route, dialling fails at once. An unanswered address takes the kernel 3 s by itself.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -34,7 +34,7 @@ impl Tcp {
         if !may_pass || now - began >= patience {
             return Err(self.dial_failure(peer, cause));
         }
-        // Meanwhile the peer's own connection is welcome.
+        // Meanwhile the peer's own connection is accepted.
         self.replace(peer, lane, Connection::Crossed);
         self.redials.push_back((now + PAUSE, peer, lane));
         Ok(())
@@ -45,8 +45,8 @@ impl Tcp {
         while let Some(&(_, peer, lane)) = self.redials.front().filter(|due| due.0 <= now) {
             self.redials.pop_front();
             let link = self.link(peer);
-            if let (Connection::Crossed, Health::Good) =
-                (&link.connections[lane as usize], &link.health)
+            if let (Connection::Crossed, State::Good) =
+                (&link.connections[lane as usize], &link.state)
             {
                 let result = self.dial(peer, lane, 1);
                 self.check(peer, result);

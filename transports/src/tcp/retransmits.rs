@@ -3,9 +3,9 @@
 
 use socket2::Socket;
 
-use super::{Connection, Link};
+use super::{Connection, TcpLink};
 
-impl Link {
+impl TcpLink {
     pub(super) fn retransmits(&self) -> u64 {
         let open = self.connections.iter().map(|connection| match connection {
             Connection::Open { socket, .. } => of(socket),

@@ -11,8 +11,8 @@ use socket2::{Domain, Socket, Type};
 
 use super::Lane;
 
-/// The most that one connection moves before the others get a look: some 100 us of copying. A
-/// little over a power of two, so that headers leave no crumb for another turn.
+/// The most that one connection moves before the others are served: some 100 us of copying. A
+/// little over a power of two, so that the headers of a power of two fit the same turn.
 pub(super) const TURN_BYTES: usize = 520 << 10;
 /// DSCP AF42, for switches that have priorities. Linux's own queues read it as "low delay".
 const PRIORITY_CLASS: u32 = 36 << 2;
@@ -26,7 +26,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_PROBE: u32 = 12 << 10;
 
 /// A peer that has gone is an error, not a signal. Sockets on macOS are made that way.
-const QUIET: SendFlags = {
+const NO_SIGPIPE: SendFlags = {
     #[cfg(target_os = "linux")]
     let flags = SendFlags::NOSIGNAL;
     #[cfg(not(target_os = "linux"))]
@@ -69,7 +69,7 @@ pub(super) fn begin_probe(socket: &Socket) -> u16 {
     probe().unwrap_or(0)
 }
 
-/// Restores the patience that a hello needs: the peer may have adopted the connection by then.
+/// Restores the longer timeout that a hello needs: the peer may have adopted the connection by then.
 pub(super) fn end_probe(socket: &Socket) -> io::Result<()> {
     set_timeout(socket, Some(CONNECT_TIMEOUT))
 }
@@ -110,8 +110,8 @@ pub(super) fn read(socket: &Socket, into: &mut [u8]) -> io::Result<usize> {
 #[inline]
 pub(super) fn write(socket: &Socket, parts: &[IoSlice<'_>]) -> io::Result<usize> {
     match retry_on_intr(|| match parts {
-        [only] => rustix::net::send(socket, only, QUIET),
-        _ => rustix::net::sendmsg(socket, parts, &mut Default::default(), QUIET),
+        [only] => rustix::net::send(socket, only, NO_SIGPIPE),
+        _ => rustix::net::sendmsg(socket, parts, &mut Default::default(), NO_SIGPIPE),
     }) {
         Err(Errno::AGAIN) => Ok(0),
         written => Ok(written?),

@@ -7,7 +7,7 @@ use rankwire_runtime::os::{Interest, Ready};
 use rankwire_runtime::transport::Inbox;
 
 use super::socket::{self, TURN_BYTES};
-use super::{Connection, Lane, Link, Tcp, Token};
+use super::{Connection, Lane, Tcp, TcpLink, Token};
 
 impl Tcp {
     pub(super) fn serve(
@@ -21,7 +21,7 @@ impl Tcp {
             _ if !ready.read && !ready.broken => {}
             Lane::Priority => {
                 self.read_priority(peer, inbox)?;
-                self.note_speaker(peer)?;
+                self.note_readable(peer)?;
             }
             Lane::Bulk if !self.link(peer).reader.sinks.is_empty() => {
                 self.read_bulk(peer, inbox)?
@@ -60,7 +60,7 @@ impl Tcp {
             _ => 0,
         };
         if written < parts.iter().map(|part| part.len()).sum() {
-            self.end_conversation();
+            self.end_busy_poll();
             self.link(peer).owes_writable = true;
             self.ensure_dialled(peer, Lane::Priority)?;
             self.watch(peer, Lane::Priority, |interest| interest.write = true)?;
@@ -71,7 +71,7 @@ impl Tcp {
     /// Returns whether anything had arrived.
     #[inline]
     pub(super) fn read_priority(&mut self, peer: Rank, inbox: &mut dyn Inbox) -> io::Result<bool> {
-        let Some(Link { connections: [Connection::Open { socket, .. }, _], .. }) =
+        let Some(TcpLink { connections: [Connection::Open { socket, .. }, _], .. }) =
             self.links[peer].as_deref()
         else {
             return Ok(false);
@@ -102,7 +102,7 @@ impl Tcp {
     }
 
     fn read_bulk(&mut self, peer: Rank, inbox: &mut dyn Inbox) -> io::Result<()> {
-        let Some(Link { connections: [_, Connection::Open { socket, .. }], reader, .. }) =
+        let Some(TcpLink { connections: [_, Connection::Open { socket, .. }], reader, .. }) =
             self.links[peer].as_deref_mut()
         else {
             return Ok(());
@@ -116,7 +116,7 @@ impl Tcp {
 
     /// Also opens the lane, and watches it, as its sources and sinks require.
     pub(super) fn write_bulk(&mut self, peer: Rank, inbox: &mut dyn Inbox) -> io::Result<()> {
-        let Some(Link {
+        let Some(TcpLink {
             connections: [_, Connection::Open { socket, .. }], reader, writer, ..
         }) = self.links[peer].as_deref_mut()
         else {

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rankwire_runtime::os::{Interest, Poller};
 use rankwire_runtime::transport::Setup;
 
-use super::protocol::{LANES, Lane, Outbox, PAGE, Train, skew};
+use super::protocol::{GsoBatch, LANES, Lane, Outbox, PAGE, skew};
 use super::ring::BUFFERS;
 use super::rings::Rings;
 use super::routes::Routes;
@@ -78,12 +78,12 @@ impl Driver {
         let (socket, outbox) =
             (&mut self.sockets[lane as usize], &mut self.outboxes[lane as usize]);
         if !socket.segments {
-            outbox.uncouple();
+            outbox.split_batches();
         }
-        let (total, outcomes) = (outbox.trains().len(), &mut self.outcomes);
+        let (total, outcomes) = (outbox.batches().len(), &mut self.outcomes);
         outcomes.clear();
         if lane == Lane::Bulk {
-            let address = |train: &Train| routes.destination(train.peer, lane);
+            let address = |batch: &GsoBatch| routes.destination(batch.peer, lane);
             match self.rings.current() {
                 Some(ring) => {
                     while outcomes.len() < total && !outcomes.contains(&Outcome::Blocked) {
@@ -93,19 +93,19 @@ impl Driver {
                         }
                     }
                 }
-                None => self.rings.earn(total),
+                None => self.rings.note_batches(total),
             }
         }
 
         let (mut by_ring, mut held_up) = (outcomes.iter().copied(), false);
-        outbox.dispatch(|train, bytes| {
+        outbox.dispatch(|batch, bytes| {
             let outcome = match by_ring.next() {
                 Some(outcome) => outcome,
                 None if held_up => Outcome::Blocked,
-                None if lane == Lane::Priority && routes.send_connected(train, bytes) => {
+                None if lane == Lane::Priority && routes.send_connected(batch, bytes) => {
                     Outcome::Gone
                 }
-                None => socket.send(Some(routes.destination(train.peer, lane)), train, bytes),
+                None => socket.send(Some(routes.destination(batch.peer, lane)), batch, bytes),
             };
             if outcome == Outcome::Unsegmentable && std::mem::take(&mut socket.segments) {
                 tracing::info!("this route can't segment UDP; sending single datagrams");
@@ -113,7 +113,7 @@ impl Driver {
             held_up |= outcome != Outcome::Gone;
             outcome == Outcome::Gone
         });
-        outbox.trains().len() < total
+        outbox.batches().len() < total
     }
 
     /// Hands up to `limit` arrivals on the priority socket to `take`, and counts them.
@@ -125,7 +125,7 @@ impl Driver {
     pub fn receive_bulk(&mut self, take: impl FnMut(&[u8])) -> usize {
         let Some(ring) = self.rings.current() else {
             let count = self.receive_plainly(Lane::Bulk, BUFFERS, take);
-            self.rings.earn(count);
+            self.rings.note_batches(count);
             return count;
         };
         let socket = self.sockets[Lane::Bulk as usize].as_fd();

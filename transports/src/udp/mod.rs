@@ -42,7 +42,7 @@ pub struct Udp {
     key: JobKey,
     address: Address,
     routes: Routes,
-    /// The first time that we were told, from which the protocol counts.
+    /// The first `now` that was passed in, from which the protocol counts.
     epoch: Option<Instant>,
     /// The last poll found the priority socket empty.
     quiet: bool,
@@ -177,7 +177,7 @@ impl Transport for Udp {
 
     fn poll(&mut self, now: Instant, inbox: &mut dyn Inbox) -> bool {
         let now = self.nanos(now);
-        // Acks for what arrives are left to the flush that follows, to ride with the answers.
+        // Acks for what arrives are left to the flush that follows, to be piggybacked on replies.
         self.transmit(now)
             | self.receive(now, inbox)
             | self.endpoint.handle_timeouts(now, inbox)

@@ -19,7 +19,7 @@ use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
 use socket2::SockAddr;
 
-use super::protocol::{Outbox, Train};
+use super::protocol::{GsoBatch, Outbox};
 use super::socket::{MAX_ARRIVAL, Outcome, Segmentation};
 
 /// Arrivals taken in one call. Four full ones stay in the L2 cache until they are placed.
@@ -30,7 +30,7 @@ const GROUP: u16 = 0;
 const RECEIVE: u64 = u64::MAX;
 
 /// What a send points to while the kernel reads it.
-struct Letter {
+struct SendMessage {
     to: SockAddr,
     part: libc::iovec,
     control: Segmentation,
@@ -41,10 +41,10 @@ pub struct Ring {
     ring: IoUring,
     provided: Provided,
     armed: bool,
-    letters: Vec<Letter>,
+    messages: Vec<SendMessage>,
 }
 
-// SAFETY: the pointers in `letters` are used only during `send`, and `provided` owns its page. If
+// SAFETY: the pointers in `messages` are used only during `send`, and `provided` owns its page. If
 // another thread enters the ring, the kernel refuses it with an error.
 unsafe impl Send for Ring {}
 
@@ -64,7 +64,7 @@ impl Ring {
         unsafe {
             ring.submitter().register_buf_ring_with_flags(address, BUFFERS as u16, GROUP, 0)
         }?;
-        let mut opened = Self { ring, provided, armed: false, letters: Vec::new() };
+        let mut opened = Self { ring, provided, armed: false, messages: Vec::new() };
         // A sandbox may forbid this call alone.
         opened.enter(0, EnterFlags::empty())?;
         Ok(opened)
@@ -106,41 +106,41 @@ impl Ring {
         entered.and(failure.map_or(Ok(count), Err))
     }
 
-    /// Sends the first trains of the outbox in one system call, and appends what became of each.
+    /// Sends the first batches of the outbox in one system call, and appends what became of each.
     pub fn send(
         &mut self,
         socket: BorrowedFd<'_>,
         outbox: &Outbox,
-        address: impl Fn(&Train) -> SocketAddr,
+        address: impl Fn(&GsoBatch) -> SocketAddr,
         outcomes: &mut Vec<Outcome>,
     ) -> io::Result<()> {
-        let trains = &outbox.trains()[outcomes.len()..];
-        let trains = &trains[..trains.len().min(SUBMISSIONS)];
-        self.letters.clear();
-        self.letters.extend(trains.iter().map(|train| {
-            let bytes = outbox.bytes(train);
-            Letter {
-                to: address(train).into(),
+        let batches = &outbox.batches()[outcomes.len()..];
+        let batches = &batches[..batches.len().min(SUBMISSIONS)];
+        self.messages.clear();
+        self.messages.extend(batches.iter().map(|batch| {
+            let bytes = outbox.bytes(batch);
+            SendMessage {
+                to: address(batch).into(),
                 part: libc::iovec { iov_base: bytes.as_ptr() as *mut _, iov_len: bytes.len() },
-                control: Segmentation::new(train.segment),
+                control: Segmentation::new(batch.segment),
                 // SAFETY: all zeros is an empty `msghdr`.
                 header: unsafe { std::mem::zeroed() },
             }
         }));
-        for (index, (letter, train)) in self.letters.iter_mut().zip(trains).enumerate() {
-            letter.header.msg_name = letter.to.as_ptr() as *mut _;
-            letter.header.msg_namelen = letter.to.len();
-            letter.header.msg_iov = &raw mut letter.part;
-            letter.header.msg_iovlen = 1;
-            if !train.is_single() {
-                letter.header.msg_control = letter.control.bytes().as_ptr() as *mut _;
-                letter.header.msg_controllen = letter.control.bytes().len() as _;
+        for (index, (message, batch)) in self.messages.iter_mut().zip(batches).enumerate() {
+            message.header.msg_name = message.to.as_ptr() as *mut _;
+            message.header.msg_namelen = message.to.len();
+            message.header.msg_iov = &raw mut message.part;
+            message.header.msg_iovlen = 1;
+            if !batch.is_single() {
+                message.header.msg_control = message.control.bytes().as_ptr() as *mut _;
+                message.header.msg_controllen = message.control.bytes().len() as _;
             }
-            let entry = opcode::SendMsg::new(Fd(socket.as_raw_fd()), &raw const letter.header)
+            let entry = opcode::SendMsg::new(Fd(socket.as_raw_fd()), &raw const message.header)
                 .flags(libc::MSG_DONTWAIT as u32)
                 .build();
             // SAFETY: with `MSG_DONTWAIT` the send ends within the call that submits it, while the
-            // letter and the outbox are borrowed. After an error the ring is never entered again.
+            // message and the outbox are borrowed. After an error the ring is never entered again.
             unsafe { self.ring.submission().push(&entry.user_data(index as u64)) }
                 .map_err(io::Error::other)?;
         }
@@ -148,19 +148,19 @@ impl Ring {
         // Waiting for events would also run the receive, which has no buffers now and would end.
         self.enter(0, EnterFlags::empty())?;
         let first = outcomes.len();
-        outcomes.resize(first + trains.len(), Outcome::Gone);
-        let mut open = trains.len();
+        outcomes.resize(first + batches.len(), Outcome::Gone);
+        let mut open = batches.len();
         loop {
             for completion in self.ring.completion() {
                 let index = completion.user_data() as usize;
-                let Some(train) = trains.get(index) else {
+                let Some(batch) = batches.get(index) else {
                     self.armed &= cqueue::more(completion.flags());
                     continue;
                 };
                 open -= 1;
                 if completion.result() < 0 {
                     let error = Errno::from_raw_os_error(-completion.result());
-                    outcomes[first + index] = Outcome::of_error(error, train);
+                    outcomes[first + index] = Outcome::of_error(error, batch);
                 }
             }
             if open == 0 {

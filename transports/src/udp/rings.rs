@@ -12,9 +12,9 @@ use super::ring::Ring;
 /// The progress thread and three callers. Each ring costs a descriptor and three pages.
 pub const MAX_RINGS: usize = 4;
 
-/// Trains that a thread moves before it gets a ring. They take about 1 ms, and opening a ring
+/// GSO batches that a thread moves before it gets a ring. They take about 1 ms, and opening a ring
 /// about 0.1 ms, so threads that come and go lose a tenth at worst.
-const APPRENTICESHIP: usize = 32;
+const BATCHES_BEFORE_RING: usize = 32;
 
 thread_local! {
     // Unlike `std::thread::current`, these are cheap, and work while a thread exits.
@@ -57,10 +57,10 @@ impl Rings {
         Some(&mut self.0[0].1)
     }
 
-    /// Notes that the calling thread, which has no ring, moved some trains.
-    pub fn earn(&mut self, trains: usize) {
-        MOVED.set(MOVED.get() + trains);
-        if self.in_use() && MOVED.get() >= APPRENTICESHIP {
+    /// Notes that the calling thread, which has no ring, moved some batches.
+    pub fn note_batches(&mut self, batches: usize) {
+        MOVED.set(MOVED.get() + batches);
+        if self.in_use() && MOVED.get() >= BATCHES_BEFORE_RING {
             MOVED.set(0);
             match Ring::open() {
                 Ok(ring) => {

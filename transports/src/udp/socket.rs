@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use socket2::{Domain, MsgHdr, SockAddr, Type};
 
-use super::protocol::{Lane, Train};
+use super::protocol::{GsoBatch, Lane};
 
 /// Asked for in both directions, and cut by the kernel to `rmem_max` and `wmem_max`. It is 1.3 ms
 /// of a 100 Gbit link, and takes memory only while it holds datagrams.
@@ -23,12 +23,13 @@ const BUFFER: usize = 16 << 20;
 /// that it competes with other traffic as an equal.
 const TRAFFIC_CLASS: [u32; 2] = [34 << 2, 0];
 
-/// The largest batch that the kernel joins.
+/// The largest GRO batch.
 pub const MAX_ARRIVAL: usize = 64 << 10;
 
-/// What became of a train.
+/// The result of sending a GSO batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
+    /// Sent, or dropped for good.
     Gone,
     /// The socket's buffer is full.
     Blocked,
@@ -37,21 +38,21 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub fn of_error(error: Errno, train: &Train) -> Self {
+    pub fn of_error(error: Errno, batch: &GsoBatch) -> Self {
         match error {
             Errno::AGAIN | Errno::INTR => Self::Blocked,
-            Errno::IO if !train.is_single() => Self::Unsegmentable,
+            Errno::IO if !batch.is_single() => Self::Unsegmentable,
             // Too large for the interface: the expected end of most size probes.
             Errno::MSGSIZE => Self::Gone,
             _ => {
-                tracing::debug!(peer = train.peer, %error, "the kernel refused a datagram");
+                tracing::debug!(peer = batch.peer, %error, "the kernel refused a datagram");
                 Self::Gone
             }
         }
     }
 }
 
-/// The control message that has the kernel or the NIC cut a train into datagrams.
+/// The control message that has the kernel or the NIC cut a batch into datagrams.
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
 pub struct Segmentation([u8; Self::HEADER + 8]);
@@ -78,7 +79,7 @@ impl Segmentation {
 pub struct Socket {
     inner: socket2::Socket,
     pub port: u16,
-    /// Whether trains may be sent whole (GSO).
+    /// Whether batches may be sent whole (GSO).
     pub segments: bool,
     /// How much payload the receive buffer holds.
     pub capacity: usize,
@@ -115,22 +116,22 @@ impl Socket {
     }
 
     /// Only a connected socket needs no destination.
-    pub fn send(&self, to: Option<SocketAddr>, train: &Train, bytes: &[u8]) -> Outcome {
+    pub fn send(&self, to: Option<SocketAddr>, batch: &GsoBatch, bytes: &[u8]) -> Outcome {
         let result = match to {
-            _ if !train.is_single() => self.send_segmented(to.map(SockAddr::from), train, bytes),
+            _ if !batch.is_single() => self.send_segmented(to.map(SockAddr::from), batch, bytes),
             Some(to) => rustix::net::sendto(&self.inner, bytes, SendFlags::empty(), &to),
             None => rustix::net::send(&self.inner, bytes, SendFlags::empty()),
         };
-        result.map_or_else(|error| Outcome::of_error(error, train), |_| Outcome::Gone)
+        result.map_or_else(|error| Outcome::of_error(error, batch), |_| Outcome::Gone)
     }
 
     fn send_segmented(
         &self,
         to: Option<SockAddr>,
-        train: &Train,
+        batch: &GsoBatch,
         bytes: &[u8],
     ) -> Result<usize, Errno> {
-        let (parts, control) = ([IoSlice::new(bytes)], Segmentation::new(train.segment));
+        let (parts, control) = ([IoSlice::new(bytes)], Segmentation::new(batch.segment));
         let mut message = MsgHdr::new().with_buffers(&parts).with_control(control.bytes());
         if let Some(to) = &to {
             message = message.with_addr(to);
@@ -139,7 +140,7 @@ impl Socket {
         sent.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL))
     }
 
-    /// Returns the next datagram or joined batch, if one is waiting.
+    /// Returns the next datagram or GRO batch, if one is waiting.
     pub fn receive<'a>(&self, space: &'a mut [u8]) -> Option<&'a [u8]> {
         let (len, _) = rustix::net::recv(&self.inner, &mut *space, RecvFlags::empty()).ok()?;
         Some(&space[..len])

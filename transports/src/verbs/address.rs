@@ -16,7 +16,7 @@ use super::port::Mtu;
 /// | 1 | the MTU, as verbs number them |
 /// | 1 | the reads that one queue pair serves at once |
 #[derive(Clone, Copy)]
-pub(super) struct Endpoint {
+pub(super) struct EndpointInfo {
     pub gid: Ipv6Addr,
     pub mtu: Mtu,
     pub reads_served: u8,
@@ -30,12 +30,12 @@ pub(super) struct Endpoint {
 /// | 4 | the NIC's key |
 /// | 4 | the owner's own number for it |
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct RemoteAddress {
     pub address: u64,
     pub key: u32,
 }
 
-impl Endpoint {
+impl EndpointInfo {
     pub fn of(device: &Device) -> Self {
         let choice = &device.choice;
         Self { gid: choice.gid.address, mtu: choice.mtu, reads_served: device.reads_served }
@@ -57,7 +57,7 @@ impl Endpoint {
     }
 }
 
-impl Place {
+impl RemoteAddress {
     pub fn of(RemoteKey(key): RemoteKey) -> Self {
         let bits = u128::from_le_bytes(key);
         Self { address: bits as u64, key: (bits >> 64) as u32 }

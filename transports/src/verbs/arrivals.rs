@@ -8,7 +8,7 @@ use rankwire_runtime::transport::Inbox;
 use rdma_mummy_sys::{ibv_wc, ibv_wc_status};
 
 use super::device::Event;
-use super::lane::Lane;
+use super::lane::LaneSender;
 use super::slots::{Slot, Slots};
 use super::{EVENTS, PRIORITY, SIDE, State, Verbs};
 
@@ -56,7 +56,7 @@ impl Verbs {
 
     #[inline(never)]
     fn on_sent(&mut self, request: u64, status: u32, inbox: &mut dyn Inbox) {
-        let (lane, number) = Lane::of_request(request);
+        let (lane, number) = LaneSender::of_request(request);
         let (peer, lane) = (lane as usize / 2, lane as usize % 2);
         if status != ibv_wc_status::IBV_WC_SUCCESS {
             self.fail(peer, status);
@@ -74,9 +74,9 @@ impl Verbs {
         }
     }
 
-    /// Looks at all but the completions. Returns whether it found anything.
+    /// Checks the side channel and the device's events. Returns whether it found anything.
     #[inline(never)]
-    pub(super) fn look_around(&mut self, now: Instant) -> bool {
+    pub(super) fn check_events(&mut self, now: Instant) -> bool {
         self.ready.clear();
         self.poller.check(&mut self.ready).expect("the poller's descriptor is open");
         let [side, events] =
@@ -95,14 +95,14 @@ impl Verbs {
                 Event::Harmless => {}
             }
         }
-        self.lookout.note_look(now, side || events);
+        self.event_timer.note_check(now, side || events);
         side || events
     }
 
     /// Fails the links whose side channel broke a while ago.
-    pub(super) fn end_doomed_links(&mut self, now: Instant) {
-        while self.doomed.front().is_some_and(|&(at, ..)| at <= now) {
-            let (_, peer, cause) = self.doomed.pop_front().expect("it was just seen");
+    pub(super) fn fail_closed_links(&mut self, now: Instant) {
+        while self.closing.front().is_some_and(|&(at, ..)| at <= now) {
+            let (_, peer, cause) = self.closing.pop_front().expect("it was just seen");
             self.check(peer, Err(cause));
         }
     }

@@ -16,9 +16,9 @@ use std::time::{Duration, Instant};
 use rankwire_runtime::Rank;
 use rankwire_runtime::transport::{Inbox, Sink, Source, Transport};
 
-use super::lane::Lane;
+use super::lane::LaneSender;
 use super::pair::Pair;
-use super::{Link, State, Verbs};
+use super::{State, Verbs, VerbsLink};
 
 const HELLO: usize = 12;
 const READY: usize = HELLO + 1;
@@ -27,7 +27,7 @@ const PACKET_NUMBERS: u32 = 1 << 24;
 const LINGER: Duration = Duration::from_millis(20);
 
 /// What a transport reported on its priority lane.
-pub(super) enum News {
+pub(super) enum SideEvent {
     Bytes(Vec<u8>),
     Writable,
     Failed(io::Error),
@@ -35,15 +35,15 @@ pub(super) enum News {
 
 /// The inbox of a transport whose bulk lane is never used.
 #[derive(Default)]
-pub(super) struct Tray(pub Vec<(Rank, News)>);
+pub(super) struct SideInbox(pub Vec<(Rank, SideEvent)>);
 
-impl Inbox for Tray {
+impl Inbox for SideInbox {
     fn priority(&mut self, peer: Rank, bytes: &[u8]) {
-        self.0.push((peer, News::Bytes(bytes.into())));
+        self.0.push((peer, SideEvent::Bytes(bytes.into())));
     }
 
     fn writable(&mut self, peer: Rank) {
-        self.0.push((peer, News::Writable));
+        self.0.push((peer, SideEvent::Writable));
     }
 
     fn sent(&mut self, _: Rank, _: Source) {}
@@ -51,14 +51,14 @@ impl Inbox for Tray {
     fn received(&mut self, _: Rank, _: Sink) {}
 
     fn failed(&mut self, peer: Rank, cause: io::Error) {
-        self.0.push((peer, News::Failed(cause)));
+        self.0.push((peer, SideEvent::Failed(cause)));
     }
 }
 
 impl Verbs {
     /// The peer's link, which starts to open if it is new.
     #[inline]
-    pub(super) fn link(&mut self, peer: Rank) -> &mut Link {
+    pub(super) fn link(&mut self, peer: Rank) -> &mut VerbsLink {
         if self.links[peer].is_none() {
             self.start_link(peer);
         }
@@ -67,13 +67,13 @@ impl Verbs {
 
     #[cold]
     fn start_link(&mut self, peer: Rank) {
-        self.links[peer] = Some(Box::new(Link::new(State::Opening)));
+        self.links[peer] = Some(Box::new(VerbsLink::new(State::Opening)));
         self.opening += 1;
-        let result = self.greet(peer);
+        let result = self.start_handshake(peer);
         self.check(peer, result);
     }
 
-    fn greet(&mut self, peer: Rank) -> io::Result<()> {
+    fn start_handshake(&mut self, peer: Rank) -> io::Result<()> {
         self.completions.admit_link()?;
         let mut hello = Vec::new();
         for lane in 0..2 {
@@ -81,7 +81,7 @@ impl Verbs {
             let pair = unsafe { Pair::new(&self.device, &self.completions, &self.slots)? };
             hello.extend(pair.number.to_le_bytes());
             self.pairs.insert(pair.number, (peer, lane));
-            self.link(peer).lanes.push(Lane::new(pair, (2 * peer + lane) as u32));
+            self.link(peer).lanes.push(LaneSender::new(pair, (2 * peer + lane) as u32));
         }
         let random = fastrand::u32(..);
         hello.extend(random.to_le_bytes());
@@ -89,13 +89,13 @@ impl Verbs {
         if peer == self.rank {
             // Its pairs are connected to themselves.
             hello.push(0);
-            return self.hear(peer, &hello);
+            return self.read_greeting(peer, &hello);
         }
-        self.say(peer, &hello);
+        self.send_greeting(peer, &hello);
         Ok(())
     }
 
-    fn say(&mut self, peer: Rank, bytes: &[u8]) {
+    fn send_greeting(&mut self, peer: Rank, bytes: &[u8]) {
         let Some(link) = self.links[peer].as_mut().filter(|_| peer != self.rank) else { return };
         let unsent = &mut link.greeting.unsent;
         unsent.extend(bytes);
@@ -105,7 +105,7 @@ impl Verbs {
         }
     }
 
-    fn hear(&mut self, peer: Rank, bytes: &[u8]) -> io::Result<()> {
+    fn read_greeting(&mut self, peer: Rank, bytes: &[u8]) -> io::Result<()> {
         let link = self.link(peer);
         let before = link.greeting.heard.len();
         if !matches!(link.state, State::Opening) || before + bytes.len() > READY {
@@ -115,7 +115,7 @@ impl Verbs {
         let after = link.greeting.heard.len();
         if before < HELLO && after >= HELLO {
             self.connect(peer)?;
-            self.say(peer, &[0]);
+            self.send_greeting(peer, &[0]);
         }
         if after == READY {
             self.set_state(peer, State::Open);
@@ -126,7 +126,7 @@ impl Verbs {
     fn connect(&mut self, peer: Rank) -> io::Result<()> {
         let endpoint = self.endpoints[peer].ok_or_else(|| io::Error::other("it has no address"))?;
         let (classes, patience) = (self.device.choice.traffic_classes, self.patience);
-        let Link { greeting, lanes, .. } = self.link(peer);
+        let VerbsLink { greeting, lanes, .. } = self.link(peer);
         let word = |index: usize| u32::from_le_bytes(greeting.heard.as_chunks().0[index]);
         let first = word(2).wrapping_add(greeting.random) % PACKET_NUMBERS;
         let connected = lanes.iter_mut().enumerate().try_for_each(|(index, lane)| {
@@ -137,17 +137,17 @@ impl Verbs {
 
     /// Continues the side channel, and leaves it so that its descriptor tells of anything new.
     pub(super) fn serve_side(&mut self, now: Instant) {
-        let mut tray = Tray::default();
-        self.side.poll(now, &mut tray);
+        let mut inbox = SideInbox::default();
+        self.side.poll(now, &mut inbox);
         self.is_side_due = false;
-        for (peer, news) in tray.0 {
-            match news {
-                News::Bytes(bytes) => {
-                    let result = self.hear(peer, &bytes);
+        for (peer, event) in inbox.0 {
+            match event {
+                SideEvent::Bytes(bytes) => {
+                    let result = self.read_greeting(peer, &bytes);
                     self.check(peer, result);
                 }
-                News::Writable => self.say(peer, &[]),
-                News::Failed(cause) => self.doomed.push_back((now + LINGER, peer, cause)),
+                SideEvent::Writable => self.send_greeting(peer, &[]),
+                SideEvent::Failed(cause) => self.closing.push_back((now + LINGER, peer, cause)),
             }
         }
         self.is_side_due |= self.side.prepare_sleep(now).is_some();

@@ -18,7 +18,7 @@ use rdma_mummy_sys::{
 
 use super::library::{self, AsyncEvent, Functions};
 use super::locked;
-use super::port::{self, Choice, Gid, Mtu, Options, Port};
+use super::port::{self, Gid, Mtu, Options, Port, PortChoice};
 
 const GID_TYPE_ROCE_V2: u32 = 2;
 /// Reads and atomics in flight on one queue pair. Common NICs allow no more.
@@ -70,7 +70,7 @@ pub(super) struct Device {
     pub domain: Handle<ibv_pd>,
     pub context: Handle<ibv_context>,
     pub verbs: &'static Functions,
-    pub choice: Choice,
+    pub choice: PortChoice,
     pub has_atomics: bool,
     /// The reads and atomics that one queue pair may start, and may serve, at once.
     pub reads_started: u8,

@@ -14,7 +14,7 @@ use rankwire_runtime::Rank;
 use rankwire_runtime::transport::{Access, Atomic, Inbox, Sink, Source};
 use rdma_mummy_sys::ibv_sge;
 
-use super::address::Place;
+use super::address::RemoteAddress;
 use super::device::{Device, Registration, Use};
 use super::limits::{DEPTH, SLOT};
 use super::pair::{MOST_INLINE, Pair, Request, Verb};
@@ -30,9 +30,9 @@ pub(super) enum Task {
     /// The next bytes of the bulk lane.
     Stream(Source),
     /// A piece of an exposed message.
-    Fetch(Place, Sink),
+    Fetch(RemoteAddress, Sink),
     /// An access to a window, with the engine's number for it.
-    Window(Place, Access, usize),
+    Window(RemoteAddress, Access, usize),
 }
 
 struct Transfer {
@@ -48,8 +48,8 @@ struct InFlight {
     ends_transfer: bool,
 }
 
-pub(super) struct Lane {
-    /// Dropped first, so that the NIC lets go before the transfers do.
+pub(super) struct LaneSender {
+    /// Dropped first, so that the NIC stops using the transfers' memory before it is freed.
     pub pair: Pair,
     /// The high half of its requests' ids. The low half counts them.
     id: u32,
@@ -128,7 +128,7 @@ impl Transfer {
     }
 }
 
-impl Lane {
+impl LaneSender {
     pub fn new(pair: Pair, id: u32) -> Self {
         Self {
             pair,
@@ -300,7 +300,7 @@ impl Lane {
         }
     }
 
-    /// Takes every transfer out of the NIC's reach. No later completion may be called sound.
+    /// Takes every transfer out of the NIC's reach. Later completions must pass `is_sound = false`.
     pub fn abandon(&mut self) -> impl Iterator<Item = Task> {
         self.under_way = 0;
         self.transfers.drain(..).map(Transfer::end)

@@ -5,7 +5,7 @@ use std::io::{self, IoSlice};
 use rankwire_runtime::Rank;
 use rankwire_runtime::transport::{Inbox, Transport};
 
-use super::lane::{Lane, Task};
+use super::lane::{LaneSender, Task};
 use super::limits::RECEIVES;
 use super::{PRIORITY, Verbs};
 use crate::sinks::SinkQueue;
@@ -27,21 +27,21 @@ pub(super) struct Greeting {
     pub heard: Vec<u8>,
 }
 
-pub(super) struct Link {
+pub(super) struct VerbsLink {
     /// Both, unless the link failed or was fenced before they were made. They are kept to the end,
     /// since destroying a pair can take its completions along, and their slots with them.
-    pub lanes: Vec<Lane>,
+    pub lanes: Vec<LaneSender>,
     pub state: State,
     pub greeting: Greeting,
-    /// The engine was given a short count, and waits to hear that there is room.
+    /// A send returned a short count, so `Inbox::writable` must follow.
     pub owes_writable: bool,
     pub is_due: bool,
     pub sinks: SinkQueue,
-    /// What came when the link had failed already.
+    /// Tasks that were queued after the link had failed.
     pub stranded: Vec<Task>,
 }
 
-impl Link {
+impl VerbsLink {
     pub fn new(state: State) -> Self {
         Self {
             lanes: Vec::new(),
@@ -119,7 +119,7 @@ impl Verbs {
         self.is_side_due = true;
     }
 
-    pub(super) fn attend(&mut self, peer: Rank, inbox: &mut dyn Inbox) {
+    pub(super) fn flush_peer(&mut self, peer: Rank, inbox: &mut dyn Inbox) {
         let Some(link) = &mut self.links[peer] else { return };
         link.is_due = false;
         match link.state {
@@ -149,7 +149,7 @@ impl Verbs {
                 }
             }
             State::Fenced => {
-                let tasks = link.lanes.iter_mut().flat_map(Lane::abandon);
+                let tasks = link.lanes.iter_mut().flat_map(LaneSender::abandon);
                 tasks.chain(link.stranded.drain(..)).for_each(|task| task.hand_back(peer, inbox));
                 link.sinks.drain().for_each(|sink| inbox.received(peer, sink));
             }

@@ -4,7 +4,7 @@
 use rankwire_runtime::Rank;
 use rankwire_runtime::transport::{Access, Nic, RemoteKey, Source};
 
-use super::address::{Place, number_in, remote_key};
+use super::address::{RemoteAddress, number_in, remote_key};
 use super::device::{Registration, Use};
 use super::lane::{Task, WORTH_REGISTERING};
 use super::{BULK, PRIORITY, Verbs};
@@ -72,6 +72,6 @@ impl Nic for Verbs {
 
     fn access(&mut self, owner: Rank, key: RemoteKey, offset: u64, access: Access, number: usize) {
         let lane = if access.is_small() { PRIORITY } else { BULK };
-        self.queue(owner, lane, Task::Window(Place::of(key).plus(offset), access, number));
+        self.queue(owner, lane, Task::Window(RemoteAddress::of(key).plus(offset), access, number));
     }
 }

@@ -15,12 +15,12 @@ mod arrivals;
 mod completions;
 mod connect;
 mod device;
+mod event_timer;
 mod lane;
 mod library;
 mod limits;
 mod link;
 mod locked;
-mod lookout;
 mod memory;
 mod pair;
 mod port;
@@ -40,12 +40,12 @@ use rdma_mummy_sys::ibv_wc;
 use slab::Slab;
 
 use crate::tcp::Tcp;
-use address::{Endpoint, Place};
+use address::{EndpointInfo, RemoteAddress};
 use completions::Completions;
 use device::Device;
+use event_timer::EventTimer;
 use lane::Task;
-use link::{Link, State};
-use lookout::Lookout;
+use link::{State, VerbsLink};
 use memory::Exposure;
 pub use port::Options;
 use slots::Slots;
@@ -62,7 +62,7 @@ const SIDE: u64 = 2;
 /// The RDMA transport.
 pub struct Verbs {
     // Dropped in this order: the pairs before the queues that they use.
-    links: Box<[Option<Box<Link>>]>,
+    links: Box<[Option<Box<VerbsLink>>]>,
     exposures: Slab<Exposure>,
     slots: Slots,
     completions: Completions,
@@ -70,7 +70,7 @@ pub struct Verbs {
 
     rank: Rank,
     patience: Duration,
-    endpoints: Box<[Option<Endpoint>]>,
+    endpoints: Box<[Option<EndpointInfo>]>,
     /// The peer and lane of each queue pair.
     pairs: BTreeMap<u32, (Rank, usize)>,
     side: Tcp,
@@ -78,7 +78,7 @@ pub struct Verbs {
     /// How many links are opening.
     opening: usize,
     /// Links whose side channel has broken, and when they fail.
-    doomed: VecDeque<(Instant, Rank, io::Error)>,
+    closing: VecDeque<(Instant, Rank, io::Error)>,
     /// Peers with something to do at the next flush.
     due: Vec<Rank>,
     /// Peers that wait for another link's slots.
@@ -89,7 +89,7 @@ pub struct Verbs {
     completed: Vec<ibv_wc>,
     poller: Poller,
     ready: Vec<Ready>,
-    lookout: Lookout,
+    event_timer: EventTimer,
     /// Nobody has polled since the last sleep began.
     is_sleeping: bool,
 }
@@ -105,7 +105,7 @@ impl Verbs {
         poller.add(device.events(), EVENTS, Interest::READ)?;
         poller.add(side.descriptor().expect("TCP has a descriptor"), SIDE, Interest::READ)?;
         let mut endpoints = vec![None; setup.size];
-        endpoints[setup.rank] = Some(Endpoint::of(&device));
+        endpoints[setup.rank] = Some(EndpointInfo::of(&device));
         tracing::debug!(choice = ?device.choice, "opened an RDMA port");
         Ok(Self {
             links: (0..setup.size).map(|_| None).collect(),
@@ -120,14 +120,14 @@ impl Verbs {
             side,
             is_side_due: false,
             opening: 0,
-            doomed: VecDeque::new(),
+            closing: VecDeque::new(),
             due: Vec::new(),
             starved: Vec::new(),
             released: Vec::new(),
             completed: Vec::new(),
             poller,
             ready: Vec::new(),
-            lookout: Lookout::new(Instant::now()),
+            event_timer: EventTimer::new(Instant::now()),
             is_sleeping: false,
         })
     }
@@ -143,7 +143,7 @@ impl Verbs {
             self.serve_side(now);
         }
         while let Some(peer) = self.due.pop() {
-            self.attend(peer, inbox);
+            self.flush_peer(peer, inbox);
         }
         self.released.drain(..).for_each(|(peer, source)| inbox.sent(peer, source));
     }
@@ -158,11 +158,11 @@ impl Transport for Verbs {
     }
 
     fn address(&self) -> Vec<u8> {
-        Endpoint::of(&self.device).encode(&self.side.address())
+        EndpointInfo::of(&self.device).encode(&self.side.address())
     }
 
     fn add_peer(&mut self, peer: Rank, address: &[u8]) -> io::Result<()> {
-        let (endpoint, side) = Endpoint::decode(address)?;
+        let (endpoint, side) = EndpointInfo::decode(address)?;
         let [ours, theirs] =
             [self.device.choice.gid.address, endpoint.gid].map(|gid| gid.to_canonical());
         if ours.is_ipv4() != theirs.is_ipv4() {
@@ -214,7 +214,7 @@ impl Transport for Verbs {
     }
 
     fn read(&mut self, peer: Rank, key: RemoteKey, offset: u64, sink: Sink) {
-        self.queue(peer, BULK, Task::Fetch(Place::of(key).plus(offset), sink));
+        self.queue(peer, BULK, Task::Fetch(RemoteAddress::of(key).plus(offset), sink));
     }
 
     fn nic(&mut self) -> Option<&mut dyn Nic> {
@@ -230,9 +230,9 @@ impl Transport for Verbs {
     fn poll(&mut self, now: Instant, inbox: &mut dyn Inbox) -> bool {
         let was_woken = std::mem::take(&mut self.is_sleeping);
         let mut moved = self.take_completions(inbox);
-        if self.opening > 0 || self.lookout.is_due(now, moved) || (was_woken && !moved) {
-            moved |= self.look_around(now);
-            self.end_doomed_links(now);
+        if self.opening > 0 || self.event_timer.is_due(now, moved) || (was_woken && !moved) {
+            moved |= self.check_events(now);
+            self.fail_closed_links(now);
         }
         if self.has_output() {
             self.start_output(now, inbox);
@@ -242,7 +242,7 @@ impl Transport for Verbs {
     }
 
     fn fence(&mut self, peer: Rank) {
-        self.links[peer].get_or_insert_with(|| Box::new(Link::new(State::Fenced)));
+        self.links[peer].get_or_insert_with(|| Box::new(VerbsLink::new(State::Fenced)));
         self.set_state(peer, State::Fenced);
         self.hang_up(peer);
         self.end_exposures(peer);
@@ -259,6 +259,6 @@ impl Transport for Verbs {
         }
         self.completions.poll(&mut self.completed);
         let is_busy = self.has_output() || !self.completed.is_empty();
-        is_busy.then_some(now).or(self.doomed.front().map(|&(at, ..)| at))
+        is_busy.then_some(now).or(self.closing.front().map(|&(at, ..)| at))
     }
 }

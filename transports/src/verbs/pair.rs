@@ -11,7 +11,7 @@ use rdma_mummy_sys::{
     ibv_qp_state, ibv_qp_type, ibv_send_flags, ibv_send_wr, ibv_sge, ibv_wr_opcode, rdma_t,
 };
 
-use super::address::{Endpoint, Place};
+use super::address::{EndpointInfo, RemoteAddress};
 use super::completions::Completions;
 use super::device::{Device, Handle, check};
 use super::limits::DEPTH;
@@ -32,10 +32,10 @@ const HOP_LIMIT: u8 = 64;
 #[derive(Clone, Copy)]
 pub(super) enum Verb {
     Send,
-    Read(Place),
-    Write(Place),
-    Add(Place, u64),
-    CompareSwap { at: Place, expected: u64, new: u64 },
+    Read(RemoteAddress),
+    Write(RemoteAddress),
+    Add(RemoteAddress, u64),
+    CompareSwap { at: RemoteAddress, expected: u64, new: u64 },
 }
 
 /// A work request.
@@ -110,7 +110,7 @@ impl Pair {
     /// Readies it for sending and receiving. Both directions number their packets from `first`.
     pub fn connect(
         &mut self,
-        peer: &Endpoint,
+        peer: &EndpointInfo,
         number: u32,
         first: u32,
         traffic_class: u8,
@@ -175,8 +175,8 @@ impl Pair {
         work.send_flags = flag(request.is_inline, ibv_send_flags::IBV_SEND_INLINE)
             | flag(request.is_signalled, ibv_send_flags::IBV_SEND_SIGNALED)
             | flag(request.is_fenced, ibv_send_flags::IBV_SEND_FENCE);
-        let rdma = |at: Place| rdma_t { remote_addr: at.address, rkey: at.key };
-        let atomic = |at: Place, compare_add, swap| atomic_t {
+        let rdma = |at: RemoteAddress| rdma_t { remote_addr: at.address, rkey: at.key };
+        let atomic = |at: RemoteAddress, compare_add, swap| atomic_t {
             remote_addr: at.address,
             compare_add,
             swap,

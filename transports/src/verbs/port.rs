@@ -45,7 +45,7 @@ pub(super) struct Mtu(u8);
 
 /// Where this rank's packets leave.
 #[derive(Clone, Debug)]
-pub(super) struct Choice {
+pub(super) struct PortChoice {
     pub port: Port,
     pub gid: Gid,
     pub mtu: Mtu,
@@ -101,7 +101,7 @@ impl Options {
 }
 
 /// Picks the address that the job uses anyway, or else the one most likely to be routed.
-pub(super) fn choose(ports: &[Port], options: &Options, job: IpAddr) -> io::Result<Choice> {
+pub(super) fn choose(ports: &[Port], options: &Options, job: IpAddr) -> io::Result<PortChoice> {
     options.check()?;
     let mut ports: Vec<_> = ports.iter().collect();
     if ports.is_empty() {
@@ -154,7 +154,7 @@ pub(super) fn choose(ports: &[Port], options: &Options, job: IpAddr) -> io::Resu
             port.mtu.bytes()
         ));
     };
-    Ok(Choice { port: port.clone(), gid, mtu, traffic_classes: options.traffic_classes() })
+    Ok(PortChoice { port: port.clone(), gid, mtu, traffic_classes: options.traffic_classes() })
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {

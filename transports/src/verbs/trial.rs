@@ -14,8 +14,8 @@ use rankwire_runtime::Rank;
 use rankwire_runtime::transport::{Setup, Transport};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::address::Endpoint;
-use super::connect::{News, Tray};
+use super::address::EndpointInfo;
+use super::connect::{SideEvent, SideInbox};
 use super::limits::SLOT;
 use super::{Options, Verbs};
 use crate::tcp::Tcp;
@@ -74,7 +74,7 @@ impl Trial {
             let parts =
                 address.split_first().and_then(|(&len, rest)| rest.split_at_checked(len.into()));
             let (tcp, verbs) = parts.unwrap_or_default();
-            let Endpoint { gid, mtu, .. } = Endpoint::decode(verbs)?.0;
+            let EndpointInfo { gid, mtu, .. } = EndpointInfo::decode(verbs)?.0;
             let leader = *by_port.entry((host, gid, mtu.code())).or_insert(rank);
             leaders[rank] = Some(leader);
             if rank != self.rank {
@@ -146,39 +146,41 @@ fn converse(
     talks: impl IntoIterator<Item = (Rank, Vec<u8>, usize)>,
     patience: Duration,
 ) -> HashMap<Rank, io::Result<Vec<u8>>> {
-    let mut tray = Tray::default();
+    let mut inbox = SideInbox::default();
     let start = |(peer, unsent, expected)| {
-        tray.0.push((peer, News::Writable));
+        inbox.0.push((peer, SideEvent::Writable));
         (peer, Talk { unsent, expected, heard: Vec::new(), failure: None })
     };
     let mut talks: HashMap<_, _> = talks.into_iter().map(start).collect();
     let is_complete = |talk: &Talk| talk.unsent.is_empty() && talk.heard.len() >= talk.expected;
     let mut deadline = Instant::now() + patience;
     loop {
-        for (peer, news) in std::mem::take(&mut tray.0) {
+        for (peer, event) in std::mem::take(&mut inbox.0) {
             let Some(talk) = talks.get_mut(&peer) else { continue };
-            match news {
-                News::Bytes(bytes) if talk.heard.len() < talk.expected => talk.heard.extend(bytes),
-                News::Bytes(_) => continue,
-                News::Writable if talk.unsent.is_empty() => {}
-                News::Writable => {
+            match event {
+                SideEvent::Bytes(bytes) if talk.heard.len() < talk.expected => {
+                    talk.heard.extend(bytes)
+                }
+                SideEvent::Bytes(_) => continue,
+                SideEvent::Writable if talk.unsent.is_empty() => {}
+                SideEvent::Writable => {
                     talk.unsent
                         .drain(..transport.send_priority(peer, &[IoSlice::new(&talk.unsent)]));
                 }
-                News::Failed(cause) => talk.failure = Some(cause),
+                SideEvent::Failed(cause) => talk.failure = Some(cause),
             }
             deadline = Instant::now() + patience;
         }
         let now = Instant::now();
-        transport.flush(now, &mut tray);
+        transport.flush(now, &mut inbox);
         if now >= deadline || talks.values().all(|talk| is_complete(talk) || talk.failure.is_some())
         {
             break;
         }
-        if tray.0.is_empty() {
+        if inbox.0.is_empty() {
             sleep(transport, now, deadline);
         }
-        transport.poll(Instant::now(), &mut tray);
+        transport.poll(Instant::now(), &mut inbox);
     }
     let silence = || io::Error::other(format!("nothing came from it for {patience:?}"));
     let outcome = |(peer, talk): (Rank, Talk)| match is_complete(&talk) {
@@ -191,7 +193,7 @@ fn converse(
 fn sleep(transport: &mut dyn Transport, now: Instant, deadline: Instant) {
     let alarm = transport.prepare_sleep(now).map_or(deadline, |alarm| alarm.min(deadline));
     if let (Some(descriptor), Ok(timeout)) = (transport.descriptor(), (alarm - now).try_into()) {
-        // Whatever ends the sleep, the caller looks again.
+        // Whatever ends the sleep, the caller polls again.
         let _ = poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&timeout));
     }
 }

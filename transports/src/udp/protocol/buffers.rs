@@ -9,12 +9,12 @@ use super::prefetch;
 
 /// A copy of part of the priority lane: unacked at the sender, or beyond a hole at the receiver.
 #[derive(Debug, Default)]
-pub struct Stretch {
+pub struct StreamBuffer {
     start: u64,
     bytes: VecDeque<u8>,
 }
 
-impl Stretch {
+impl StreamBuffer {
     pub fn len(&self) -> usize {
         self.bytes.len()
     }

@@ -32,7 +32,7 @@ pub struct Congestion {
     peak: usize,
     loss_rate: f32,
     last_was_lost: bool,
-    /// Loss of what was sent up to this time has been answered already.
+    /// Loss of what was sent up to this time has shrunk the window already.
     backed_off: Option<Nanos>,
 }
 

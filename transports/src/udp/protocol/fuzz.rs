@@ -38,8 +38,8 @@ pub fn datagrams(mut input: &[u8]) {
     while let [len, pause, flags, rest @ ..] = input {
         for lane in LANES {
             endpoint.transmit(lane, now, &mut outbox);
-            outbox.dispatch(|train, mut bytes| {
-                assert!(train.segment <= MAX_SIZE);
+            outbox.dispatch(|batch, mut bytes| {
+                assert!(batch.segment <= MAX_SIZE);
                 while !bytes.is_empty() {
                     wire::parse(TOKEN, &mut bytes).expect("our own datagrams parse");
                 }

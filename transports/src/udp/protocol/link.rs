@@ -7,12 +7,12 @@ use std::io::{self, IoSlice};
 use rankwire_runtime::Rank;
 use rankwire_runtime::transport::{Inbox, Sink, Source};
 
-use super::buffers::{Pieces, Stretch};
+use super::buffers::{Pieces, StreamBuffer};
 use super::outbox::Outbox;
-use super::path::{BASE_SIZE, Path};
+use super::path::{BASE_SIZE, PathMtu};
 use super::receiver::Receiver;
 use super::sender::{MAX_SPAN, Sender};
-use super::wire::{Body, DATA_HEAD, Datagram, Label, Serial, Stamp};
+use super::wire::{Body, DATA_HEAD, DataHeader, Datagram, Serial, Stamp};
 use super::{LANES, Lane, Nanos, SECOND};
 
 /// The most unacked bytes on the priority lane, and so the most that wait behind a hole. Four eager
@@ -20,45 +20,45 @@ use super::{LANES, Lane, Nanos, SECOND};
 pub const PRIORITY_WINDOW: usize = 256 << 10;
 
 /// A link fails when data goes unacked for this long. A stopped peer looks just the same, and
-/// deaths are the control channel's to declare, so this is about as patient as TCP.
+/// only the control channel declares deaths, so this waits about as long as TCP.
 pub const DEAD_PATH: Nanos = 15 * 60 * SECOND;
 
 /// The same, if nothing ever came from the peer. Then a firewall is the likely cause.
 pub const NO_PATH: Nanos = 60 * SECOND;
 
 #[derive(Debug)]
-pub struct Link {
+pub struct UdpLink {
     peer: Rank,
     stamp: Stamp,
     senders: [Sender; 2],
     receivers: [Receiver; 2],
-    unacked: Stretch,
-    early: Stretch,
+    unacked: StreamBuffer,
+    out_of_order: StreamBuffer,
     pub sources: Pieces<Source>,
     pub sinks: Pieces<Sink>,
-    /// The engine was given a short count and waits to hear of room.
+    /// A send returned a short count, so `Inbox::writable` must follow.
     refused: bool,
-    path: Path,
+    path: PathMtu,
     size_echo: Option<u16>,
     heard: bool,
     failed: bool,
 }
 
-impl Link {
+impl UdpLink {
     pub fn new(peer: Rank, stamp: Stamp) -> Self {
-        // Starting anywhere makes wrapping an everyday event.
+        // A random start makes wrapping common, so that a bug in it would show.
         let first = Serial(stamp.token as u32);
         Self {
             peer,
             stamp,
             senders: LANES.map(|lane| Sender::new(lane, first)),
             receivers: LANES.map(Receiver::new),
-            unacked: Stretch::default(),
-            early: Stretch::default(),
+            unacked: StreamBuffer::default(),
+            out_of_order: StreamBuffer::default(),
             sources: Pieces::new(),
             sinks: Pieces::new(),
             refused: false,
-            path: Path::new(),
+            path: PathMtu::new(),
             size_echo: None,
             heard: false,
             failed: false,
@@ -93,10 +93,10 @@ impl Link {
         self.heard = true;
         match datagram.body {
             Body::None => {}
-            Body::Data(Lane::Priority, label, bytes) => {
-                self.take_priority(label, bytes, now, inbox)
+            Body::Data(Lane::Priority, header, bytes) => {
+                self.take_priority(header, bytes, now, inbox)
             }
-            Body::Data(Lane::Bulk, label, bytes) => self.take_bulk(label, bytes, now, inbox),
+            Body::Data(Lane::Bulk, header, bytes) => self.take_bulk(header, bytes, now, inbox),
             Body::SizeProbe(size) => self.size_echo = self.size_echo.max(Some(size)),
         }
         if let Some(size) = datagram.size_echo {
@@ -110,41 +110,49 @@ impl Link {
         }
     }
 
-    fn take_priority(&mut self, label: Label, bytes: &[u8], now: Nanos, inbox: &mut dyn Inbox) {
+    fn take_priority(
+        &mut self,
+        header: DataHeader,
+        bytes: &[u8],
+        now: Nanos,
+        inbox: &mut dyn Inbox,
+    ) {
         let receiver = &mut self.receivers[Lane::Priority as usize];
         let delivered = receiver.prefix();
-        let new = receiver.accept(label, bytes.len(), delivered + PRIORITY_WINDOW as u64, now);
+        let new = receiver.accept(header, bytes.len(), delivered + PRIORITY_WINDOW as u64, now);
         if new.is_empty() {
             return;
         }
-        let bytes = &bytes[(new.start - label.offset) as usize..(new.end - label.offset) as usize];
+        let bytes =
+            &bytes[(new.start - header.offset) as usize..(new.end - header.offset) as usize];
         if new.start > delivered {
-            return self.early.write(new.start, bytes);
+            return self.out_of_order.write(new.start, bytes);
         }
         inbox.priority(self.peer, bytes);
-        self.early.advance(new.end);
+        self.out_of_order.advance(new.end);
         let freed = (receiver.prefix() - new.end) as usize;
         if freed > 0 {
-            self.early.read(new.end, freed, |part| inbox.priority(self.peer, part));
-            self.early.advance(receiver.prefix());
+            self.out_of_order.read(new.end, freed, |part| inbox.priority(self.peer, part));
+            self.out_of_order.advance(receiver.prefix());
         }
     }
 
-    fn take_bulk(&mut self, label: Label, bytes: &[u8], now: Nanos, inbox: &mut dyn Inbox) {
+    fn take_bulk(&mut self, header: DataHeader, bytes: &[u8], now: Nanos, inbox: &mut dyn Inbox) {
         let receiver = &mut self.receivers[Lane::Bulk as usize];
         let limit = self.sinks.end().min(receiver.prefix() + MAX_SPAN);
-        let new = receiver.accept(label, bytes.len(), limit, now);
+        let new = receiver.accept(header, bytes.len(), limit, now);
         if new.is_empty() {
             return;
         }
-        let bytes = &bytes[(new.start - label.offset) as usize..(new.end - label.offset) as usize];
+        let bytes =
+            &bytes[(new.start - header.offset) as usize..(new.end - header.offset) as usize];
         self.sinks.write(new.start, bytes);
         while let Some(sink) = self.sinks.pop_before(receiver.prefix()) {
             inbox.received(self.peer, sink);
         }
     }
 
-    /// Lets go of what the peer has acked.
+    /// Releases what the peer has acked.
     fn release(&mut self, lane: Lane, inbox: &mut dyn Inbox) {
         let [priority, bulk] = &mut self.senders;
         if lane == Lane::Bulk {
@@ -153,7 +161,7 @@ impl Link {
             }
             return;
         }
-        // Bulk waits behind itself, and so never sees how short the empty path is.
+        // Bulk queues behind bulk, so it never measures the round trip of the empty path.
         bulk.round_trip.share_least(&priority.round_trip);
         self.unacked.advance(priority.acked());
         if self.refused && self.unacked.len() < PRIORITY_WINDOW {
@@ -172,7 +180,7 @@ impl Link {
         self.size_echo.is_some() || self.receivers.iter().any(Receiver::must_ack)
     }
 
-    /// Writes one train. Call only if [`Self::has_output`].
+    /// Writes one batch. Call only if [`Self::has_output`].
     pub fn transmit(&mut self, lane: Lane, now: Nanos, outbox: &mut Outbox) {
         if self.senders[lane as usize].has_backlog() {
             for &size in self.path.search(now) {
@@ -204,13 +212,13 @@ impl Link {
             }
             if sender.can_send() {
                 let size = if probing { BASE_SIZE } else { self.path.size() };
-                let (label, len) = sender.next(size - writer.written() - DATA_HEAD, now);
-                let bytes = writer.data(lane, label);
+                let (header, len) = sender.next(size - writer.written() - DATA_HEAD, now);
+                let bytes = writer.data(lane, header);
                 match lane {
                     Lane::Priority => {
-                        self.unacked.read(label.offset, len, |part| bytes.extend_from_slice(part));
+                        self.unacked.read(header.offset, len, |part| bytes.extend_from_slice(part));
                     }
-                    Lane::Bulk => self.sources.read(label.offset, len, bytes),
+                    Lane::Bulk => self.sources.read(header.offset, len, bytes),
                 }
             }
         });

@@ -24,8 +24,8 @@ use std::io::IoSlice;
 use rankwire_runtime::Rank;
 use rankwire_runtime::transport::{Inbox, Sink, Source};
 
-use link::Link;
-pub use outbox::{Outbox, PAGE, Train, skew};
+use link::UdpLink;
+pub use outbox::{GsoBatch, Outbox, PAGE, skew};
 use wire::Stamp;
 
 /// A length of time, or a time counted from any fixed start.
@@ -53,7 +53,7 @@ enum Peer {
 
 /// A link, and which of the endpoint's lists and counts it is in.
 struct Entry {
-    link: Link,
+    link: UdpLink,
     ready: [bool; 2],
     timed: bool,
     expecting: bool,
@@ -98,10 +98,10 @@ impl Endpoint {
         self.peers[peer] = Peer::Idle { token };
     }
 
-    fn link(&mut self, peer: Rank) -> Option<&mut Link> {
+    fn link(&mut self, peer: Rank) -> Option<&mut UdpLink> {
         let slot = self.peers.get_mut(peer)?;
         if let Peer::Idle { token } = *slot {
-            let link = Link::new(peer, Stamp { token, from: self.rank });
+            let link = UdpLink::new(peer, Stamp { token, from: self.rank });
             let entry = Entry { link, ready: [false; 2], timed: false, expecting: false };
             *slot = Peer::Open(Box::new(entry));
         }
@@ -109,7 +109,7 @@ impl Endpoint {
     }
 
     /// Brings the lists up to date after a link has changed.
-    fn enlist(&mut self, peer: Rank) {
+    fn update_lists(&mut self, peer: Rank) {
         let Some(entry) = self.peers.get_mut(peer).and_then(Peer::entry) else { return };
         for lane in LANES {
             if !entry.ready[lane as usize] && entry.link.has_output(lane) {
@@ -133,7 +133,7 @@ impl Endpoint {
             Some(link) => link.send_priority(parts),
             None => parts.iter().map(|part| part.len()).sum(),
         };
-        self.enlist(peer);
+        self.update_lists(peer);
         taken
     }
 
@@ -142,7 +142,7 @@ impl Endpoint {
             Some(link) => link.send_bulk(source),
             None => self.fenced_sources.push((peer, source)),
         }
-        self.enlist(peer);
+        self.update_lists(peer);
     }
 
     pub fn recv_bulk(&mut self, peer: Rank, sink: Sink) {
@@ -150,7 +150,7 @@ impl Endpoint {
             Some(link) => link.sinks.push(sink),
             None => self.fenced_sinks.push((peer, sink)),
         }
-        self.enlist(peer);
+        self.update_lists(peer);
     }
 
     pub fn retransmits(&self, peer: Rank) -> u64 {
@@ -198,14 +198,14 @@ impl Endpoint {
         while let Some(next) = wire::parse(token, &mut bytes).filter(|d| d.from == first.from) {
             link.handle(&next, now, inbox);
         }
-        self.enlist(peer);
+        self.update_lists(peer);
     }
 
     pub fn has_output(&self, lane: Lane) -> bool {
         !self.ready[lane as usize].is_empty()
     }
 
-    /// Fills the outbox of a lane's socket, with a train from each peer in turn.
+    /// Fills the outbox of a lane's socket, with a batch from each peer in turn.
     pub fn transmit(&mut self, lane: Lane, now: Nanos, outbox: &mut Outbox) {
         while !outbox.is_full()
             && let Some(peer) = self.ready[lane as usize].pop_front()
@@ -214,7 +214,7 @@ impl Endpoint {
             entry.ready[lane as usize] = false;
             if entry.link.has_output(lane) {
                 entry.link.transmit(lane, now, outbox);
-                self.enlist(peer);
+                self.update_lists(peer);
             }
         }
     }
@@ -244,7 +244,7 @@ impl Endpoint {
                 && entry.link.deadline().is_some_and(|deadline| deadline <= now)
             {
                 entry.link.handle_timeout(now, self.patience, inbox);
-                self.enlist(peer);
+                self.update_lists(peer);
                 any = true;
             }
         }

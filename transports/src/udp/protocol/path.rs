@@ -23,13 +23,13 @@ const MAX_STRIKES: u8 = 3;
 
 /// The longest payloads among the datagrams that one ack settled.
 #[derive(Debug, Default)]
-pub struct Fates {
+pub struct SettledSizes {
     pub delivered: usize,
     pub lost: usize,
 }
 
 #[derive(Debug)]
-pub struct Path {
+pub struct PathMtu {
     /// Index in `SIZES` of the size in use.
     proven: usize,
     strikes: u8,
@@ -37,7 +37,7 @@ pub struct Path {
     pause: Nanos,
 }
 
-impl Path {
+impl PathMtu {
     pub fn new() -> Self {
         Self { proven: 0, strikes: 0, next_search: 0, pause: FIRST_PAUSE }
     }
@@ -62,11 +62,11 @@ impl Path {
         }
     }
 
-    pub fn observe(&mut self, fates: &Fates) {
+    pub fn observe(&mut self, sizes: &SettledSizes) {
         let Some(smaller) = SIZES[..self.proven].last() else { return };
-        if fates.delivered + DATA_OVERHEAD > *smaller {
+        if sizes.delivered + DATA_OVERHEAD > *smaller {
             self.strikes = 0;
-        } else if fates.lost + DATA_OVERHEAD > *smaller {
+        } else if sizes.lost + DATA_OVERHEAD > *smaller {
             self.strikes += 1;
             if self.strikes == MAX_STRIKES {
                 *self = Self::new();

@@ -1,17 +1,17 @@
-//! Which bytes of a stream have arrived: an unbroken prefix, and islands beyond it.
+//! Which bytes of a stream have arrived: an unbroken prefix, and SACK ranges beyond it.
 //!
-//! Islands are sorted, and touch neither each other nor the prefix.
+//! SACK ranges are sorted, and touch neither each other nor the prefix.
 
 use std::ops::Range;
 
-/// Bounds a peer's hold on our memory to 64 KiB a lane. A 16 MiB window of 1445-byte datagrams has
+/// Bounds the memory that a peer can make us use to 64 KiB a lane. A 16 MiB window of 1445-byte datagrams has
 /// this many holes only when half are lost.
-const MAX_ISLANDS: usize = 4096;
+const MAX_SACK_RANGES: usize = 4096;
 
 #[derive(Debug, Default)]
 pub struct Ranges {
     prefix: u64,
-    islands: Vec<Range<u64>>,
+    sack_ranges: Vec<Range<u64>>,
 }
 
 impl Ranges {
@@ -19,28 +19,28 @@ impl Ranges {
         self.prefix
     }
 
-    pub fn islands(&self) -> &[Range<u64>] {
-        &self.islands
+    pub fn sack_ranges(&self) -> &[Range<u64>] {
+        &self.sack_ranges
     }
 
-    /// Adds a range, unless that would make one island too many.
+    /// Adds a range, unless that would make one SACK range too many.
     pub fn insert(&mut self, range: Range<u64>) -> bool {
         if range.start <= self.prefix {
             self.prefix = self.prefix.max(range.end);
-            let joined = self.islands.partition_point(|island| island.start <= self.prefix);
+            let joined = self.sack_ranges.partition_point(|sack| sack.start <= self.prefix);
             if joined > 0 {
-                self.prefix = self.prefix.max(self.islands[joined - 1].end);
-                self.islands.drain(..joined);
+                self.prefix = self.prefix.max(self.sack_ranges[joined - 1].end);
+                self.sack_ranges.drain(..joined);
             }
         } else if !range.is_empty() {
-            let first = self.islands.partition_point(|island| island.end < range.start);
-            let after = self.islands.partition_point(|island| island.start <= range.end);
+            let first = self.sack_ranges.partition_point(|sack| sack.end < range.start);
+            let after = self.sack_ranges.partition_point(|sack| sack.start <= range.end);
             if first < after {
-                let start = self.islands[first].start.min(range.start);
-                self.islands[first] = start..self.islands[after - 1].end.max(range.end);
-                self.islands.drain(first + 1..after);
-            } else if self.islands.len() < MAX_ISLANDS {
-                self.islands.insert(first, range);
+                let start = self.sack_ranges[first].start.min(range.start);
+                self.sack_ranges[first] = start..self.sack_ranges[after - 1].end.max(range.end);
+                self.sack_ranges.drain(first + 1..after);
+            } else if self.sack_ranges.len() < MAX_SACK_RANGES {
+                self.sack_ranges.insert(first, range);
             } else {
                 return false;
             }
@@ -53,8 +53,8 @@ impl Ranges {
         if offset <= self.prefix {
             return self.prefix;
         }
-        let after = self.islands.partition_point(|island| island.start <= offset);
-        self.islands[..after].last().map_or(offset, |island| island.end.max(offset))
+        let after = self.sack_ranges.partition_point(|sack| sack.start <= offset);
+        self.sack_ranges[..after].last().map_or(offset, |sack| sack.end.max(offset))
     }
 }
 
@@ -76,16 +76,16 @@ mod tests {
                     let missing = (offset..).find(|&at| !bitmap[at]).unwrap();
                     assert_eq!(ranges.next_missing(offset as u64), missing as u64, "seed {seed}");
                 }
-                assert!(ranges.islands.windows(2).all(|pair| pair[0].end < pair[1].start));
+                assert!(ranges.sack_ranges.windows(2).all(|pair| pair[0].end < pair[1].start));
             }
         }
     }
 
     #[test]
-    fn islands_are_bounded_and_holes_can_still_be_filled() {
+    fn sack_ranges_are_bounded_and_holes_can_still_be_filled() {
         let mut ranges = Ranges::default();
         let taken = (0..10_000).filter(|at| ranges.insert(2 * at + 1..2 * at + 2)).count();
-        assert_eq!(taken, MAX_ISLANDS);
+        assert_eq!(taken, MAX_SACK_RANGES);
         assert!(ranges.insert(2..3) && ranges.insert(0..1));
         assert_eq!(ranges.prefix(), 4);
     }

@@ -1,16 +1,16 @@
-//! The receiving end of one lane: what has arrived, and when to say so.
+//! The receiving end of one lane: what has arrived, and when to acknowledge it.
 //!
-//! An ack rides on any datagram that goes the other way. It travels alone only if the sender asks,
+//! An ack is piggybacked on any datagram that goes the other way. It is sent alone only if the sender asks,
 //! if a datagram is missing, or if the priority lane has waited `ACK_DELAY`. The bulk lane needs no
 //! such timer, because its sender always asks with the last datagram that it has.
 
 use std::ops::Range;
 
 use super::ranges::Ranges;
-use super::wire::{Ack, Label, Serial, Writer};
+use super::wire::{Ack, DataHeader, Serial, Writer};
 use super::{Lane, MICROSECOND, Nanos};
 
-/// Long enough for a reply to carry the ack. It adds to the time that a lost tail takes to mend.
+/// Long enough for a reply to carry the ack. It adds to the time that a lost tail takes to repair.
 pub const ACK_DELAY: Nanos = 250 * MICROSECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,26 +41,26 @@ impl Receiver {
 
     /// Notes a datagram and returns the offsets to keep of it: none that were delivered before,
     /// and none from `limit` on.
-    pub fn accept(&mut self, label: Label, len: usize, limit: u64, now: Nanos) -> Range<u64> {
+    pub fn accept(&mut self, header: DataHeader, len: usize, limit: u64, now: Nanos) -> Range<u64> {
         let prefix = self.prefix();
-        let end = limit.min(label.offset + len as u64);
-        if label.offset >= limit || !self.arrived.insert(label.offset..end) {
+        let end = limit.min(header.offset + len as u64);
+        if header.offset >= limit || !self.arrived.insert(header.offset..end) {
             return prefix..prefix;
         }
         let step = match self.latest {
-            Some((serial, _)) => label.serial.since(serial),
-            None => i32::from(label.offset == 0),
+            Some((serial, _)) => header.serial.since(serial),
+            None => i32::from(header.offset == 0),
         };
         if step < 0 {
             self.reorderings = self.reorderings.wrapping_add(1);
         }
-        self.latest = Some((label.serial, now));
-        if label.ack_now || step != 1 {
+        self.latest = Some((header.serial, now));
+        if header.ack_now || step != 1 {
             self.owed = Owed::Now;
         } else if self.owed == Owed::Nothing {
             self.owed = Owed::Since(now);
         }
-        label.offset.max(prefix)..end
+        header.offset.max(prefix)..end
     }
 
     pub fn must_ack(&self) -> bool {
@@ -75,7 +75,7 @@ impl Receiver {
             self.owed = Owed::Nothing;
             let (prefix, delay) = (self.prefix(), now.saturating_sub(at));
             let ack = Ack { prefix, serial, delay, reorderings: self.reorderings };
-            writer.ack(self.lane, ack, self.arrived.islands());
+            writer.ack(self.lane, ack, self.arrived.sack_ranges());
         }
     }
 

@@ -1,27 +1,27 @@
 //! The sending end of one lane: what to send next, what was lost, and when to ask.
 //!
 //! It deals in offsets and holds no bytes. Every byte before `fresh` is acked, in flight or queued
-//! as lost. A datagram is lost once a later one has arrived without it. Silence proves nothing:
-//! it brings a probe, whose ack then tells what is missing.
+//! as lost. A datagram is lost once a later one has arrived without it. A timeout proves no loss:
+//! it sends a probe, whose ack then tells what is missing.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::congestion::Congestion;
-use super::path::{BASE_SIZE, Fates};
+use super::path::{BASE_SIZE, SettledSizes};
 use super::ranges::Ranges;
 use super::receiver::ACK_DELAY;
 use super::round_trip::{Queue, RoundTrip};
-use super::wire::{Label, Report, Serial};
+use super::wire::{DataHeader, SelectiveAck, Serial};
 use super::{Lane, MICROSECOND, MILLISECOND, Nanos};
 
 /// Probes back off to this pause, which is also the longest that a mended path lies idle.
 const MAX_PROBE_PAUSE: Nanos = 250 * MILLISECOND;
 
 /// The wait for a datagram that was overtaken, when reordering is first seen.
-const FIRST_PATIENCE: Nanos = 20 * MICROSECOND;
+const FIRST_REORDER_WINDOW: Nanos = 20 * MICROSECOND;
 
-/// Acks count islands in 32 bits, so no byte is sent further than this beyond the acked prefix.
+/// Acks give SACK ranges in 32 bits, so no byte is sent further than this beyond the acked prefix.
 pub const MAX_SPAN: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug)]
@@ -57,12 +57,12 @@ pub struct Sender {
     /// The round trip of that one, with the time that its ack was held.
     overtaker_took: Nanos,
     /// How much longer than that an overtaken datagram may take.
-    patience: Nanos,
+    reorder_window: Nanos,
     reorderings: u8,
     /// Bytes sent since an ack was last asked for.
     unasked: usize,
 
-    /// The last send, or the last ack with news.
+    /// The last send, or the last ack of something new.
     last_event: Nanos,
     probes: u32,
     probe_due: bool,
@@ -90,7 +90,7 @@ impl Sender {
             in_flight: 0,
             overtaken: 0,
             overtaker_took: 0,
-            patience: 0,
+            reorder_window: 0,
             reorderings: 0,
             unasked: 0,
             last_event: 0,
@@ -144,7 +144,7 @@ impl Sender {
     }
 
     /// Chooses at most `room` bytes to send now. Call only if [`Self::can_send`].
-    pub fn next(&mut self, room: usize, now: Nanos) -> (Label, usize) {
+    pub fn next(&mut self, room: usize, now: Nanos) -> (DataHeader, usize) {
         let clip = |range: Range<u64>| range.start..range.end.min(range.start + room as u64);
         let (range, awaited) = if std::mem::take(&mut self.probe_due) {
             self.retransmits += 1;
@@ -176,10 +176,10 @@ impl Sender {
         if ack_now {
             self.unasked = 0;
         }
-        (Label { serial, offset: range.start, ack_now }, len)
+        (DataHeader { serial, offset: range.start, ack_now }, len)
     }
 
-    /// The newest bytes that are not acked: if only the tail was lost, the probe itself mends it.
+    /// The newest bytes that are not acked: if only the tail was lost, the probe itself repairs the loss.
     fn probe_range(&self) -> Range<u64> {
         let missing = |sent: &Sent| self.acked.next_missing(sent.offset)..sent.end();
         let newest = self.flight.iter().rev().map(missing).find(|range| !range.is_empty());
@@ -196,18 +196,18 @@ impl Sender {
         }
     }
 
-    /// Takes in an ack, unless it speaks of bytes that were never sent.
-    pub fn handle_ack(&mut self, report: &Report<'_>, now: Nanos) -> Fates {
+    /// Takes in an ack, unless it covers bytes that were never sent.
+    pub fn handle_ack(&mut self, report: &SelectiveAck<'_>, now: Nanos) -> SettledSizes {
         let ack = report.ack;
-        if ack.prefix > self.fresh || report.islands().any(|island| island.end > self.fresh) {
-            return Fates::default();
+        if ack.prefix > self.fresh || report.sack_ranges().any(|sack| sack.end > self.fresh) {
+            return SettledSizes::default();
         }
         if ack.prefix > self.acked() {
             (self.stalled, self.probes, self.last_event) = (0, 0, now);
             self.acked.insert(0..ack.prefix);
         }
-        for island in report.islands().filter(|island| !island.is_empty()) {
-            self.acked.insert(island);
+        for sack in report.sack_ranges().filter(|sack| !sack.is_empty()) {
+            self.acked.insert(sack);
         }
         if let Ok(index) = usize::try_from(ack.serial.since(self.oldest))
             && (self.overtaken..self.flight.len()).contains(&index)
@@ -219,20 +219,21 @@ impl Sender {
         }
         if ack.reorderings.wrapping_sub(self.reorderings) as i8 > 0 {
             self.reorderings = ack.reorderings;
-            self.patience = (2 * self.patience).min(self.round_trip.smoothed()).max(FIRST_PATIENCE);
+            self.reorder_window =
+                (2 * self.reorder_window).min(self.round_trip.smoothed()).max(FIRST_REORDER_WINDOW);
         }
         self.settle(now)
     }
 
-    /// Retires the oldest datagrams, as far as their fate is known.
-    fn settle(&mut self, now: Nanos) -> Fates {
-        let mut fates = Fates::default();
+    /// Retires the oldest datagrams, as far as they are known to be acked or lost.
+    fn settle(&mut self, now: Nanos) -> SettledSizes {
+        let mut sizes = SettledSizes::default();
         while let Some(&sent) = self.flight.front() {
             if self.acked.next_missing(sent.offset) >= sent.end() {
-                fates.delivered = fates.delivered.max(sent.len);
+                sizes.delivered = sizes.delivered.max(sent.len);
                 self.congestion.delivered(sent.len, self.queue);
             } else if self.overtaken > 0 && now >= self.given_up_at(&sent) {
-                fates.lost = fates.lost.max(sent.len);
+                sizes.lost = sizes.lost.max(sent.len);
                 self.congestion.lost(sent.at, self.queue, now);
                 match self.lost.back_mut() {
                     Some(hole) if hole.end == sent.offset => hole.end = sent.end(),
@@ -246,18 +247,18 @@ impl Sender {
             self.overtaken = self.overtaken.saturating_sub(1);
             self.in_flight -= sent.len;
         }
-        if fates.lost > 0 {
-            self.patience -= self.patience / 16;
+        if sizes.lost > 0 {
+            self.reorder_window -= self.reorder_window / 16;
         }
         if self.flight.is_empty() {
             (self.probe_due, self.unasked) = (false, 0);
         }
         self.trim_lost();
-        fates
+        sizes
     }
 
     fn given_up_at(&self, sent: &Sent) -> Nanos {
-        sent.at + self.overtaker_took + self.patience
+        sent.at + self.overtaker_took + self.reorder_window
     }
 
     fn probe_pause(&self) -> Nanos {
@@ -275,7 +276,7 @@ impl Sender {
         }
     }
 
-    pub fn handle_timeout(&mut self, now: Nanos) -> Fates {
+    pub fn handle_timeout(&mut self, now: Nanos) -> SettledSizes {
         if self.overtaken == 0 && self.deadline().is_some_and(|deadline| deadline <= now) {
             self.stalled += self.probe_pause();
             self.probes += 1;

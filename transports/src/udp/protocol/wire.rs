@@ -3,14 +3,14 @@
 //! | part | fields | present |
 //! |---|---|---|
 //! | head | receiver's token u64, sender's rank u32, whole length u16, flags u8 | always |
-//! | ack | prefix u64, serial u32, delay in us u16, reorderings u8, count u8, islands | per lane |
-//! | island | start u32, end u32, both counted from the prefix | `count` times |
+//! | ack | prefix u64, serial u32, delay in us u16, reorderings u8, count u8, SACK ranges | per lane |
+//! | SACK range | start u32, end u32, both counted from the prefix | `count` times |
 //! | size echo | the size that arrived u16 | by flag |
 //! | data | serial u32, stream offset u64, bytes to the end | by flag |
 //! | size probe | padding to the end | by flag |
 //!
-//! Each datagram states its length. That exposes truncation, and lets a batch that the kernel
-//! joined be split with no help from the kernel.
+//! Each datagram states its length. That exposes truncation, and lets a GRO batch
+//! be split with no help from the kernel.
 
 use std::ops::Range;
 
@@ -18,13 +18,13 @@ use bytes::{Buf, BufMut};
 
 use super::{Lane, Nanos};
 
-/// What a datagram of data spends on other things, when no ack rides on it.
+/// What a datagram of data spends on other things, when it carries no ack.
 pub const DATA_OVERHEAD: usize = HEAD + DATA_HEAD;
 pub const DATA_HEAD: usize = 12;
 const HEAD: usize = 15;
 
 /// Two full acks take 2 x (16 + 8 x 48) = 800 bytes, which leaves room for data at every size.
-pub const MAX_ISLANDS: usize = 48;
+pub const MAX_SACK_RANGES: usize = 48;
 
 /// Streams end here, so that sums of offsets and lengths can't overflow. 11 years at 100 Gbit/s.
 const MAX_OFFSET: u64 = 1 << 62;
@@ -74,17 +74,17 @@ pub struct Ack {
     pub reorderings: u8,
 }
 
-/// An ack as it arrived, with the stretches beyond its prefix.
+/// An ack as it arrived, with the SACK ranges beyond its prefix.
 #[derive(Clone, Copy, Debug)]
-pub struct Report<'a> {
+pub struct SelectiveAck<'a> {
     pub ack: Ack,
-    islands: &'a [[u8; 8]],
+    sack_ranges: &'a [[u8; 8]],
 }
 
-impl Report<'_> {
-    pub fn islands(&self) -> impl Iterator<Item = Range<u64>> {
-        self.islands.iter().map(|island| {
-            let both = u64::from_le_bytes(*island);
+impl SelectiveAck<'_> {
+    pub fn sack_ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.sack_ranges.iter().map(|sack| {
+            let both = u64::from_le_bytes(*sack);
             self.ack.prefix + (both & 0xffff_ffff)..self.ack.prefix + (both >> 32)
         })
     }
@@ -92,7 +92,7 @@ impl Report<'_> {
 
 /// Says where a datagram's bytes belong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Label {
+pub struct DataHeader {
     pub serial: Serial,
     pub offset: u64,
     /// The sender is waiting for the ack.
@@ -102,14 +102,14 @@ pub struct Label {
 #[derive(Clone, Copy, Debug)]
 pub enum Body<'a> {
     None,
-    Data(Lane, Label, &'a [u8]),
+    Data(Lane, DataHeader, &'a [u8]),
     SizeProbe(u16),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Datagram<'a> {
     pub from: u32,
-    pub reports: [Option<Report<'a>>; 2],
+    pub reports: [Option<SelectiveAck<'a>>; 2],
     pub size_echo: Option<u16>,
     pub body: Body<'a>,
 }
@@ -124,7 +124,7 @@ pub fn parse<'a>(token: u64, bytes: &mut &'a [u8]) -> Option<Datagram<'a>> {
     let length = head.try_get_u16_le().ok()?;
     let flags = head.try_get_u8().ok()?;
     let (whole, next) = bytes.split_at_checked(length.into())?;
-    // In a joined batch, a datagram that was cut short would otherwise borrow from the next.
+    // In a GRO batch, a datagram that was cut short would otherwise take bytes of the next.
     if flags & UNUSED != 0 || !(next.is_empty() || next.starts_with(&token.to_le_bytes())) {
         return None;
     }
@@ -144,8 +144,8 @@ pub fn parse<'a>(token: u64, bytes: &mut &'a [u8]) -> Option<Datagram<'a>> {
             let lane = if kind == PRIORITY_DATA { Lane::Priority } else { Lane::Bulk };
             let serial = Serial(rest.try_get_u32_le().ok()?);
             let offset = parse_offset(&mut rest)?;
-            let label = Label { serial, offset, ack_now: flags & ACK_NOW != 0 };
-            (!rest.is_empty()).then_some(Body::Data(lane, label, rest))?
+            let header = DataHeader { serial, offset, ack_now: flags & ACK_NOW != 0 };
+            (!rest.is_empty()).then_some(Body::Data(lane, header, rest))?
         }
     };
     *bytes = next;
@@ -156,7 +156,7 @@ fn parse_offset(bytes: &mut &[u8]) -> Option<u64> {
     bytes.try_get_u64_le().ok().filter(|&offset| offset < MAX_OFFSET)
 }
 
-fn parse_report<'a>(bytes: &mut &'a [u8]) -> Option<Report<'a>> {
+fn parse_report<'a>(bytes: &mut &'a [u8]) -> Option<SelectiveAck<'a>> {
     let ack = Ack {
         prefix: parse_offset(bytes)?,
         serial: Serial(bytes.try_get_u32_le().ok()?),
@@ -164,7 +164,7 @@ fn parse_report<'a>(bytes: &mut &'a [u8]) -> Option<Report<'a>> {
         reorderings: bytes.try_get_u8().ok()?,
     };
     let count = usize::from(bytes.try_get_u8().ok()?);
-    Some(Report { ack, islands: bytes.split_off(..count * 8)?.as_chunks().0 })
+    Some(SelectiveAck { ack, sack_ranges: bytes.split_off(..count * 8)?.as_chunks().0 })
 }
 
 /// Appends one datagram to a buffer. Parts must be added in the order of the layout.
@@ -188,17 +188,17 @@ impl<'a> Writer<'a> {
         self.bytes.len() - self.start
     }
 
-    /// The islands must lie within 4 GiB after the prefix. Only the lowest are told.
-    pub fn ack(&mut self, lane: Lane, ack: Ack, islands: &[Range<u64>]) {
-        let islands = &islands[..islands.len().min(MAX_ISLANDS)];
+    /// The ranges must lie within 4 GiB after the prefix. Only the lowest are sent.
+    pub fn ack(&mut self, lane: Lane, ack: Ack, sack_ranges: &[Range<u64>]) {
+        let sack_ranges = &sack_ranges[..sack_ranges.len().min(MAX_SACK_RANGES)];
         self.flags |= ACK[lane as usize];
         self.bytes.put_u64_le(ack.prefix);
         self.bytes.put_u32_le(ack.serial.0);
         self.bytes.put_u16_le((ack.delay / 1000).try_into().unwrap_or(u16::MAX));
-        self.bytes.extend_from_slice(&[ack.reorderings, islands.len() as u8]);
-        for island in islands {
-            self.bytes.put_u32_le((island.start - ack.prefix) as u32);
-            self.bytes.put_u32_le((island.end - ack.prefix) as u32);
+        self.bytes.extend_from_slice(&[ack.reorderings, sack_ranges.len() as u8]);
+        for sack in sack_ranges {
+            self.bytes.put_u32_le((sack.start - ack.prefix) as u32);
+            self.bytes.put_u32_le((sack.end - ack.prefix) as u32);
         }
     }
 
@@ -208,12 +208,12 @@ impl<'a> Writer<'a> {
     }
 
     /// Returns the buffer that the bytes are to be appended to.
-    pub fn data(&mut self, lane: Lane, label: Label) -> &mut Vec<u8> {
+    pub fn data(&mut self, lane: Lane, header: DataHeader) -> &mut Vec<u8> {
         self.flags |= if lane == Lane::Priority { PRIORITY_DATA } else { BULK_DATA };
-        self.flags |= if label.ack_now { ACK_NOW } else { 0 };
+        self.flags |= if header.ack_now { ACK_NOW } else { 0 };
         let mut head = [0; DATA_HEAD];
-        head[..4].copy_from_slice(&label.serial.0.to_le_bytes());
-        head[4..].copy_from_slice(&label.offset.to_le_bytes());
+        head[..4].copy_from_slice(&header.serial.0.to_le_bytes());
+        head[4..].copy_from_slice(&header.offset.to_le_bytes());
         self.bytes.extend_from_slice(&head);
         self.bytes
     }

@@ -103,10 +103,10 @@ fn the_window_fits_the_buffer_and_the_lanes_are_marked() {
 #[test]
 fn strays_at_both_sockets_harm_nothing() {
     let mut pair = Pair::new(LOOPBACK, [Udp::open, Udp::open_plain]).unwrap();
-    let stranger = UdpSocket::bind((LOOPBACK, 0)).unwrap();
+    let outsider = UdpSocket::bind((LOOPBACK, 0)).unwrap();
     for len in [0, 1, 15, 27, 1472, 65_507, 0, 0] {
         for (end, lane) in pair.ends.iter().flat_map(|end| LANES.map(|lane| (end, lane))) {
-            stranger.send_to(&noise(1, len), end.address.socket(lane)).unwrap();
+            outsider.send_to(&noise(1, len), end.address.socket(lane)).unwrap();
         }
         pair.exchange(200_000);
     }

@@ -4,7 +4,7 @@ use std::io::IoSlice;
 use std::ops::Range;
 
 use super::super::link::PRIORITY_WINDOW;
-use super::super::wire::{self, Ack, Body, Label, Serial, Stamp, Writer};
+use super::super::wire::{self, Ack, Body, DataHeader, Serial, Stamp, Writer};
 use super::super::{Endpoint, LANES, Lane, Nanos, Outbox, Peer, SECOND, fuzz};
 use super::{Events, noise};
 
@@ -39,14 +39,14 @@ impl Subject {
         self.endpoint.handle(bytes, self.now, &mut self.events);
     }
 
-    /// The stretches of data that it sends now.
+    /// The ranges of data that it sends now.
     fn output(&mut self) -> Vec<Range<u64>> {
         let (mut outbox, mut sent) = (Outbox::default(), Vec::new());
         LANES.into_iter().for_each(|lane| self.endpoint.transmit(lane, self.now, &mut outbox));
         outbox.dispatch(|_, mut bytes| {
             while let Some(datagram) = wire::parse(TOKEN, &mut bytes) {
-                if let Body::Data(_, label, data) = datagram.body {
-                    sent.push(label.offset..label.offset + data.len() as u64);
+                if let Body::Data(_, header, data) = datagram.body {
+                    sent.push(header.offset..header.offset + data.len() as u64);
                 }
             }
             true
@@ -64,17 +64,17 @@ fn datagram(stamp: Stamp, fill: impl FnOnce(&mut Writer<'_>)) -> Vec<u8> {
 }
 
 fn stamped(stamp: Stamp, lane: Lane, serial: u32, offset: u64, bytes: &[u8]) -> Vec<u8> {
-    let label = Label { serial: Serial(serial), offset, ack_now: false };
-    datagram(stamp, |writer| writer.data(lane, label).extend(bytes))
+    let header = DataHeader { serial: Serial(serial), offset, ack_now: false };
+    datagram(stamp, |writer| writer.data(lane, header).extend(bytes))
 }
 
 fn data(lane: Lane, serial: u32, offset: u64, bytes: &[u8]) -> Vec<u8> {
     stamped(STAMP, lane, serial, offset, bytes)
 }
 
-fn ack(prefix: u64, serial: u32, island: Option<Range<u64>>) -> Vec<u8> {
+fn ack(prefix: u64, serial: u32, sack: Option<Range<u64>>) -> Vec<u8> {
     let ack = Ack { prefix, serial: Serial(serial), delay: 0, reorderings: 0 };
-    datagram(STAMP, |writer| writer.ack(Lane::Bulk, ack, island.as_slice()))
+    datagram(STAMP, |writer| writer.ack(Lane::Bulk, ack, sack.as_slice()))
 }
 
 #[test]

@@ -97,9 +97,9 @@ impl Network {
             for lane in LANES {
                 while self.hosts[rank].endpoint.has_output(lane) {
                     self.hosts[rank].endpoint.transmit(lane, self.now, &mut outbox);
-                    outbox.dispatch(|train, bytes| {
-                        assert!(bytes.len() <= 65_507.min(64 * train.segment));
-                        bytes.chunks(train.segment).for_each(|one| self.carry(rank, one));
+                    outbox.dispatch(|batch, bytes| {
+                        assert!(bytes.len() <= 65_507.min(64 * batch.segment));
+                        bytes.chunks(batch.segment).for_each(|one| self.carry(rank, one));
                         true
                     });
                 }

@@ -1,4 +1,4 @@
-//! How channels change hands: a rank's abstract Unix socket, and the hello that opens a connection.
+//! How a channel reaches its reader: a rank's abstract Unix socket, and the hello that opens a connection.
 //!
 //! A writer makes its channel, connects, and sends one [`Hello`] with two descriptors: the channel
 //! and its own doorbell. It needs no answer, so it can write at once, and even exit. Each direction
@@ -21,14 +21,14 @@ use rustix::net::{
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
-use super::bell::SLOTS;
+use super::doorbell::SLOTS;
 use super::process::{self, Mark};
 
 /// The poller's token for the listener, and for connections that have not said hello yet.
-pub(super) const DOOR: u64 = u64::MAX;
-/// A rank says hello right after it connects, so only the few caught in between are ever silent.
+pub(super) const LISTENER: u64 = u64::MAX;
+/// A rank says hello right after it connects, so only a few are ever pending.
 /// Past this many, the oldest is dropped.
-const MOST_SILENT: usize = 256;
+const MAX_PENDING: usize = 256;
 const PURPOSE: &str = "rankwire shm hello 1";
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
@@ -70,7 +70,7 @@ impl Hello {
 }
 
 /// A connection that has proved the key.
-pub(super) struct Visitor {
+pub(super) struct Accepted {
     pub hello: Hello,
     pub socket: OwnedFd,
     /// The channel and the doorbell, unless there was no room for their descriptors.
@@ -87,42 +87,43 @@ pub(super) fn connect(listener: &Name) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-pub(super) struct Door {
+pub(super) struct Listener {
     pub name: Name,
     /// Closed for good once a connection could not be accepted.
-    listener: Option<OwnedFd>,
-    silent: VecDeque<OwnedFd>,
+    socket: Option<OwnedFd>,
+    /// Accepted connections that have not said hello yet.
+    pending: VecDeque<OwnedFd>,
 }
 
-impl Door {
+impl Listener {
     pub fn open(name: Name, poller: &Poller) -> io::Result<Self> {
         let listener = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
         net::bind(&listener, &address(&name)?)?;
         net::listen(&listener, SLOTS as i32)?;
-        poller.add(&listener, DOOR, Interest::READ)?;
-        Ok(Self { name, listener: Some(listener), silent: VecDeque::new() })
+        poller.add(&listener, LISTENER, Interest::READ)?;
+        Ok(Self { name, socket: Some(listener), pending: VecDeque::new() })
     }
 
     /// The next connection that has proved the key. Those that fail to are dropped on the way.
-    pub fn next_visitor(&mut self, key: &JobKey, poller: &Poller) -> io::Result<Option<Visitor>> {
-        // Enough to get through a full backlog, and a bound in case strangers keep coming.
-        for _ in 0..=SLOTS + MOST_SILENT {
-            let Some(socket) = self.next_caller(poller)? else { break };
-            if let Some(visitor) = self.greet(socket, key, poller)? {
-                return Ok(Some(visitor));
+    pub fn next_accepted(&mut self, key: &JobKey, poller: &Poller) -> io::Result<Option<Accepted>> {
+        // Enough to get through a full backlog, and a bound in case outsiders keep connecting.
+        for _ in 0..=SLOTS + MAX_PENDING {
+            let Some(socket) = self.next_pending(poller)? else { break };
+            if let Some(accepted) = self.read_hello(socket, key, poller)? {
+                return Ok(Some(accepted));
             }
         }
         Ok(None)
     }
 
-    fn next_caller(&mut self, poller: &Poller) -> io::Result<Option<OwnedFd>> {
-        let spoke = self.silent.iter().position(is_readable);
-        if let Some(socket) = spoke.and_then(|index| self.silent.remove(index)) {
+    fn next_pending(&mut self, poller: &Poller) -> io::Result<Option<OwnedFd>> {
+        let spoke = self.pending.iter().position(is_readable);
+        if let Some(socket) = spoke.and_then(|index| self.pending.remove(index)) {
             poller.remove(&socket)?;
             return Ok(Some(socket));
         }
         // Asked first, since accepting fails for want of a descriptor even when nobody is there.
-        let Some(listener) = self.listener.as_ref().filter(|listener| is_readable(listener)) else {
+        let Some(listener) = self.socket.as_ref().filter(|listener| is_readable(listener)) else {
             return Ok(None);
         };
         match net::accept_with(listener, FLAGS) {
@@ -130,18 +131,18 @@ impl Door {
             Err(Errno::AGAIN | Errno::CONNABORTED | Errno::INTR) => Ok(None),
             Err(cause) => {
                 poller.remove(listener)?;
-                self.listener = None;
+                self.socket = None;
                 Err(cause.into())
             }
         }
     }
 
-    fn greet(
+    fn read_hello(
         &mut self,
         socket: OwnedFd,
         key: &JobKey,
         poller: &Poller,
-    ) -> io::Result<Option<Visitor>> {
+    ) -> io::Result<Option<Accepted>> {
         if !is_same_user(&socket) {
             return Ok(None);
         }
@@ -151,11 +152,11 @@ impl Door {
         let mut parts = [bytemuck::bytes_of_mut(&mut hello), &mut proof].map(IoSliceMut::new);
         match net::recvmsg(&socket, &mut parts, &mut control, RecvFlags::CMSG_CLOEXEC) {
             Err(Errno::AGAIN) => {
-                if self.silent.len() == MOST_SILENT {
-                    self.silent.pop_front().map(|oldest| poller.remove(oldest)).transpose()?;
+                if self.pending.len() == MAX_PENDING {
+                    self.pending.pop_front().map(|oldest| poller.remove(oldest)).transpose()?;
                 }
-                poller.add(&socket, DOOR, Interest::READ)?;
-                self.silent.push_back(socket);
+                poller.add(&socket, LISTENER, Interest::READ)?;
+                self.pending.push_back(socket);
                 Ok(None)
             }
             Ok(message) if key.verify(PURPOSE, &hello.signed_part(&self.name), &proof) => {
@@ -166,7 +167,7 @@ impl Door {
                     }
                     _ => Err(Errno::PROTO),
                 };
-                Ok(Some(Visitor { hello, socket, files: files.map_err(io::Error::from) }))
+                Ok(Some(Accepted { hello, socket, files: files.map_err(io::Error::from) }))
             }
             _ => {
                 tracing::debug!("dropped a local connection that did not prove the job's key");

@@ -1,4 +1,4 @@
-//! The rank's QUIC endpoint: calling peers, admitting their calls, and telling whose a datagram is.
+//! The rank's QUIC endpoint: connecting to peers, accepting their connections, and routing datagrams.
 //!
 //! A datagram that belongs to no connection and bears no ticket gets no answer and leaves no state.
 
@@ -20,8 +20,8 @@ use super::ids::Ids;
 use super::socket::{Socket, largest_datagram};
 use super::tuning::{self, MAX_DATAGRAM};
 
-pub struct Door {
-    pub endpoint: Endpoint,
+pub struct QuicEndpoint {
+    pub inner: Endpoint,
     pub rank: Rank,
     pub address: Address,
     key: JobKey,
@@ -31,7 +31,7 @@ pub struct Door {
     owners: Vec<Rank>,
 }
 
-impl Door {
+impl QuicEndpoint {
     pub fn new(setup: &Setup, identity: Identity, socket: &Socket) -> io::Result<Self> {
         let mut client = ClientConfig::new(identity.client);
         client.token_store(Arc::new(NoneTokenStore));
@@ -43,7 +43,7 @@ impl Door {
         config.cid_generator(move || Box::new(Ids::new(JobKey::new(secret))));
         let (config, default) = (Arc::new(config), Arc::new(server.clone()));
         Ok(Self {
-            endpoint: Endpoint::new(config, Some(default), !socket.may_fragment(), None),
+            inner: Endpoint::new(config, Some(default), !socket.may_fragment(), None),
             rank: setup.rank,
             address: Address::new(fastrand::u64(..), socket.local),
             key: setup.key.clone(),
@@ -53,7 +53,7 @@ impl Door {
         })
     }
 
-    pub fn call(
+    pub fn connect(
         &mut self,
         peer: Rank,
         to: &Address,
@@ -62,17 +62,17 @@ impl Door {
         let (mut config, ticket) = (self.client.clone(), to.ticket_for(self.rank, &self.key));
         config.transport_config(self.tuning(to.socket())?);
         config.initial_dst_cid_provider(Arc::new(move || ticket));
-        let called = self.endpoint.connect(now, config, to.socket(), &to.name_for(self.rank));
-        Ok(self.own(peer, called.map_err(io::Error::other)?))
+        let connected = self.inner.connect(now, config, to.socket(), &to.name_for(self.rank));
+        Ok(self.register(peer, connected.map_err(io::Error::other)?))
     }
 
-    /// The rank that is calling, if the call bears its ticket.
-    pub fn caller(&self, incoming: &Incoming) -> Option<Rank> {
-        self.address.bearer(incoming.orig_dst_cid(), &self.key)
+    /// The rank that is connecting, if its first packet bears its ticket.
+    pub fn client_rank(&self, incoming: &Incoming) -> Option<Rank> {
+        self.address.ticket_holder(incoming.orig_dst_cid(), &self.key)
     }
 
-    /// Starts the handshake. A call whose first packet is damaged is dropped, and will be repeated.
-    pub fn admit(
+    /// Starts the handshake. An attempt whose first packet is damaged is dropped, and will be repeated.
+    pub fn accept(
         &mut self,
         peer: Rank,
         incoming: Incoming,
@@ -82,28 +82,28 @@ impl Door {
         config.transport = match self.tuning(incoming.remote_address()) {
             Ok(tuning) => tuning,
             Err(error) => {
-                self.endpoint.ignore(incoming);
+                self.inner.ignore(incoming);
                 return Err(error);
             }
         };
-        let admitted = self.endpoint.accept(incoming, now, &mut Vec::new(), Some(Arc::new(config)));
-        Ok(admitted.ok().map(|admitted| self.own(peer, admitted)))
+        let accepted = self.inner.accept(incoming, now, &mut Vec::new(), Some(Arc::new(config)));
+        Ok(accepted.ok().map(|accepted| self.register(peer, accepted)))
     }
 
     pub fn owner(&self, handle: ConnectionHandle) -> Rank {
         self.owners[handle.0]
     }
 
-    /// Ends all knowledge of a connection, whatever its state.
+    /// Removes a connection, whatever its state.
     pub fn forget(&mut self, handle: ConnectionHandle) {
-        self.endpoint.handle_event(handle, EndpointEvent::drained());
+        self.inner.handle_event(handle, EndpointEvent::drained());
     }
 
     fn tuning(&self, to: SocketAddr) -> io::Result<Arc<TransportConfig>> {
         largest_datagram(self.address.ip, to).map(tuning::for_lan)
     }
 
-    fn own(
+    fn register(
         &mut self,
         peer: Rank,
         (handle, connection): (ConnectionHandle, Connection),

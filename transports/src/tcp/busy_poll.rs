@@ -1,4 +1,4 @@
-//! The peer that a polling caller is in conversation with.
+//! Busy-polling the one peer that a polling caller keeps hearing from.
 //!
 //! Its priority socket leaves the poller and is read directly. That saves the receiver a system
 //! call on each message, and the sender's kernel the poller's bookkeeping.
@@ -10,35 +10,35 @@ use rankwire_runtime::os::Interest;
 
 use super::{Connection, Lane, Tcp, Token};
 
-/// Reads in a row from one peer that start a conversation. Starting and ending one cost two calls.
+/// Reads in a row from one peer that start busy-polling. Starting and ending cost two system calls.
 const STREAK: u32 = 8;
 
 #[derive(Default)]
-pub(super) struct Conversation {
-    speaker: Rank,
+pub(super) struct BusyPoll {
+    peer: Rank,
     streak: u32,
 }
 
-impl Conversation {
+impl BusyPoll {
     #[inline]
-    pub fn partner(&self) -> Option<Rank> {
-        (self.streak == STREAK).then_some(self.speaker)
+    pub fn peer(&self) -> Option<Rank> {
+        (self.streak == STREAK).then_some(self.peer)
     }
 }
 
 impl Tcp {
-    /// Notes that the poller has brought something from this peer.
-    pub(super) fn note_speaker(&mut self, peer: Rank) -> io::Result<()> {
-        if self.conversation.speaker != peer {
-            self.end_conversation();
-            self.conversation.speaker = peer;
+    /// Notes that the poller found this peer's priority socket readable.
+    pub(super) fn note_readable(&mut self, peer: Rank) -> io::Result<()> {
+        if self.busy_poll.peer != peer {
+            self.end_busy_poll();
+            self.busy_poll.peer = peer;
         }
         let Some(link) = &self.links[peer] else { return Ok(()) };
         if let Connection::Open { socket, interest: Interest::READ } =
             &link.connections[Lane::Priority as usize]
         {
-            self.conversation.streak += 1;
-            if self.conversation.streak == STREAK {
+            self.busy_poll.streak += 1;
+            if self.busy_poll.streak == STREAK {
                 self.poller.remove(socket)?;
             }
         }
@@ -47,8 +47,8 @@ impl Tcp {
 
     /// Puts every socket back in the poller.
     #[inline]
-    pub(super) fn end_conversation(&mut self) {
-        let Some(peer) = std::mem::take(&mut self.conversation).partner() else { return };
+    pub(super) fn end_busy_poll(&mut self) {
+        let Some(peer) = std::mem::take(&mut self.busy_poll).peer() else { return };
         let Some(link) = &self.links[peer] else { return };
         if let Connection::Open { socket, interest } = &link.connections[Lane::Priority as usize] {
             let result =

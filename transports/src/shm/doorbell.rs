@@ -1,6 +1,6 @@
 //! How a rank stops watching a ring, or sleeps, without missing anything.
 //!
-//! A rank polls only the links that were busy lately. Before it turns away from one, it raises a
+//! A rank polls only the links that were busy lately. Before it stops polling one, it raises a
 //! [`Flag`] there and looks once more. A peer that then changes the ring finds the flag, and rings
 //! the rank's [`Doorbell`], one page for all of its peers. Only if the doorbell says that its owner
 //! is asleep does the peer make a system call.
@@ -16,7 +16,7 @@ use super::memory::{Memory, WORD};
 pub(super) struct Flag(pub usize);
 
 impl Flag {
-    /// Either the caller's next look at the ring sees a change, or its maker sees the flag.
+    /// Either the caller's next look at the ring sees a change, or the peer that changes it sees the flag.
     pub fn raise<M: Memory>(self, memory: &M) {
         memory.swap(self.0, 1, Relaxed);
         M::fence(SeqCst);

@@ -9,14 +9,14 @@ const PERIOD: Duration = Duration::from_micros(500);
 /// Opening a link takes a few milliseconds anyway, and this adds at most four.
 const MOST_SKIPPED: u32 = 7;
 
-pub(super) struct Lookout {
+pub(super) struct EventTimer {
     next: Instant,
     /// Something has completed in this period.
     is_busy: bool,
     may_skip: u32,
 }
 
-impl Lookout {
+impl EventTimer {
     pub fn new(now: Instant) -> Self {
         Self { next: now, is_busy: false, may_skip: 0 }
     }
@@ -38,8 +38,8 @@ impl Lookout {
         skips
     }
 
-    /// A handshake has several steps, so a look that finds something is followed by a prompt one.
-    pub fn note_look(&mut self, now: Instant, found: bool) {
+    /// A handshake has several steps, so a check that finds something is followed by a prompt one.
+    pub fn note_check(&mut self, now: Instant, found: bool) {
         self.next = now + PERIOD;
         self.may_skip = if found { 0 } else { MOST_SKIPPED };
     }
@@ -49,17 +49,17 @@ impl Lookout {
 mod tests {
     use super::*;
 
-    /// The microseconds until the next look, for a caller that polls every `step` of them.
+    /// The microseconds until the next check, for a caller that polls every `step` of them.
     fn gap(found: bool, has_completions: bool, step: u64) -> Option<u64> {
         let start = Instant::now();
-        let mut lookout = Lookout::new(start);
-        lookout.note_look(start, found);
+        let mut event_timer = EventTimer::new(start);
+        event_timer.note_check(start, found);
         let mut polls = (1..1000).map(|count| count * step);
-        polls.find(|&at| lookout.is_due(start + Duration::from_micros(at), has_completions))
+        polls.find(|&at| event_timer.is_due(start + Duration::from_micros(at), has_completions))
     }
 
     #[test]
-    fn traffic_puts_a_look_off_for_at_most_four_milliseconds() {
+    fn traffic_puts_a_check_off_for_at_most_four_milliseconds() {
         assert_eq!(gap(false, false, 10), Some(500));
         assert_eq!(gap(false, true, 10), Some(4000));
         assert_eq!(gap(true, true, 10), Some(500));

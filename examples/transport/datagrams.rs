@@ -1,4 +1,4 @@
-//! A transport for the ranks of one host, over one Unix datagram socket each.
+//! A transport for the ranks of one host, over Unix datagram sockets.
 //!
 //! Linux neither drops nor reorders such datagrams, so each is simply the next piece of a lane: the
 //! receiver's token (16 bytes), the sender's rank (`u32`, little-endian), the lane, and the bytes.
@@ -37,6 +37,9 @@ pub struct Datagrams {
 }
 
 struct Peer {
+    /// Only sends. Unread datagrams fill their sender's buffer, so on a shared socket one peer that
+    /// doesn't read would hold up all.
+    socket: UnixDatagram,
     address: SocketAddr,
     token: u128,
     has_failed: bool,
@@ -86,7 +89,7 @@ impl Datagrams {
         let send = |lane: u8, bytes: &[u8]| {
             let piece = &bytes[..bytes.len().min(PIECE)];
             let datagram = [&token[..], &from, &[lane], piece].concat();
-            self.socket.send_to_addr(&datagram, &peer.address).map(|_| piece.len())
+            peer.socket.send_to_addr(&datagram, &peer.address).map(|_| piece.len())
         };
         while !peer.priority.is_empty() {
             peer.priority.drain(..send(PRIORITY, &peer.priority)?);
@@ -141,7 +144,10 @@ impl Transport for Datagrams {
         if name.len() != self.name.len() {
             return Err(io::Error::other("its address is malformed"));
         }
+        let socket = UnixDatagram::unbound()?;
+        socket.set_nonblocking(true)?;
         let peer = Peer {
+            socket,
             address: SocketAddr::from_abstract_name(name)?,
             token: token(&self.key, name),
             has_failed: false,

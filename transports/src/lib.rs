@@ -2,10 +2,11 @@
 
 #[cfg(target_os = "linux")]
 mod address;
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", feature = "quic"))]
 pub mod quic;
 #[cfg(target_os = "linux")]
 pub mod shm;
+#[cfg(feature = "sim")]
 pub mod sim;
 mod sinks;
 pub mod tcp;

@@ -48,17 +48,15 @@
 //! | start jobs from a program | [`launch`] |
 
 mod control;
-mod decoy;
+mod hub;
 mod init;
 pub mod launch;
+mod member;
 mod schedulers;
 mod settings;
-mod spelling;
 mod system;
 pub mod testing;
-mod trace;
 pub mod transport;
-mod variables;
 
 pub use init::{Init, init};
 #[cfg(target_os = "linux")]

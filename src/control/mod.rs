@@ -4,13 +4,11 @@
 //! depends on no transport and on no rank, so it also speaks for peers that never connected.
 
 pub(crate) mod handshake;
-pub(crate) mod hub;
-pub(crate) mod link;
-pub(crate) mod member;
-pub(crate) mod roster;
+pub(crate) mod listener;
+pub(crate) mod reader;
 pub(crate) mod sealed;
 pub(crate) mod search;
-mod stall;
+pub(crate) mod trace;
 pub(crate) mod vigil;
 pub(crate) mod wire;
 

@@ -4,7 +4,7 @@
 //! once the cable is back. A caller that hears nothing therefore *knocks*: it opens a short new
 //! connection, which shows both ends that the other lives.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use rankwire_runtime::transport::JobKey;
 
-use super::wire::{Caller, Decoder, Down, Hello, MAX_FRAME, Role, frame};
+use super::wire::{Caller, Down, Hello, MAX_FRAME, Role, frame, read_frame};
 use super::{BEATS, handshake};
 
 /// A connection that knocks have vouched for this many timeouts is broken, and not merely pausing.
@@ -43,15 +43,8 @@ impl Door {
         let Self { hub, ref key, caller, liveness } = *self;
         let mut stream = handshake::dial(hub, key, liveness / 4)?;
         stream.write_all(&frame(&Hello { role: Role::Knock(caller), liveness }))?;
-        let (mut decoder, mut space) = (Decoder::new(MAX_FRAME), [0; 64]);
-        // The hub hangs up on a caller that it has given up.
-        while decoder.pop::<Down>()?.is_none() {
-            match (&stream).read(&mut space)? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                count => decoder.push(&space[..count]),
-            }
-        }
-        Ok(())
+        // The hub closes the connection instead if it has given the caller up.
+        read_frame::<Down>(&stream, MAX_FRAME).map(drop)
     }
 }
 

@@ -4,7 +4,7 @@
 //! longest frame that it accepts.
 
 use std::fmt;
-use std::io;
+use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -13,7 +13,9 @@ use std::time::Duration;
 use rankwire_runtime::recovery::{RankSet, Ruling, Setback, Snapshot, Vote};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt};
 
+use super::trace::Piece;
 use crate::Rank;
 
 /// Changes with the layout of anything here, of a rank's card, or of an agent's orders.
@@ -24,6 +26,9 @@ pub(crate) const MAX_FRAME: usize = 8 << 10;
 
 /// The most characters in a cause. At four bytes each, they fill half a frame.
 const MAX_TEXT: usize = 1000;
+
+/// How long a rank must wait, with no message and next to no computing, to count as blocked.
+pub(crate) const BLOCKED_AFTER: Duration = Duration::from_secs(5);
 
 /// The first frame to the hub.
 #[derive(Debug, Serialize, Deserialize)]
@@ -88,7 +93,7 @@ pub(crate) enum Up {
     },
     /// Answers [`Down::Survey`]: whether each address in the agent's orders leads to the hub.
     Reaches(Vec<bool>),
-    Trace(crate::trace::Piece),
+    Trace(Piece),
 }
 
 /// What a rank is waiting for, while no message comes or goes.
@@ -193,7 +198,34 @@ pub(crate) fn frame(message: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-/// Cuts a byte stream into frames.
+/// Reads one frame of at most `limit` bytes, and no byte beyond it.
+pub(crate) fn read_frame<T: DeserializeOwned>(mut input: impl Read, limit: usize) -> io::Result<T> {
+    let mut header = [0; 4];
+    input.read_exact(&mut header)?;
+    let mut body = vec![0; body_length(header, limit)?];
+    input.read_exact(&mut body)?;
+    postcard::from_bytes(&body).map_err(malformed)
+}
+
+/// Like [`read_frame`], with the limit [`MAX_FRAME`]. Not cancel safe.
+pub(crate) async fn read_frame_async<T: DeserializeOwned>(
+    input: &mut (impl AsyncRead + Unpin),
+) -> io::Result<T> {
+    let mut header = [0; 4];
+    input.read_exact(&mut header).await?;
+    let mut body = vec![0; body_length(header, MAX_FRAME)?];
+    input.read_exact(&mut body).await?;
+    postcard::from_bytes(&body).map_err(malformed)
+}
+
+fn body_length(header: [u8; 4], limit: usize) -> io::Result<usize> {
+    match u32::from_le_bytes(header) as usize {
+        length if length <= limit => Ok(length),
+        length => Err(malformed(format_args!("{length} bytes, over the limit of {limit}"))),
+    }
+}
+
+/// Cuts a byte stream into frames, for a reader that may time out or be cancelled within one.
 #[derive(Debug)]
 pub(crate) struct Decoder {
     bytes: Vec<u8>,
@@ -216,13 +248,7 @@ impl Decoder {
         let Some((header, rest)) = self.bytes[self.taken..].split_first_chunk() else {
             return Ok(None);
         };
-        let length = u32::from_le_bytes(*header) as usize;
-        if length > self.limit {
-            return Err(malformed(format_args!(
-                "{length} bytes, over the limit of {}",
-                self.limit
-            )));
-        }
+        let length = body_length(*header, self.limit)?;
         let Some(body) = rest.get(..length) else { return Ok(None) };
         let message = postcard::from_bytes(body).map_err(malformed)?;
         self.taken += header.len() + length;
@@ -261,6 +287,16 @@ mod tests {
         let mut decoder = Decoder::new(MAX_FRAME);
         decoder.push(&u32::MAX.to_le_bytes());
         assert!(decoder.pop::<Up>().unwrap_err().to_string().contains("over the limit"));
+        let error = read_frame::<Up>(&u32::MAX.to_le_bytes()[..], MAX_FRAME).unwrap_err();
+        assert!(error.to_string().contains("over the limit"));
+    }
+
+    #[test]
+    fn reading_one_frame_leaves_what_follows_it() {
+        let bytes = [&frame(&Down::Done(7))[..], b"input"].concat();
+        let mut rest = &bytes[..];
+        assert_eq!(read_frame::<Down>(&mut rest, MAX_FRAME).unwrap(), Down::Done(7));
+        assert_eq!(rest, b"input");
     }
 
     #[test]

@@ -12,8 +12,8 @@ use rankwire_runtime::node::WIRE_VERSION;
 use serde::{Deserialize, Serialize};
 
 use super::transports::Addresses;
-use crate::system::{self, cores};
-use crate::{Rank, Settings, variables};
+use crate::system::{self, cores, variables};
+use crate::{Rank, Settings};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Card {

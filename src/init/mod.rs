@@ -4,8 +4,8 @@ mod card;
 mod handle;
 mod join;
 mod place;
-pub(crate) mod rdma;
-pub(crate) mod transports;
+mod rdma;
+mod transports;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, io};
@@ -36,21 +36,43 @@ use place::{Entry, Place};
 /// stays away, the process was started by a launcher that Rankwire can't talk to, ranks that meet at
 /// an address off loopback have no `RANKWIRE_KEY`, or it has called `init` before.
 pub fn init() -> Init {
-    start(Settings::new())
+    Settings::new().init()
 }
 
-pub(crate) fn start(settings: Settings) -> Init {
-    try_start(settings).unwrap_or_else(|error| Init::ready(Err(setup_error(error))))
-}
+impl Settings {
+    /// Like [`init`](crate::init()), with these settings.
+    pub fn init(self) -> Init {
+        try_start(self).unwrap_or_else(|error| Init::ready(Err(setup_error(error))))
+    }
 
-pub(crate) fn start_among(settings: Settings, rank: Rank, size: usize, gather: Gather) -> Init {
-    let settings = settings.overridden(env::vars_os()).and_then(|set| only_once().map(|()| set));
-    let arranged = exchange::over_allgather(rank, size, gather, settings.as_ref());
-    let started = arranged.and_then(|scheduler| match size {
-        1 => Ok(Init::ready(alone(&settings?))),
-        _ => join::start(settings?, Entry::Scheduler(scheduler)),
-    });
-    started.unwrap_or_else(|error| Init::ready(Err(setup_error(error))))
+    /// Like [`init`](Self::init), among processes that can already talk to each other, such as the
+    /// ranks of another MPI. No launcher's variables are read.
+    ///
+    /// `allgather(own, all)` must fill `all` with the `own` of every rank, in rank order. All ranks
+    /// give equally many bytes. It is called twice, on this thread, before this method returns.
+    ///
+    /// ```no_run
+    /// # let (rank, size) = (0, 2);
+    /// # fn mpi_allgather(_: &[u8], _: &mut [u8]) -> std::io::Result<()> { Ok(()) }
+    /// let init = rankwire::Settings::new().init_with_allgather(rank, size, mpi_allgather);
+    /// let world = init.wait()?;
+    /// # Ok::<(), rankwire::Error>(())
+    /// ```
+    pub fn init_with_allgather<E: Into<Box<dyn std::error::Error>>>(
+        self,
+        rank: Rank,
+        size: usize,
+        mut allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
+    ) -> Init {
+        let settings = self.overridden(env::vars_os()).and_then(|set| only_once().map(|()| set));
+        let gather: Gather = &mut |own, all| allgather(own, all).map_err(Into::into);
+        let arranged = exchange::over_allgather(rank, size, gather, settings.as_ref());
+        let started = arranged.and_then(|scheduler| match size {
+            1 => Ok(Init::ready(alone(&settings?))),
+            _ => join::start(settings?, Entry::Scheduler(scheduler)),
+        });
+        started.unwrap_or_else(|error| Init::ready(Err(setup_error(error))))
+    }
 }
 
 fn only_once() -> io::Result<()> {

@@ -6,10 +6,11 @@ use std::str::FromStr;
 
 use rankwire_runtime::transport::JobKey;
 
-use crate::control::member::Ticket;
-use crate::launch::MAX_RANKS;
+use crate::member::Ticket;
 use crate::schedulers::{Scheduler, Stay, detect};
-use crate::{Rank, Settings, variables};
+use crate::system::limits::MAX_RANKS;
+use crate::system::variables;
+use crate::{Rank, Settings};
 
 #[derive(Debug)]
 pub(super) enum Place {

@@ -6,9 +6,7 @@ use std::sync::Arc;
 use rankwire_runtime::transport::{Setup, Transport};
 
 use crate::{Rank, Settings};
-pub(crate) use build::{Trial, check, open};
-
-pub(crate) const NAME: &str = "verbs";
+pub(super) use build::*;
 
 /// A rank's address for the job's own transport, and for its trial.
 pub(super) type Addresses<'a> = Option<(&'a [u8], &'a [u8])>;
@@ -17,37 +15,22 @@ pub(super) type Addresses<'a> = Option<(&'a [u8], &'a [u8])>;
 mod build {
     use std::time::Duration;
 
-    use rankwire_transports::verbs::{self, Options, Verbs};
+    use rankwire_transports::verbs::{self, Verbs};
 
     use super::*;
 
     /// What `auto` must pass before it uses RDMA.
     pub struct Trial(verbs::Trial, Duration);
 
-    fn options(settings: &Settings) -> Options {
-        Options {
-            device: Some(settings.verbs_device.clone()).filter(|name| !name.is_empty()),
-            port: settings.verbs_port,
-            gid: settings.verbs_gid,
-            mtu: settings.verbs_mtu,
-            priority_dscp: settings.verbs_priority_dscp,
-            bulk_dscp: settings.verbs_bulk_dscp,
-        }
-    }
-
-    pub fn check(settings: &Settings) -> io::Result<()> {
-        options(settings).check()
-    }
-
     pub fn open(settings: &Settings, setup: &Setup) -> io::Result<Box<dyn Transport>> {
-        Ok(Box::new(Verbs::open(setup, &options(settings))?))
+        Ok(Box::new(Verbs::open(setup, &settings.verbs_options())?))
     }
 
     impl Trial {
         /// With the job's own transport, if this rank has a port that works and may need it.
         pub fn open(settings: &Settings, setup: &Setup) -> Option<(Box<dyn Transport>, Self)> {
             let both = || {
-                let trial = verbs::Trial::open(setup, &options(settings))?;
+                let trial = verbs::Trial::open(setup, &settings.verbs_options())?;
                 io::Result::Ok((open(settings, setup)?, Self(trial, settings.start_timeout)))
             };
             let has_one_host = setup.ip.is_loopback();
@@ -90,22 +73,6 @@ mod build {
 
     /// There is none in this build.
     pub enum Trial {}
-
-    fn missing() -> io::Error {
-        io::Error::other(
-            "this build has no verbs transport; on Linux, install libclang and cmake, and build \
-             with the cargo feature `verbs`: `rankwire = { features = [\"verbs\"] }`, or \
-             `cargo install rankwire-cli --features verbs`",
-        )
-    }
-
-    pub fn check(settings: &Settings) -> io::Result<()> {
-        if settings.transport == NAME { Err(missing()) } else { Ok(()) }
-    }
-
-    pub fn open(_: &Settings, _: &Setup) -> io::Result<Box<dyn Transport>> {
-        Err(missing())
-    }
 
     impl Trial {
         pub fn open(_: &Settings, _: &Setup) -> Option<(Box<dyn Transport>, Self)> {

@@ -8,16 +8,12 @@ use std::sync::Arc;
 
 use rankwire_runtime::node::Peer;
 use rankwire_runtime::transport::{Setup, Transport};
-use rankwire_transports::tcp::Tcp;
+use rankwire_transports as transports;
 
 use super::rdma;
-use crate::{Rank, Settings, spelling, system};
-
-pub(crate) const AUTO: &str = "auto";
-
-/// The transports that can be asked for by name.
-pub const NAMED: &[&str] =
-    if cfg!(target_os = "linux") { &["tcp", "udp", "udp-plain", "quic", "shm"] } else { &["tcp"] };
+use crate::settings::transports::AUTO;
+use crate::system::limits;
+use crate::{Rank, Settings};
 
 /// What `auto` uses within a host, where it opens at both ends.
 const AUTO_NEAR: &str = "shm";
@@ -25,33 +21,26 @@ const AUTO_NEAR: &str = "shm";
 const AUTO_FAR: &str = "tcp";
 
 type Boxed = Box<dyn Transport>;
+type Open = fn(&Settings, &Setup) -> io::Result<Boxed>;
+
+/// How to open each transport of this build.
+const TRANSPORTS: &[(&str, Open)] = &[
+    ("tcp", |_, setup| Ok(Box::new(transports::tcp::Tcp::open(setup)?))),
+    #[cfg(target_os = "linux")]
+    ("udp", |_, setup| Ok(Box::new(transports::udp::Udp::open(setup)?))),
+    #[cfg(target_os = "linux")]
+    ("udp-plain", |_, setup| Ok(Box::new(transports::udp::Udp::open_plain(setup)?))),
+    #[cfg(all(target_os = "linux", feature = "quic"))]
+    ("quic", |_, setup| Ok(Box::new(transports::quic::Quic::open(setup)?))),
+    #[cfg(target_os = "linux")]
+    ("shm", |_, setup| Ok(Box::new(transports::shm::Shm::open(setup)?))),
+    #[cfg(all(target_os = "linux", feature = "verbs"))]
+    ("verbs", rdma::open),
+];
 
 fn open_named(name: &str, settings: &Settings, setup: &Setup) -> io::Result<Boxed> {
-    match name {
-        "tcp" => Ok(Box::new(Tcp::open(setup)?)),
-        #[cfg(target_os = "linux")]
-        "udp" => Ok(Box::new(rankwire_transports::udp::Udp::open(setup)?)),
-        #[cfg(target_os = "linux")]
-        "udp-plain" => Ok(Box::new(rankwire_transports::udp::Udp::open_plain(setup)?)),
-        #[cfg(target_os = "linux")]
-        "quic" => Ok(Box::new(rankwire_transports::quic::Quic::open(setup)?)),
-        #[cfg(target_os = "linux")]
-        "shm" => Ok(Box::new(rankwire_transports::shm::Shm::open(setup)?)),
-        rdma::NAME => rdma::open(settings, setup),
-        _ => Err(io::ErrorKind::Unsupported.into()),
-    }
-}
-
-pub(crate) fn check(name: &str) -> io::Result<()> {
-    let choices = [&[AUTO], NAMED, &[rdma::NAME]].concat();
-    if choices.contains(&name) {
-        return Ok(());
-    }
-    let advice = match spelling::nearest(name, choices.iter().copied()) {
-        Some(meant) => format!("did you mean {meant}?"),
-        None => format!("choose from {}", choices.join(", ")),
-    };
-    Err(io::Error::other(format!("there is no transport {name:?}; {advice}")))
+    let found = TRANSPORTS.iter().find(|&&(known, _)| known == name);
+    found.ok_or(io::ErrorKind::Unsupported)?.1(settings, setup)
 }
 
 /// Where a rank's transports can be reached: near, far, RDMA, and its trial.
@@ -71,7 +60,7 @@ impl Opened {
         let over_udp = ["udp", "udp-plain", "quic"].contains(&&*settings.transport);
         let per_peer = if over_udp { 0 } else { 2 };
         let who = format!("a rank in a job of {}", setup.size);
-        system::reserve_descriptors(per_peer * setup.size + 32, &who)?;
+        limits::reserve_descriptors(per_peer * setup.size + 32, &who)?;
 
         let open = |name| {
             let opened = settings.open_custom(name, setup);

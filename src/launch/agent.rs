@@ -19,15 +19,19 @@ use tokio::task::JoinSet;
 
 use super::children::{self, Children};
 use super::interrupts::Interrupts;
+use super::on_own_runtime;
 use super::output::Output;
 use super::work::Work;
-use super::{GRACE, on_own_runtime};
-use crate::control::link::Reader;
+use crate::control::reader::Reader;
 use crate::control::sealed::{Stream, WriteHalf};
 use crate::control::search::{self, find_hub};
 use crate::control::vigil::Door;
-use crate::control::wire::{Caller, Decoder, Down, Hello, Role, Up, VERSION, frame};
-use crate::{Rank, Settings, system, variables};
+use crate::control::wire::{
+    Caller, Down, Hello, Role, Up, VERSION, frame, read_frame, signal_name,
+};
+use crate::system::limits::{self, GRACE};
+use crate::system::{self, variables};
+use crate::{Rank, Settings};
 
 /// Linux allows a command's arguments and environment 6 MiB together.
 const MAX_ORDERS: usize = 16 << 20;
@@ -49,19 +53,12 @@ impl Orders {
 
     /// Reads no byte beyond the orders.
     fn read(mut input: impl Read) -> io::Result<Self> {
-        let (mut version, mut length) = ([0; 4], [0; 4]);
+        let mut version = [0; 4];
         input.read_exact(&mut version)?;
         if u32::from_le_bytes(version) != VERSION {
             return Err(io::Error::other("install the same release of Rankwire on every host"));
         }
-        input.read_exact(&mut length)?;
-        let mut bytes = length.to_vec();
-        input
-            .take(u32::from_le_bytes(length).min(MAX_ORDERS as u32).into())
-            .read_to_end(&mut bytes)?;
-        let mut decoder = Decoder::new(MAX_ORDERS);
-        decoder.push(&bytes);
-        decoder.pop()?.ok_or(io::ErrorKind::UnexpectedEof.into())
+        read_frame(input, MAX_ORDERS)
     }
 }
 
@@ -93,9 +90,9 @@ async fn serve() -> io::Result<()> {
         _ => copy.into_iter().for_each(|copy| orders.work.run_copy(copy)),
     }
     let needed = children::DESCRIPTORS * orders.ranks.len() + 32;
-    system::reserve_descriptors(needed, &format!("the agent of {} ranks", orders.ranks.len()))?;
+    limits::reserve_descriptors(needed, &format!("the agent of {} ranks", orders.ranks.len()))?;
 
-    let stream = find_hub(orders.hubs.clone(), &orders.work.key(), settings.start_timeout)?;
+    let stream = find_hub(orders.hubs.clone(), &orders.work.key(), settings.start_timeout).await?;
     let mut interrupts = Interrupts::catch()?;
     let mut agent = Agent {
         orders,
@@ -159,7 +156,7 @@ impl Agent {
                         return Ok(());
                     }
                     // The launcher may be gone, so the ranks get no time that it would have to limit.
-                    let signal = crate::control::wire::signal_name(signal.as_raw());
+                    let signal = signal_name(signal.as_raw());
                     return Err(io::Error::other(format!("the agent received {signal}")));
                 }
             };

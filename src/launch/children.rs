@@ -10,9 +10,9 @@ use rustix::process::Signal;
 use tokio::process::Command;
 use tokio::task::JoinSet;
 
+use super::decoy::Decoy;
 use super::output::Output;
 use crate::control::wire::End;
-use crate::decoy::Decoy;
 use crate::system::process;
 
 /// Descriptors that a child costs its parent: two pipes and a process handle.

@@ -11,6 +11,7 @@
 
 mod agent;
 mod children;
+mod decoy;
 mod endurance;
 mod hosts;
 mod input;
@@ -24,18 +25,11 @@ mod work;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::time::Duration;
 use std::{process, thread};
 
+pub use crate::system::cores::Binding;
 pub use agent::serve_agent;
-pub use options::Binding;
 pub(crate) use supervisor::{Mode, RankReport, Report};
-
-/// Every rank is sent every rank's card, about 200 bytes, so a job this large starts by moving 3 GiB.
-pub(crate) const MAX_RANKS: usize = 4096;
-
-/// How long ranks have to see their errors and end by themselves, once the job has failed.
-pub(crate) const GRACE: Duration = Duration::from_secs(2);
 
 /// A program, and where to run its ranks.
 ///

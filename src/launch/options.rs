@@ -2,27 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Job;
-
-/// Which of its host's CPUs each rank may run on. Ranks always stay within the CPUs that the
-/// launcher, or its agent on that host, may use. Only Linux binds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Binding {
-    /// An even share, with physical cores kept whole while there are enough.
-    #[default]
-    Share,
-    /// This many physical cores of its own. A host with too few fails the job.
-    Cores(usize),
-    /// This many hardware threads of its own. A host with too few fails the job.
-    Threads(usize),
-    /// A whole socket. The ranks are spread over the sockets in blocks.
-    Socket,
-    /// A whole NUMA node. The ranks are spread over the nodes in blocks.
-    Numa,
-    /// All of them.
-    None,
-}
+use super::{Binding, Job};
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Options {

@@ -18,7 +18,7 @@ use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use crate::control::hub::sleep_until;
+use crate::system::sleep_until;
 
 /// Beyond this, a line is passed on in pieces, and of kept output only the end stays.
 const MAX_HELD: usize = 16 << 20;

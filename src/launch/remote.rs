@@ -26,10 +26,9 @@ use super::output::Output;
 use super::shipment::Shipment;
 use super::work::Work;
 use crate::Rank;
-use crate::control::hub::AgentEvent;
-use crate::control::link::Link;
-use crate::control::roster::Roster;
 use crate::control::wire::{Down, End, Up};
+use crate::hub::roster::Roster;
+use crate::hub::{AgentEvent, Link};
 use crate::system::process;
 
 struct Host {

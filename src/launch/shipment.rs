@@ -12,7 +12,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::Job;
-use crate::variables;
+use crate::system::variables;
 
 /// One line with no `!`, so that it survives being quoted for any login shell. `dd` is the one
 /// common tool that reads no byte beyond its count.

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use rankwire_runtime::recovery::RankSet;
 use rustix::process::Signal;
 
+use super::Job;
 use super::children::{self, Children};
 use super::endurance::{Endurance, TIMED_OUT};
 use super::hosts::{self, Block};
@@ -17,13 +18,14 @@ use super::interrupts::Interrupts;
 use super::output::Output;
 use super::remote::Remote;
 use super::work::Work;
-use super::{GRACE, Job, MAX_RANKS};
-use crate::control::hub::{Hub, sleep_until};
-use crate::control::link::STRANGERS;
-use crate::control::roster::Failure;
+use crate::control::listener::EXTRA_PENDING;
 use crate::control::wire::{End, signal_name};
+use crate::hub::Hub;
+use crate::hub::roster::Failure;
+use crate::system::limits::{self, GRACE, MAX_RANKS};
 use crate::system::signals::Catcher;
-use crate::{Rank, Settings, system};
+use crate::system::{self, sleep_until};
+use crate::{Rank, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Mode {
@@ -109,8 +111,8 @@ impl Supervisor {
         let local = blocks.iter().find(|block| block.host.is_none());
         let local_ranks = local.map_or(0..0, |block| block.ranks.clone());
         let processes = local_ranks.len() + 2 * blocks.len();
-        let needed = size + children::DESCRIPTORS * processes + STRANGERS + 32;
-        system::reserve_descriptors(needed, &format!("the launcher of {size} ranks"))?;
+        let needed = size + children::DESCRIPTORS * processes + EXTRA_PENDING + 32;
+        limits::reserve_descriptors(needed, &format!("the launcher of {size} ranks"))?;
 
         let host_of_each = |Block { host, ranks }: &Block| {
             vec![host.clone().unwrap_or_else(system::hostname); ranks.len()]

@@ -13,12 +13,12 @@ use tokio::process::Command;
 
 use super::Job;
 use super::children::Children;
+use super::decoy::Decoy;
 use super::options::Options;
 use super::output::Output;
+use crate::Rank;
 use crate::control::wire::{End, clip};
-use crate::decoy::Decoy;
-use crate::system::{cores, process};
-use crate::{Rank, variables};
+use crate::system::{cores, process, variables};
 
 /// It holds the key, so it has no `Debug`.
 #[derive(Clone, Serialize, Deserialize)]

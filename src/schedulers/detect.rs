@@ -13,8 +13,8 @@ use std::str::FromStr;
 use super::exchange::check_place;
 use super::meeting::{Meeting, Venue};
 use super::{LOOPBACK, Scheduler, pmi, pmix};
-use crate::variables::{ADDRESS, RANK, SERVE_HUB, SIZE};
-use crate::{Rank, decoy};
+use crate::Rank;
+use crate::system::variables::{self, ADDRESS, RANK, SERVE_HUB, SIZE};
 
 /// The size of an `srun` step. A batch script has `SLURM_NTASKS` too, and runs once.
 const SLURM_SIZE: &str = "SLURM_STEP_NUM_TASKS";
@@ -41,7 +41,7 @@ pub(crate) fn find(lookup: &dyn Fn(&str) -> Option<OsString>) -> io::Result<Opti
     let has_all = |names: &[&str]| names.iter().all(|name| env.has(name));
     let is_torch = has_all(&["RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"]);
     // Neither a decoy nor the advice that `rankwire mpi` leaves in PMI_PORT is a launcher.
-    let is_decoy = decoy::is_offered(lookup);
+    let is_decoy = variables::is_decoy(lookup);
 
     if env.has(SERVE_HUB) {
         // The loader never ran our constructor. Joining would start yet another hub.

@@ -14,8 +14,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, hint};
 
-use super::{descriptors, hub_process};
-use crate::{system, variables};
+use super::{descriptors, hub_main};
+use crate::system::{self, variables};
 
 /// The number puts it before the program's own constructors.
 #[used]
@@ -36,10 +36,10 @@ extern "C" fn before_main() {
     }
     // SAFETY: only the hub runs from here on, and the process ends without running exit hooks.
     unsafe { descriptors::close_inherited() };
-    system::process::exit_now(hub_process::serve().is_err().into());
+    system::process::exit_now(hub_main::serve().is_err().into());
 }
 
-/// The command whose process runs [`hub_process::serve`]. It uses standard output for itself.
+/// The command whose process runs [`hub_main::serve`]. It uses standard output for itself.
 pub(super) fn hub_command() -> io::Result<Command> {
     let program = env::current_exe()?;
     let mut command = Command::new(&program);

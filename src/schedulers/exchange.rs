@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::meeting::{self, Bytes32, Meeting, Venue};
 use super::{LOOPBACK, Scheduler};
-use crate::launch::MAX_RANKS;
+use crate::system::limits::MAX_RANKS;
 use crate::system::network;
 use crate::{Rank, Settings};
 

@@ -1,6 +1,5 @@
 //! How every rank but rank 0 finds the reception, and gets its invitation to the hub.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -8,18 +7,14 @@ use std::time::Duration;
 use rankwire_runtime::transport::JobKey;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, lookup_host};
-use tokio::task::JoinSet;
 use tokio::time::{self, Instant};
 
 use super::Stay;
 use super::meeting::{self, Answer, Banner, Bytes32, CLAIM, Claim, Meeting, TOO_SHORT, Venue};
-use crate::control::member::Ticket;
+use crate::control::search::{HEAD_START, race};
 use crate::control::wire::{VERSION, frame};
+use crate::member::Ticket;
 use crate::system;
-
-/// How long one of rank 0's addresses has to itself before the next is tried too. Hundreds of round
-/// trips on a cluster, so that all hosts settle on the same network.
-const HEAD_START: Duration = Duration::from_millis(150);
 
 /// The pause between calls doubles up to this, so 4096 ranks that wait for rank 0 ask their name
 /// server at most 8192 times a second.
@@ -58,10 +53,11 @@ pub(super) async fn call(meeting: &Meeting, patience: Duration) -> io::Result<(T
 
 async fn find(meeting: &Meeting, patience: Duration) -> io::Result<(TcpStream, Banner)> {
     let (rank, label, deadline) = (meeting.rank, meeting.label(), Instant::now() + patience);
+    let until = |deadline| move |address| limited(deadline, knock(address, label));
     let (host, ports) = match &meeting.venue {
         Venue::Named { host, ports } => (host.as_str(), ports),
         Venue::Among(addresses) => {
-            return race(addresses.clone(), HEAD_START, label, deadline).await.map_err(|error| {
+            return race(addresses.clone(), HEAD_START, until(deadline)).await.map_err(|error| {
                 io::Error::other(format!(
                     "rank {rank} cannot reach rank 0 at {error}; \
                      hosts must accept TCP connections from each other"
@@ -77,7 +73,7 @@ async fn find(meeting: &Meeting, patience: Duration) -> io::Result<(TcpStream, B
             let found = limited(limit, lookup_host((host, 0))).await;
             let found = found.map_err(|error| io::Error::other(format!("{host} ({error})")))?;
             let on_ports = |at: SocketAddr| ports.clone().map(move |port| (at.ip(), port).into());
-            race(found.flat_map(on_ports).collect(), Duration::ZERO, label, limit).await
+            race(found.flat_map(on_ports).collect(), Duration::ZERO, until(limit)).await
         };
         match attempt.await {
             Ok(found) => return Ok(found),
@@ -93,31 +89,7 @@ async fn find(meeting: &Meeting, patience: Duration) -> io::Result<(TcpStream, B
     }
 }
 
-/// The first address at which this job's banner shows. The error lists each with its failure.
-async fn race(
-    addresses: Vec<SocketAddr>,
-    head_start: Duration,
-    label: Bytes32,
-    deadline: Instant,
-) -> io::Result<(TcpStream, Banner)> {
-    let mut attempts = JoinSet::new();
-    for (place, address) in (0..).zip(addresses) {
-        attempts.spawn(async move {
-            time::sleep(head_start * place).await;
-            let knocked = limited(deadline, knock(address, label)).await;
-            knocked.map_err(|error| format!("{address} ({error})"))
-        });
-    }
-    let mut failures = BTreeSet::new();
-    while let Some(attempt) = attempts.join_next().await {
-        match attempt? {
-            Ok(found) => return Ok(found),
-            Err(failure) => failures.insert(failure),
-        };
-    }
-    Err(io::Error::other(Vec::from_iter(failures).join(" or ")))
-}
-
+/// Connects, and checks that the banner is this job's.
 pub(super) async fn knock(address: SocketAddr, label: Bytes32) -> io::Result<(TcpStream, Banner)> {
     let mut stream = TcpStream::connect(address).await?;
     let banner: Banner = meeting::read(&mut stream).await?;

@@ -21,13 +21,13 @@ use std::{env, fmt, fs, io};
 use rankwire_runtime::transport::JobKey;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::net::TcpStream;
 
 use super::LOOPBACK;
 use super::program::Program;
-use crate::control::wire::MAX_FRAME;
-use crate::system::{self, cores};
-use crate::{Rank, variables};
+use crate::Rank;
+use crate::control::wire::read_frame_async;
+use crate::system::{self, cores, variables};
 
 pub(super) const TOO_SHORT: &str = "raise RANKWIRE_START_TIMEOUT if that is too short";
 
@@ -164,16 +164,10 @@ pub(super) fn random() -> io::Result<Bytes32> {
     Ok(bytes)
 }
 
-/// Reads one frame in the control channel's format, and no byte beyond it.
-pub(super) async fn read<T: DeserializeOwned>(
-    stream: &mut (impl AsyncRead + Unpin),
-) -> io::Result<T> {
-    let foreign = || io::Error::new(io::ErrorKind::InvalidData, "another program answers there");
-    let length = stream.read_u32_le().await? as usize;
-    if length > MAX_FRAME {
-        return Err(foreign());
-    }
-    let mut body = vec![0; length];
-    stream.read_exact(&mut body).await?;
-    postcard::from_bytes(&body).map_err(|_| foreign())
+/// Reads one frame from a port at which anything may listen.
+pub(super) async fn read<T: DeserializeOwned>(stream: &mut TcpStream) -> io::Result<T> {
+    read_frame_async(stream).await.map_err(|error| match error.kind() {
+        kind @ io::ErrorKind::InvalidData => io::Error::new(kind, "another program answers there"),
+        _ => error,
+    })
 }

@@ -16,6 +16,7 @@ pub(crate) mod detect;
 mod early;
 pub(crate) mod exchange;
 mod guest;
+mod hub_main;
 mod hub_process;
 mod meeting;
 mod pmi;
@@ -28,8 +29,8 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{io, thread};
 
-use crate::control::member::Ticket;
-use crate::launch::MAX_RANKS;
+use crate::member::Ticket;
+use crate::system::limits::MAX_RANKS;
 use crate::{Rank, Settings};
 use hub_process::HubProcess;
 pub(crate) use hub_process::outlast_hub;

@@ -4,26 +4,28 @@
 //! The port is closed before anyone is answered, so the next job can use it at once. Callers that
 //! have yet to prove the key hold a bounded number of descriptors.
 
-use std::collections::VecDeque;
+use std::cell::Cell;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
 use std::time::Duration;
 
 use rankwire_runtime::transport::JobKey;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::sync::mpsc;
 use tokio::time::{self, Instant};
 
-use super::hub_process::{HubProcess, Orders};
+use super::hub_main::Orders;
+use super::hub_process::HubProcess;
 use super::meeting::{self, Answer, Banner, Bytes32, CLAIM, Claim, Invitation, Meeting, Venue};
 use super::program::Program;
 use super::{LOOPBACK, Stay, guest};
-use crate::control::link::STRANGERS;
-use crate::control::member::Ticket;
+use crate::Settings;
+use crate::control::listener::{self, EXTRA_PENDING};
 use crate::control::wire::{VERSION, clip, frame};
-use crate::system::{self, network};
-use crate::{Settings, variables};
+use crate::member::Ticket;
+use crate::system::{self, limits, network, variables};
 
 /// How long whatever holds a neighbouring port has to show a banner.
 const KNOCK: Duration = Duration::from_millis(500);
@@ -41,7 +43,7 @@ type Seats = Vec<Option<Guest>>;
 pub(super) async fn hold(meeting: Meeting, settings: &Settings) -> io::Result<(Ticket, Stay)> {
     let (size, label, key) = (meeting.size, meeting.label(), meeting.key()?);
     let program = meeting.program()?;
-    system::reserve_descriptors(size + STRANGERS + 32, &format!("rank 0 of {size}"))?;
+    limits::reserve_descriptors(size + EXTRA_PENDING + 32, &format!("rank 0 of {size}"))?;
     let listener = listen(meeting.venue, label, settings).await?;
     let mut seats = Seats::from_iter((0..size).map(|_| None));
     let gathered =
@@ -133,16 +135,17 @@ async fn gather(
     mut patience: Duration,
 ) -> io::Result<()> {
     let (mut deadline, stack) = (Instant::now() + patience, meeting::network_stack());
-    let (mut greetings, mut unproven) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
-    let mut missing = seats.len() - 1;
-    while missing > 0 {
+    let (missing, (report, mut claims)) = (Cell::new(seats.len() - 1), mpsc::unbounded_channel());
+    let handshake = |stream| {
+        let (greeting, report) = (greet(stream, label, key.clone()), report.clone());
+        async move { report.send(greeting.await.ok()?).ok() }
+    };
+    let mut accepting = pin!(listener::accept(listener, || missing.get(), handshake));
+    while missing.get() > 0 {
         tokio::select! {
             biased;
             () = time::sleep_until(deadline) => return Err(absentees(seats, patience)),
-            Some(greeted) = greetings.join_next() => {
-                let Ok(Ok::<(TcpStream, Claim), io::Error>((mut stream, claim))) = greeted else {
-                    continue;
-                };
+            Some((mut stream, claim)) = claims.recv() => {
                 if let Err(reason) = check(&claim, program, seats) {
                     let _ = refuse(&mut stream, reason).await;
                     continue;
@@ -153,21 +156,11 @@ async fn gather(
                 let reached = stream.local_addr()?.ip().to_canonical();
                 let from_afar = (claim.stack != stack && !reached.is_loopback()).then_some(reached);
                 let guest = Guest { stream, host: claim.host, from_afar };
-                missing -= usize::from(seats[claim.rank].replace(guest).is_none());
-            }
-            accepted = listener.accept() => {
-                unproven.retain(|greeting| !greeting.is_finished());
-                if accepted.is_err() || unproven.len() >= missing + STRANGERS {
-                    unproven.pop_front().inspect(AbortHandle::abort);
-                }
-                match accepted {
-                    Ok((stream, _)) => {
-                        unproven.push_back(greetings.spawn(greet(stream, label, key.clone())));
-                    }
-                    // Out of descriptors, most likely, and the listener stays readable.
-                    Err(_) => time::sleep(Duration::from_millis(10)).await,
+                if seats[claim.rank].replace(guest).is_none() {
+                    missing.set(missing.get() - 1);
                 }
             }
+            never = &mut accepting => match never {},
         }
     }
     Ok(())

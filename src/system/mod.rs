@@ -3,40 +3,30 @@
 pub(crate) mod cores;
 pub(crate) mod debugger;
 pub mod exit;
+pub(crate) mod limits;
 pub(crate) mod network;
 pub(crate) mod process;
 pub(crate) mod signals;
 pub(crate) mod stdio;
+pub(crate) mod variables;
 
-use std::io;
-
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::fs;
+use std::time::Instant;
 
 pub(crate) fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// Makes room for `needed` descriptors, or says that there is none. `who` needs them.
-pub(crate) fn reserve_descriptors(needed: usize, who: &str) -> io::Result<()> {
-    /// What a program may count on for itself: the usual soft limit, less what we need of it anyway.
-    const PROGRAMS_OWN: u64 = 768;
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let (needed, hard) = (needed as u64, maximum.unwrap_or(u64::MAX));
-    if hard < needed {
-        return Err(io::Error::other(format!(
-            "{who} needs {needed} file descriptors and is limited to {hard}; raise `ulimit -Hn`"
-        )));
+/// Equal in processes that read the same clock.
+pub(crate) fn clock_identity() -> String {
+    let namespace = fs::read_link("/proc/self/ns/time").unwrap_or_default();
+    format!("{} {} {}", hostname(), cores::machine(), namespace.display())
+}
+
+/// Sleeps until the given time, or for ever.
+pub(crate) async fn sleep_until(when: Option<Instant>) {
+    match when {
+        Some(when) => tokio::time::sleep_until(when.into()).await,
+        None => std::future::pending().await,
     }
-    // Twice the need, since two ranks that call each other at once briefly hold both connections.
-    let wanted = (2 * needed + PROGRAMS_OWN).min(hard);
-    if current.is_some_and(|soft| soft < wanted) {
-        setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).map_err(
-            |error| {
-                io::Error::other(format!(
-                    "{who} needs {needed} file descriptors; raise `ulimit -n` ({error})"
-                ))
-            },
-        )?;
-    }
-    Ok(())
 }

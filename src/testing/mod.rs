@@ -29,9 +29,10 @@ use std::process::Termination;
 use std::time::Duration;
 use std::{env, thread};
 
-pub use crate::init::transports::NAMED as TRANSPORTS;
+use crate::Communicator;
 use crate::launch::{Job, Mode};
-use crate::{Communicator, variables};
+pub use crate::settings::transports::NAMED as TRANSPORTS;
+use crate::system::variables;
 pub use ending::Ending;
 
 /// A job for a test. Call its methods on the thread of a plain `#[test]` function.

@@ -2,6 +2,10 @@
 //!
 //! Announcements are encoded once, and reach every rank in the same order.
 
+mod connection;
+pub(crate) mod roster;
+mod trace;
+
 use std::collections::HashMap;
 use std::io;
 use std::net::TcpListener;
@@ -11,12 +15,14 @@ use std::time::{Duration, Instant};
 use rankwire_runtime::transport::JobKey;
 use tokio::sync::mpsc;
 
-use super::link::{self, Event, Link, LinkId};
-use super::roster::Roster;
-use super::vigil::Sign;
-use super::wire::{Caller, Down, Role, Up, frame};
 use crate::Rank;
-use crate::trace::Collector;
+use crate::control::vigil::Sign;
+use crate::control::wire::{Caller, Down, Role, Up, frame};
+use crate::system::sleep_until;
+pub(crate) use connection::Link;
+use connection::{Event, LinkId};
+use roster::Roster;
+use trace::Collector;
 
 /// An announcement costs a write and a wake-up for each rank, some 20 us. Leaving this long for each
 /// between announcements keeps the hub's share of a core under half, where N ranks that finish one by
@@ -51,7 +57,7 @@ impl Hub {
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let port = listener.local_addr()?.port();
         let (sender, events) = mpsc::channel(256);
-        tokio::spawn(link::admit(listener, key, hosts.len(), sender));
+        tokio::spawn(connection::admit(listener, key, hosts.len(), sender));
         Ok(Self {
             one_host: hosts.iter().all(|host| *host == hosts[0]),
             roster: Roster::new(hosts),
@@ -152,13 +158,5 @@ impl Hub {
                 None => self.agents.remove(&id).map(|index| AgentEvent::Lost(index, cause)),
             },
         }
-    }
-}
-
-/// Sleeps until the given time, or for ever.
-pub(crate) async fn sleep_until(when: Option<Instant>) {
-    match when {
-        Some(when) => tokio::time::sleep_until(when.into()).await,
-        None => std::future::pending().await,
     }
 }

@@ -1,4 +1,4 @@
-//! A rank's side: sends its timeline to the hub at intervals, and once more as it exits.
+//! Sends a rank's timeline to the hub at intervals, and once more as it exits.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -7,8 +7,8 @@ use std::{env, io, thread};
 
 use rankwire_runtime::node::{Batch, Node, monotonic};
 
-use super::{Enrolment, Piece, Pulse, clocks};
-use crate::control::member::Voice;
+use super::Voice;
+use crate::control::trace::{Enrolment, Piece, Pulse};
 use crate::control::wire::Up;
 use crate::system;
 
@@ -33,7 +33,7 @@ pub(crate) fn enrol(directory: &Path, size: usize) -> io::Result<Up> {
         size,
         host: system::hostname(),
         program: words.join(" ").chars().take(300).collect(),
-        clock: clocks::identity(),
+        clock: system::clock_identity(),
     }))))
 }
 

@@ -1,5 +1,8 @@
 //! Every setting, declared once: its builder method, its variable, and whether ranks must agree.
 
+mod spelling;
+pub(crate) mod transports;
+
 use std::ffi::OsString;
 use std::io;
 use std::ops::RangeInclusive;
@@ -8,14 +11,12 @@ use std::time::Duration;
 
 use rankwire_runtime::node::Tuning;
 
-use crate::init::{self, Init, transports};
+use crate::system::limits::MAX_TIMEOUT;
 use crate::system::network::{self, ports};
-use crate::{spelling, variables};
+use crate::system::variables;
 
 /// Shorter timeouts fire on healthy ranks whenever the scheduler is busy.
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
-/// As good as for ever, and safe to add to any clock.
-pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 macro_rules! settings {
     ($(
@@ -40,7 +41,7 @@ macro_rules! settings {
         #[must_use]
         pub struct Settings {
             $(pub(crate) $name: $type,)*
-            pub(crate) custom: Option<crate::transport::Custom>,
+            pub(crate) custom: Option<transports::Custom>,
         }
 
         impl Default for Settings {
@@ -150,33 +151,6 @@ impl Settings {
         Self::default()
     }
 
-    /// Like [`init`](crate::init()), with these settings.
-    pub fn init(self) -> Init {
-        init::start(self)
-    }
-
-    /// Like [`init`](Self::init), among processes that can already talk to each other, such as the
-    /// ranks of another MPI. No launcher's variables are read.
-    ///
-    /// `allgather(own, all)` must fill `all` with the `own` of every rank, in rank order. All ranks
-    /// give equally many bytes. It is called twice, on this thread, before this method returns.
-    ///
-    /// ```no_run
-    /// # let (rank, size) = (0, 2);
-    /// # fn mpi_allgather(_: &[u8], _: &mut [u8]) -> std::io::Result<()> { Ok(()) }
-    /// let init = rankwire::Settings::new().init_with_allgather(rank, size, mpi_allgather);
-    /// let world = init.wait()?;
-    /// # Ok::<(), rankwire::Error>(())
-    /// ```
-    pub fn init_with_allgather<E: Into<Box<dyn std::error::Error>>>(
-        self,
-        rank: crate::Rank,
-        size: usize,
-        mut allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
-    ) -> Init {
-        init::start_among(self, rank, size, &mut |own, all| allgather(own, all).map_err(Into::into))
-    }
-
     /// Applies the `RANKWIRE_*` variables among `environment`, and checks the result.
     pub(crate) fn overridden(
         mut self,
@@ -190,7 +164,8 @@ impl Settings {
             }
         }
         self.check_transport()?;
-        init::rdma::check(&self)?;
+        #[cfg(all(target_os = "linux", feature = "verbs"))]
+        self.verbs_options().check()?;
         network::check(&self.interface)?;
         if self.debug_rank.is_some() {
             (self.start_timeout, self.liveness_timeout) = (MAX_TIMEOUT, MAX_TIMEOUT);
@@ -365,7 +340,7 @@ mod tests {
 
     #[test]
     fn the_manual_has_a_row_for_every_setting_and_names_no_other_variable() {
-        let page = include_str!("../docs/settings.md");
+        let page = include_str!("../../docs/settings.md");
         for variable in Settings::VARIABLES {
             let method = variable[variables::PREFIX.len()..].to_lowercase();
             assert!(page.contains(&format!("\n| `{variable}` | `{method}` | ")), "{variable}");

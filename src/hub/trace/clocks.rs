@@ -3,18 +3,8 @@
 //! The hub asks for the time and assumes that it was read halfway through the round trip, which is
 //! wrong by at most half of it. The best such sample counts, and loses its worth as it ages.
 
-use std::fs;
-
-use crate::system::{self, cores};
-
 /// Two quartz clocks drift apart by up to one part in this many.
 const DRIFT: u64 = 10_000;
-
-/// Equal in processes that read the same clock.
-pub(super) fn identity() -> String {
-    let namespace = fs::read_link("/proc/self/ns/time").unwrap_or_default();
-    format!("{} {} {}", system::hostname(), cores::machine(), namespace.display())
-}
 
 /// In nanoseconds. The default is exact, and is that of the hub's own clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -1,6 +1,13 @@
-//! The hub's side: measures clocks, and hands the ranks' pieces to the thread that writes.
+//! One timeline for all ranks, written where the hub is.
 //!
-//! The hub also carries heartbeats and news of deaths, so it never waits for the disk.
+//! Ranks send what they have recorded over the control channel as the job runs. So hosts need no
+//! shared disk, and a rank that is killed loses only its last moments. The hub measures each host's
+//! clock against its own, and a thread beside it writes the file. The hub also carries heartbeats
+//! and death notices, so it never waits for the disk.
+
+mod clocks;
+mod file;
+mod timeline;
 
 use std::collections::HashMap;
 use std::io::{self, Write};
@@ -9,12 +16,12 @@ use std::thread::{self, JoinHandle};
 
 use rankwire_runtime::node::monotonic;
 
-use super::clocks::{self, Offset};
-use super::file::TraceFile;
-use super::timeline::{Entry, Timeline};
-use super::{Enrolment, Piece};
-use crate::Rank;
+use crate::control::trace::{Enrolment, Piece};
 use crate::control::wire::{Down, clip};
+use crate::{Rank, system};
+use clocks::Offset;
+use file::TraceFile;
+use timeline::{Entry, Timeline};
 
 /// Round trips to another clock before its ranks start. The first few meet cold caches.
 const FIRST_SAMPLES: u32 = 16;
@@ -92,7 +99,7 @@ impl Collector {
             let thread = thread::Builder::new().name("rankwire-trace".into());
             self.writer = Some((sender, thread.spawn(move || write_all(timeline, &entries))?));
         }
-        if *clock != clocks::identity() {
+        if *clock != system::clock_identity() {
             self.clocks.entry(clock.clone()).or_default();
         }
         self.ranks.insert(rank, Enrolled { clock: clock.clone(), may_start: false });

@@ -16,10 +16,10 @@ use rankwire_runtime::os::is_in_signal_handler;
 use rankwire_runtime::recovery::Setback;
 
 use super::STACK;
-use crate::control::member::Voice;
 use crate::control::wire::{Up, clip};
+use crate::member::Voice;
+use crate::member::reporter::Reporter;
 use crate::system::exit::{self, Moment};
-use crate::trace::Reporter;
 
 /// How long an exit waits if it has interrupted other code, with a failure and with success. The
 /// first covers the engine's 200 ms for last words.

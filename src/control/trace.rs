@@ -1,14 +1,4 @@
-//! One timeline for all ranks, written where the hub is.
-//!
-//! Ranks send what they have recorded over the control channel as the job runs. So hosts need no
-//! shared disk, and a rank that is killed loses only its last moments. The hub measures each host's
-//! clock against its own, and a thread beside it writes the file.
-
-mod clocks;
-mod collector;
-mod file;
-mod reporter;
-mod timeline;
+//! What a traced rank sends to the hub.
 
 use std::ffi::OsString;
 
@@ -16,8 +6,6 @@ use rankwire_runtime::node::{Event, Row};
 use serde::{Deserialize, Serialize};
 
 use crate::Rank;
-pub(crate) use collector::Collector;
-pub(crate) use reporter::{Reporter, budget, echo, enrol};
 
 /// What a rank tells the hub. Each fits a control frame.
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,21 +22,21 @@ pub(crate) enum Piece {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Enrolment {
-    directory: OsString,
-    size: usize,
-    host: String,
-    program: String,
-    clock: String,
+    pub directory: OsString,
+    pub size: usize,
+    pub host: String,
+    pub program: String,
+    pub clock: String,
 }
 
 /// The rest of a [`Batch`](rankwire_runtime::node::Batch).
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Pulse {
-    until: u64,
-    waiting_since: Option<u64>,
-    left_out: u64,
-    waited: u64,
-    sizes: Vec<(u32, [u64; 2])>,
+    pub until: u64,
+    pub waiting_since: Option<u64>,
+    pub left_out: u64,
+    pub waited: u64,
+    pub sizes: Vec<(u32, [u64; 2])>,
     /// The process is exiting.
-    is_last: bool,
+    pub is_last: bool,
 }

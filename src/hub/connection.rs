@@ -2,26 +2,21 @@
 //!
 //! Strangers never reach the hub. They hold a bounded number of descriptors for a bounded time.
 
-use std::collections::VecDeque;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rankwire_runtime::transport::JobKey;
-use serde::de::DeserializeOwned;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
 use tokio::time::{self, MissedTickBehavior};
 
-use super::sealed::{ReadHalf, Session, WriteHalf};
-use super::vigil::{Sign, Vigil};
-use super::wire::{Decoder, Down, Hello, MAX_FRAME, Role, Up, frame};
-use super::{BEATS, handshake};
-
-/// Unproven connections tolerated beyond those that the job itself may open at once.
-pub(crate) const STRANGERS: usize = 64;
+use crate::control::reader::Reader;
+use crate::control::sealed::{Session, WriteHalf};
+use crate::control::vigil::Sign;
+use crate::control::wire::{Down, Hello, Role, Up, frame};
+use crate::control::{handshake, listener};
 
 /// Long enough for a rank that shares its core with hundreds of others.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -66,28 +61,17 @@ pub(crate) async fn admit(
     expected: usize,
     events: mpsc::Sender<Event>,
 ) {
-    let mut unproven = VecDeque::<JoinHandle<_>>::new();
-    for id in 0.. {
-        let accepted = listener.accept().await;
-        unproven.retain(|handshake| !handshake.is_finished());
-        if (accepted.is_err() || unproven.len() >= expected + STRANGERS)
-            && let Some(oldest) = unproven.pop_front()
-        {
-            oldest.abort();
-            let _ = oldest.await;
-        }
-        let Ok((mut stream, _)) = accepted else {
-            // Out of descriptors, most likely, and the listener stays readable.
-            time::sleep(Duration::from_millis(10)).await;
-            continue;
-        };
-        let (key, events) = (key.clone(), events.clone());
-        unproven.push_back(tokio::spawn(time::timeout(HANDSHAKE_TIMEOUT, async move {
-            if let Ok(session) = handshake::answer(&mut stream, &key).await {
+    let mut ids = 0..;
+    let handshake = |mut stream| {
+        let (id, key, events) = (ids.next().unwrap_or_default(), key.clone(), events.clone());
+        async move {
+            let answer = handshake::answer(&mut stream, &key);
+            if let Ok(Ok(session)) = time::timeout(HANDSHAKE_TIMEOUT, answer).await {
                 tokio::spawn(serve(stream, session, id, events));
             }
-        })));
-    }
+        }
+    };
+    match listener::accept(listener, || expected, handshake).await {}
 }
 
 async fn serve(
@@ -138,51 +122,4 @@ async fn write(
         };
         writer.write_all(&frames).await?;
     }
-}
-
-/// Reads frames, and gives up on a silent connection.
-pub(crate) struct Reader {
-    stream: ReadHalf,
-    decoder: Decoder,
-    liveness: Duration,
-    pub vigil: Vigil,
-}
-
-impl Reader {
-    pub fn new(stream: ReadHalf, liveness: Duration) -> Self {
-        Self { stream, decoder: Decoder::new(MAX_FRAME), liveness, vigil: Vigil::default() }
-    }
-
-    fn interval(&self) -> Duration {
-        (self.liveness / BEATS).clamp(Duration::from_millis(1), crate::settings::MAX_TIMEOUT)
-    }
-
-    /// Cancel safe. Silence is `TimedOut`, and a hang-up `UnexpectedEof`.
-    pub async fn next<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let mut space = [0; 512];
-        loop {
-            if let Some(message) = self.decoder.pop()? {
-                return Ok(message);
-            }
-            match time::timeout(self.interval(), self.stream.read(&mut space)).await {
-                Ok(Ok(0)) => return Err(hung_up()),
-                Ok(count) => {
-                    self.decoder.push(&space[..count?]);
-                    self.vigil.heard();
-                }
-                Err(_) if self.vigil.endures() => {}
-                Err(_) => return Err(silence(self.liveness)),
-            }
-        }
-    }
-}
-
-pub(super) fn hung_up() -> io::Error {
-    io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed")
-}
-
-pub(super) fn silence(liveness: Duration) -> io::Error {
-    let liveness = humantime::format_duration(liveness);
-    let cause = format!("no heartbeat for {liveness} (RANKWIRE_LIVENESS_TIMEOUT)");
-    io::Error::new(io::ErrorKind::TimedOut, cause)
 }

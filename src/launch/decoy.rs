@@ -19,9 +19,7 @@ use tokio::time;
 
 use crate::Rank;
 use crate::system::network;
-
-/// A rank's PMIx namespace is this and its number.
-const NAMESPACE: &str = "rankwire-decoy.";
+use crate::system::variables::{DECOY_NAMESPACE, is_decoy};
 
 /// A caller says its rank's number, which is a random base plus the rank, so that a stranger can't
 /// end the job. PMI takes a C `int`, and these leave room for any rank.
@@ -32,7 +30,7 @@ const DIGITS: usize = 10;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A rank that has called. Its MPI waits for as long as this is kept.
-pub(crate) struct Caller {
+pub(super) struct Caller {
     pub rank: Rank,
     /// What the rank did and what to do about it, to follow its name.
     pub cause: &'static str,
@@ -41,7 +39,7 @@ pub(crate) struct Caller {
 
 /// The decoy of one host's ranks. The default has no socket.
 #[derive(Default)]
-pub(crate) struct Decoy(Option<Open>);
+pub(super) struct Decoy(Option<Open>);
 
 struct Open {
     address: SocketAddr,
@@ -67,7 +65,7 @@ impl Decoy {
     pub fn lure(&self, command: &mut Command, rank: Rank) {
         if let Some(Open { address, base, .. }) = self.0 {
             command.env_remove("PMI_FD").envs(variables(address, base + rank as u32));
-        } else if is_offered(&|name| env::var_os(name)) {
+        } else if is_decoy(&|name| env::var_os(name)) {
             for (name, _) in variables((Ipv4Addr::LOCALHOST, 0).into(), 0) {
                 command.env_remove(name);
             }
@@ -85,12 +83,6 @@ impl Decoy {
     }
 }
 
-/// Whether the PMI and PMIx variables of an environment are a decoy's.
-pub(crate) fn is_offered(lookup: &dyn Fn(&str) -> Option<OsString>) -> bool {
-    let namespace = lookup("PMI_ID").map(|id| OsString::from_iter([NAMESPACE.into(), id]));
-    namespace.is_some() && namespace == lookup("PMIX_NAMESPACE")
-}
-
 fn listen(env: &[(OsString, OsString)]) -> io::Result<std::net::TcpListener> {
     let ports = env.iter().find(|(name, _)| name == "RANKWIRE_PORTS");
     let ports = ports.and_then(|(_, text)| network::ports(text.to_str()?).ok());
@@ -104,7 +96,7 @@ fn variables(address: SocketAddr, number: u32) -> Vec<(String, String)> {
     let named = [
         ("PMI_PORT", address.to_string()),
         ("PMI_ID", number.to_string()),
-        ("PMIX_NAMESPACE", format!("{NAMESPACE}{number}")),
+        ("PMIX_NAMESPACE", format!("{DECOY_NAMESPACE}{number}")),
         ("PMIX_RANK", "0".into()),
         // MPICH 5 will not choose between the two protocols.
         ("MPIR_CVAR_PMI_VERSION", "1".into()),
@@ -148,7 +140,7 @@ fn recognise(greeting: &[u8], base: u32, size: usize) -> Option<(Rank, &'static 
     const BY_PMIX: &str = "started an MPI of its own, such as Open MPI, where it would be a job of \
         one rank; build the program with MPICH's shared library, and use `rankwire run --mpi`";
 
-    [("pmiid=", BY_PMI), (NAMESPACE, BY_PMIX)].into_iter().find_map(|(label, cause)| {
+    [("pmiid=", BY_PMI), (DECOY_NAMESPACE, BY_PMIX)].into_iter().find_map(|(label, cause)| {
         let mut windows = greeting.windows(label.len() + DIGITS);
         let digits = windows.find_map(|window| window.strip_prefix(label.as_bytes()))?;
         let rank = str::from_utf8(digits).ok()?.parse::<u32>().ok()?.checked_sub(base)? as Rank;

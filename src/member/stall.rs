@@ -8,14 +8,11 @@ use rankwire_runtime::node::Node;
 use rankwire_runtime::recovery::Activity;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::wire::{Stall, Up};
+use crate::control::wire::{BLOCKED_AFTER, Stall, Up};
 
 /// Between looks. Above 200 ranks it is a millisecond for each, so that the hub gets no more than
 /// 1000 reports a second.
 const INTERVAL: Duration = Duration::from_millis(200);
-
-/// How long a rank must wait, with no message and next to no computing, to count as blocked.
-pub(super) const LASTING: Duration = Duration::from_secs(5);
 
 /// A snapshot visits every pending operation, and may take no more than one part in this many.
 const SPARSENESS: u32 = 500;
@@ -91,7 +88,8 @@ impl StallWatch {
         let is_unchanged = snapshot.as_ref() == self.reported.as_ref().map(|it| &it.snapshot);
         if snapshot.is_none() || !is_unchanged || !reading.is_idle_since(&earlier) {
             (self.idle_since, self.suspicion) = (reading.at, Suspicion::None);
-        } else if self.suspicion == Suspicion::None && reading.at - self.idle_since >= LASTING {
+        } else if self.suspicion == Suspicion::None && reading.at - self.idle_since >= BLOCKED_AFTER
+        {
             node.ping_all();
             self.suspicion = Suspicion::Pinged;
         } else if self.suspicion == Suspicion::Pinged && !reading.activity.awaits_pongs {

@@ -1,52 +1,24 @@
 //! A rank's end of the control channel: a blocking socket, read by one sleeping thread.
 
+pub(crate) mod reporter;
+mod sender;
+mod stall;
+
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rankwire_runtime::node::{Node, Standing};
 use rankwire_runtime::transport::JobKey;
 
-use super::link::{hung_up, silence};
-use super::sealed::Stream;
-use super::stall::StallWatch;
-use super::vigil::{Door, Vigil};
-use super::wire::{Caller, Decoder, Down, Hello, MAX_FRAME, Role, Up, frame};
-use super::{BEATS, handshake};
 use crate::Rank;
-
-/// Speaks to the hub from any thread.
-#[derive(Debug)]
-pub(crate) struct Voice {
-    stream: Arc<Stream>,
-    /// Keeps frames whole.
-    turn: Mutex<()>,
-    dismissed: Mutex<bool>,
-    dismissal: Condvar,
-}
-
-impl Voice {
-    pub fn say(&self, message: &Up) {
-        let frame = frame(message);
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        // A broken connection is reported by its reader.
-        let _ = (&*self.stream).write_all(&frame);
-    }
-
-    /// Reports the exit, and waits until the hub has heard or is lost. A socket that closes with
-    /// unread bytes discards what it has yet to send.
-    pub fn take_leave(&self, code: Option<i32>) {
-        self.say(&Up::Exiting(code));
-        let dismissed = self.dismissed.lock().unwrap_or_else(PoisonError::into_inner);
-        drop(self.dismissal.wait_while(dismissed, |dismissed| !*dismissed));
-    }
-
-    fn dismiss(&self) {
-        *self.dismissed.lock().unwrap_or_else(PoisonError::into_inner) = true;
-        self.dismissal.notify_all();
-    }
-}
+use crate::control::reader::{hung_up, silence};
+use crate::control::vigil::{Door, Vigil};
+use crate::control::wire::{Caller, Decoder, Down, Hello, MAX_FRAME, Role, Up, frame};
+use crate::control::{BEATS, handshake};
+pub(crate) use sender::Voice;
+use stall::StallWatch;
 
 /// A rank that the hub has admitted.
 #[derive(Debug)]
@@ -90,13 +62,12 @@ impl Member {
             stream.set_read_timeout(Some(liveness / BEATS / per_beat))?;
             stream.set_write_timeout(Some(liveness))?;
             stream.write_all(&frame(&Hello { role: Role::Rank { rank, size, host }, liveness }))?;
-            io::Result::Ok((stream.local_addr()?.ip(), Arc::new(stream)))
+            io::Result::Ok((stream.local_addr()?.ip(), stream))
         };
         let (ip, stream) = connect().map_err(|error| {
             io::Error::other(format!("rank {rank} cannot join its launcher at {hub}: {error}"))
         })?;
-        let (turn, dismissed, dismissal) = Default::default();
-        let voice = Arc::new(Voice { stream, turn, dismissed, dismissal });
+        let voice = Arc::new(Voice::new(stream));
         let decoder = Decoder::new((size + 1) * MAX_FRAME);
         let door = Door { hub, key: ticket.key.clone(), caller: Caller::Rank(rank), liveness };
         let (vigil, timeouts, one_host) = (Vigil::knocking(door), (0, per_beat), false);
@@ -111,7 +82,7 @@ impl Member {
 
     /// Has the hub take this rank's timeline, into `directory` on the hub's host.
     pub fn ask_for_trace(&mut self, directory: &std::path::Path) -> io::Result<()> {
-        self.voice.say(&crate::trace::enrol(directory, self.size)?);
+        self.voice.say(&reporter::enrol(directory, self.size)?);
         match self.next() {
             Ok(Down::Traced) => Ok(()),
             other => Err(start_error(other)),
@@ -186,11 +157,11 @@ impl Member {
                     return Ok(Some(Down::Beat));
                 }
                 Some(Down::AskTime(asked)) => {
-                    self.voice.say(&crate::trace::echo(asked));
+                    self.voice.say(&reporter::echo(asked));
                     return Ok(None);
                 }
                 Some(message) => return Ok(Some(message)),
-                None => match (&*self.voice.stream).read(&mut space) {
+                None => match (&self.voice.stream).read(&mut space) {
                     Ok(0) => return Err(hung_up()),
                     Ok(count) => {
                         self.decoder.push(&space[..count]);

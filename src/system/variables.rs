@@ -1,5 +1,7 @@
 //! The environment variables that tell a process its place, as against its settings.
 
+use std::ffi::OsString;
+
 pub(crate) const PREFIX: &str = "RANKWIRE_";
 
 /// Asks `init` to launch this many copies of the program.
@@ -24,3 +26,12 @@ pub(crate) const TEST_CALL: &str = "RANKWIRE_TEST_CALL";
 /// All of the above. A launcher passes none of them on from its own environment.
 pub(crate) const PLACE: &[&str] =
     &[RANKS, RANK, SIZE, HUB, ADDRESS, SERVE_HUB, KEY, CPU_QUOTA, COPY, TEST_CALL];
+
+/// Under the launcher's decoy, a rank's PMIx namespace is this and its number.
+pub(crate) const DECOY_NAMESPACE: &str = "rankwire-decoy.";
+
+/// Whether the PMI and PMIx variables of an environment are a decoy's.
+pub(crate) fn is_decoy(lookup: &dyn Fn(&str) -> Option<OsString>) -> bool {
+    let namespace = lookup("PMI_ID").map(|id| OsString::from_iter([DECOY_NAMESPACE.into(), id]));
+    namespace.is_some() && namespace == lookup("PMIX_NAMESPACE")
+}

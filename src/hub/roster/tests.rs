@@ -3,7 +3,7 @@ use rankwire_runtime::recovery::Setback;
 use super::blame::PANIC_STATUS;
 use super::*;
 use crate::ErrorKind::{self, Mismatch, PeerDied, PeerLeft};
-use crate::control::link::{hung_up, silence};
+use crate::control::reader::{hung_up, silence};
 
 /// A roster, and a clock that moves a millisecond at each reading.
 struct Scene {

@@ -11,8 +11,7 @@ use rankwire_runtime::recovery::{RankSet, Snapshot};
 use super::waits::{cycles, needs};
 use super::{Phase, Roster, Seat};
 use crate::Rank;
-use crate::control::stall::LASTING;
-use crate::control::wire::{Down, End};
+use crate::control::wire::{BLOCKED_AFTER, Down, End};
 
 /// A rank's control thread answers at once, even while the program computes.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -116,7 +115,7 @@ impl Roster {
         };
         let mut text = String::new();
         if occasion == Occasion::Deadlock {
-            let lasting = humantime::format_duration(LASTING);
+            let lasting = humantime::format_duration(BLOCKED_AFTER);
             let _ = writeln!(
                 text,
                 "Ranks have been blocked on each other for {lasting}. The job runs on."

@@ -1,6 +1,6 @@
 //! The life of a rank's control thread: it joins the job, then relays news until the process ends.
 
-mod endings;
+mod exit;
 
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
@@ -16,13 +16,13 @@ use super::card::{self, Card};
 use super::handle::{Init, Promise};
 use super::place::Entry;
 use super::transports::Opened;
-use crate::control::member::{Member, Ticket};
 use crate::control::wire::{Up, clip};
-use crate::launch::GRACE;
+use crate::member::reporter::{self, Reporter};
+use crate::member::{Member, Ticket};
+use crate::system::limits::GRACE;
 use crate::system::stdio::{Flush, flush_c_output};
-use crate::trace::{self, Reporter};
 use crate::{Communicator, Settings, system};
-use endings::{Duties, report_setback, watch_panics};
+use exit::{Duties, report_setback, watch_panics};
 
 /// The thread opens the transports and runs wakers. Only the pages that it touches cost memory.
 const STACK: usize = 512 << 10;
@@ -108,7 +108,8 @@ fn join(
     let mut tuning = settings.tuning(card::may_spin(&cards, rank));
     // All ranks must plan alike, so rank 0's machine stands for all.
     tuning.shared_cores = !card::may_spin(&cards, 0);
-    tuning.timeline = settings.trace.as_ref().map(|_| trace::budget(settings.trace_events, size));
+    tuning.timeline =
+        settings.trace.as_ref().map(|_| reporter::budget(settings.trace_events, size));
     let voice = member.voice.clone();
     let dying = Arc::new(AtomicBool::new(false));
     let muted = dying.clone();

@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use rankwire_runtime::recovery::{RankSet, Ruling, Tally};
 
-use super::wire::{Down, End, Stall, Up, clip};
 use crate::Rank;
+use crate::control::wire::{Down, End, Stall, Up, clip};
 pub(crate) use blame::Failure;
 use blame::{Failing, Panic, Signs};
 use deadlock::Search;

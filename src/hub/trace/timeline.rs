@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::clocks::Offset;
 use super::file::TraceFile;
-use super::{Piece, Pulse};
 use crate::Rank;
+use crate::control::trace::{Piece, Pulse};
 
 /// Viewers treat process 0 as the kernel. This keeps a rank readable in the number.
 const FIRST_PID: Rank = 10_000;

@@ -2,7 +2,7 @@
 
 /// The known name that is nearest, if at most a third of the letters differ or it begins with all
 /// that was typed. Case does not count.
-pub(crate) fn nearest<'a>(
+pub(super) fn nearest<'a>(
     typed: &str,
     known: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {

@@ -16,7 +16,7 @@
 //! A transport that panics, or that hands back another source or sink than it was given, aborts its
 //! rank. One that never hands one back keeps that operation from ending.
 //!
-//! Rankwire adds no protection to a transport's bytes. Keep strangers out with [`Setup::key`].
+//! Rankwire adds no protection to a transport's bytes. Authenticate peers with [`Setup::key`].
 //!
 //! [`Settings::custom_transport`]: crate::Settings::custom_transport
 

@@ -17,13 +17,13 @@ use rankwire_runtime::transport::JobKey;
 use snow::{Builder, HandshakeState};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::sealed::{EMPTY_RECORD, Session, Stream};
+use super::encrypted::{EMPTY_RECORD, Session, Stream};
 use super::wire::VERSION;
 
 const MAGIC: &[u8; 8] = b"rankwire";
 const PROTOCOL: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
 
-/// A hub that is crowded by strangers drops its oldest handshakes, so a caller tries a few times.
+/// A hub with too many pending connections drops the oldest, so a caller tries a few times.
 const ATTEMPTS: usize = 4;
 
 const GREETING: usize = MAGIC.len() + size_of::<u32>();
@@ -77,24 +77,24 @@ fn conclude(mut noise: HandshakeState, theirs: &Opening) -> io::Result<Session> 
         .map_err(|_| io::Error::other("it does not hold this job's key"))
 }
 
-/// Connects to the hub. Each step may take `patience`.
-pub(crate) fn dial(hub: SocketAddr, key: &JobKey, patience: Duration) -> io::Result<Stream> {
+/// Connects to the hub. Each step may take `timeout`.
+pub(crate) fn dial(hub: SocketAddr, key: &JobKey, timeout: Duration) -> io::Result<Stream> {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     let dropped =
         |error: &io::Error| [BrokenPipe, ConnectionReset, UnexpectedEof].contains(&error.kind());
     for _ in 1..ATTEMPTS {
-        match dial_once(hub, key, patience) {
+        match dial_once(hub, key, timeout) {
             Err(error) if dropped(&error) => {}
             outcome => return outcome,
         }
     }
-    dial_once(hub, key, patience)
+    dial_once(hub, key, timeout)
 }
 
-fn dial_once(hub: SocketAddr, key: &JobKey, patience: Duration) -> io::Result<Stream> {
-    let mut stream = TcpStream::connect_timeout(&hub, patience)?;
+fn dial_once(hub: SocketAddr, key: &JobKey, timeout: Duration) -> io::Result<Stream> {
+    let mut stream = TcpStream::connect_timeout(&hub, timeout)?;
     stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(patience))?;
+    stream.set_read_timeout(Some(timeout))?;
     let (ours, noise) = call(key).map_err(io::Error::other)?;
     stream.write_all(&ours)?;
 
@@ -104,11 +104,11 @@ fn dial_once(hub: SocketAddr, key: &JobKey, patience: Duration) -> io::Result<St
         _ => error,
     })?;
     let mut session = conclude(noise, &theirs)?;
-    stream.write_all(&session.sealer.record(&[]))?;
+    stream.write_all(&session.encryptor.record(&[]))?;
     Ok(Stream::new(stream, session))
 }
 
-/// The hub's side. An error means that the caller is a stranger.
+/// The hub's side. An error means that the caller has not proved the job's key.
 pub(crate) async fn answer(
     stream: &mut tokio::net::TcpStream,
     key: &JobKey,
@@ -127,8 +127,12 @@ pub(crate) async fn answer(
 
     let mut proof = [0; EMPTY_RECORD];
     stream.read_exact(&mut proof).await?;
-    session.opener.push(&proof);
-    if session.opener.open()? { Ok(session) } else { Err(io::ErrorKind::PermissionDenied.into()) }
+    session.decryptor.push(&proof);
+    if session.decryptor.decrypt_next()? {
+        Ok(session)
+    } else {
+        Err(io::ErrorKind::PermissionDenied.into())
+    }
 }
 
 #[cfg(test)]
@@ -138,7 +142,7 @@ pub(super) mod tests {
 
     use super::*;
 
-    const PATIENCE: Duration = Duration::from_secs(20);
+    const TIMEOUT: Duration = Duration::from_secs(20);
 
     fn key(byte: u8) -> JobKey {
         JobKey::new([byte; 32])
@@ -162,16 +166,16 @@ pub(super) mod tests {
             let (mut stream, _) = tokio::net::TcpListener::from_std(listener)?.accept().await?;
             answer(&mut stream, &key(1)).await
         };
-        let outcome = runtime.block_on(async { tokio::time::timeout(PATIENCE, hub).await });
+        let outcome = runtime.block_on(async { tokio::time::timeout(TIMEOUT, hub).await });
         caller.join().unwrap();
         outcome.unwrap().is_ok()
     }
 
     #[test]
     fn only_the_jobs_key_is_admitted() {
-        assert!(is_admitted(|hub| drop(dial(hub, &key(1), PATIENCE).unwrap())));
+        assert!(is_admitted(|hub| drop(dial(hub, &key(1), TIMEOUT).unwrap())));
         assert!(!is_admitted(|hub| {
-            let error = dial(hub, &key(2), PATIENCE).unwrap_err().to_string();
+            let error = dial(hub, &key(2), TIMEOUT).unwrap_err().to_string();
             assert_eq!(error, "it does not hold this job's key");
         }));
     }
@@ -180,7 +184,7 @@ pub(super) mod tests {
     fn a_recorded_call_is_not_admitted_again() {
         let (first, noise) = call(&key(1)).unwrap();
         let (second, _) = respond(&key(1), &first).unwrap();
-        let proof = conclude(noise, &second).unwrap().sealer.record(&[]);
+        let proof = conclude(noise, &second).unwrap().encryptor.record(&[]);
         assert!(!is_admitted(move |hub| {
             let mut stream = TcpStream::connect(hub).unwrap();
             stream.write_all(&[&first[..], &proof].concat()).unwrap();

@@ -1,15 +1,15 @@
 //! The control channel: how ranks find each other, and hear when one leaves or dies.
 //!
 //! Every rank keeps one encrypted TCP connection to a hub in the launching process. The channel
-//! depends on no transport and on no rank, so it also speaks for peers that never connected.
+//! depends on no transport and on no rank, so it also reports peers that never connected.
 
+pub(crate) mod encrypted;
 pub(crate) mod handshake;
+pub(crate) mod heartbeat;
 pub(crate) mod listener;
 pub(crate) mod reader;
-pub(crate) mod sealed;
 pub(crate) mod search;
 pub(crate) mod trace;
-pub(crate) mod vigil;
 pub(crate) mod wire;
 
 /// Heartbeats in one liveness timeout. Both ends count silent intervals and not the time on a clock,

@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use tokio::time;
 
 use super::BEATS;
-use super::sealed::ReadHalf;
-use super::vigil::Vigil;
+use super::encrypted::ReadHalf;
+use super::heartbeat::Heartbeat;
 use super::wire::{Decoder, MAX_FRAME};
 use crate::system::limits::MAX_TIMEOUT;
 
@@ -16,12 +16,12 @@ pub(crate) struct Reader {
     stream: ReadHalf,
     decoder: Decoder,
     pub liveness: Duration,
-    pub vigil: Vigil,
+    pub heartbeat: Heartbeat,
 }
 
 impl Reader {
     pub fn new(stream: ReadHalf, liveness: Duration) -> Self {
-        Self { stream, decoder: Decoder::new(MAX_FRAME), liveness, vigil: Vigil::default() }
+        Self { stream, decoder: Decoder::new(MAX_FRAME), liveness, heartbeat: Heartbeat::default() }
     }
 
     pub fn interval(&self) -> Duration {
@@ -39,9 +39,9 @@ impl Reader {
                 Ok(Ok(0)) => return Err(hung_up()),
                 Ok(count) => {
                     self.decoder.push(&space[..count?]);
-                    self.vigil.heard();
+                    self.heartbeat.heard();
                 }
-                Err(_) if self.vigil.endures() => {}
+                Err(_) if self.heartbeat.count_silence() => {}
                 Err(_) => return Err(silence(self.liveness)),
             }
         }

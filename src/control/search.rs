@@ -9,8 +9,8 @@ use rankwire_runtime::transport::JobKey;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
+use super::encrypted::Stream;
 use super::handshake;
-use super::sealed::Stream;
 use crate::system::network;
 
 /// How long one address is tried alone before the next is tried too. It is hundreds of round trips
@@ -18,13 +18,13 @@ use crate::system::network;
 pub(crate) const HEAD_START: Duration = Duration::from_millis(150);
 
 /// How long a survey waits for an address: enough for one lost SYN, which costs a second.
-const SURVEY_PATIENCE: Duration = Duration::from_secs(2);
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Connects to the first of the hub's addresses that proves the key.
 pub(crate) async fn find_hub(
     mut hubs: Vec<SocketAddr>,
     key: &JobKey,
-    patience: Duration,
+    timeout: Duration,
 ) -> io::Result<Stream> {
     // An address that this host has too, such as a container bridge's, most likely leads back here.
     let own = network::own()?;
@@ -34,7 +34,7 @@ pub(crate) async fn find_hub(
         async move {
             // Not `spawn_blocking`: the runtime could not end before the slowest attempt does.
             thread::Builder::new()
-                .spawn(move || drop(report.send(handshake::dial(hub, &key, patience))))?;
+                .spawn(move || drop(report.send(handshake::dial(hub, &key, timeout))))?;
             outcome.await.map_err(io::Error::other)?
         }
     };
@@ -75,7 +75,7 @@ pub(crate) async fn race<T: Send + 'static, F: Future<Output = io::Result<T>> + 
 pub(crate) fn survey(hubs: &[SocketAddr], key: &JobKey) -> Vec<bool> {
     thread::scope(|scope| {
         let start = |&hub| {
-            let dial = move || handshake::dial(hub, key, SURVEY_PATIENCE).is_ok();
+            let dial = move || handshake::dial(hub, key, SURVEY_TIMEOUT).is_ok();
             thread::Builder::new().spawn_scoped(scope, dial)
         };
         let dials: Vec<_> = hubs.iter().map(start).collect();

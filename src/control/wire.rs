@@ -18,10 +18,10 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use super::trace::Piece;
 use crate::Rank;
 
-/// Changes with the layout of anything here, of a rank's card, or of an agent's orders.
+/// Changes with the layout of anything here, of a rank's endpoint info, or of an agent's orders.
 pub(crate) const VERSION: u32 = 2;
 
-/// The longest frame other than [`Down::Cards`]. A card that lists 1024 CPUs takes about 2.2 KiB.
+/// The longest frame other than [`Down::Endpoints`]. Endpoint info with 1024 CPUs takes about 2.2 KiB.
 pub(crate) const MAX_FRAME: usize = 8 << 10;
 
 /// The most characters in a cause. At four bytes each, they fill half a frame.
@@ -42,10 +42,10 @@ pub(crate) struct Hello {
 pub(crate) enum Role {
     Rank { rank: Rank, size: usize, host: String },
     Agent { index: usize },
-    Knock(Caller),
+    Probe(Caller),
 }
 
-/// Whose silent connection a knock speaks for.
+/// The connection that a liveness probe is sent for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Caller {
     Rank(Rank),
@@ -57,10 +57,10 @@ pub(crate) enum Caller {
 pub(crate) enum Up {
     /// Answers [`Down::Beat`].
     Beat,
-    /// What the other ranks must know of this one, and how long it will wait for theirs.
-    Card {
-        card: Vec<u8>,
-        patience: Duration,
+    /// This rank's endpoint info, and how long it will wait for that of the others.
+    Endpoint {
+        endpoint: Vec<u8>,
+        timeout: Duration,
     },
     Leaving,
     Done,
@@ -75,7 +75,7 @@ pub(crate) enum Up {
     Vote(Vote),
     /// Answers the [`Down::Explain`] of this number.
     Snapshot(u64, Snapshot),
-    /// Replaces the rank's last such report. With nothing, it is on the move again.
+    /// Replaces the rank's last such report. `None` means that it makes progress again.
     Stalled(Option<Stall>),
     /// The program has called `exit` with a failure. Its exit handlers may yet leave the job.
     Failing {
@@ -113,8 +113,8 @@ pub(crate) enum Down {
     },
     /// The job can't start, or not with this process.
     Refused(String),
-    /// Every rank's card, in rank order.
-    Cards(Vec<Vec<u8>>),
+    /// Every rank's endpoint info, in rank order.
+    Endpoints(Vec<Vec<u8>>),
     Leaving(Rank),
     Done(Rank),
     Dead(Rank, String),
@@ -253,7 +253,7 @@ impl Decoder {
         let message = postcard::from_bytes(body).map_err(malformed)?;
         self.taken += header.len() + length;
         if self.taken == self.bytes.len() {
-            // The cards come once, and their room is not worth keeping.
+            // Frees the buffer, which the one frame of all endpoints may have made large.
             *self = Self::new(self.limit);
         }
         Ok(Some(message))
@@ -270,7 +270,8 @@ mod tests {
 
     #[test]
     fn frames_survive_being_cut_anywhere() {
-        let sent = [Down::Beat, Down::Dead(3, "é".repeat(40)), Down::Cards(vec![vec![7; 300]; 2])];
+        let sent =
+            [Down::Beat, Down::Dead(3, "é".repeat(40)), Down::Endpoints(vec![vec![7; 300]; 2])];
         let stream: Vec<u8> = sent.iter().flat_map(frame).collect();
         for step in 1..=stream.len() {
             let (mut decoder, mut got) = (Decoder::new(MAX_FRAME), Vec::<Down>::new());

@@ -1,6 +1,6 @@
-//! The hub's sockets: admitting callers, and one task for each that proved the key.
+//! The hub's connections, each with a task that reads and one that writes.
 //!
-//! Strangers never reach the hub. They hold a bounded number of descriptors for a bounded time.
+//! A connection reaches the hub only once it has proved the key, and has a limited time for that.
 
 use std::io;
 use std::net::IpAddr;
@@ -12,9 +12,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::{self, MissedTickBehavior};
 
+use crate::control::encrypted::{Session, WriteHalf};
+use crate::control::heartbeat::ProbeFlag;
 use crate::control::reader::Reader;
-use crate::control::sealed::{Session, WriteHalf};
-use crate::control::vigil::Sign;
 use crate::control::wire::{Down, Hello, Role, Up, frame};
 use crate::control::{handshake, listener};
 
@@ -22,28 +22,28 @@ use crate::control::{handshake, listener};
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Tells one connection from another.
-pub(crate) type LinkId = u64;
+pub(crate) type ConnectionId = u64;
 
 #[derive(Debug)]
 pub(crate) enum Event {
-    Opened(Link, Role),
-    Frame(LinkId, Up),
-    Closed(LinkId, io::Error),
+    Opened(Connection, Role),
+    Frame(ConnectionId, Up),
+    Closed(ConnectionId, io::Error),
 }
 
-/// The hub's handle on a connection. Dropping it sends what is queued and hangs up.
+/// The hub's handle on a connection. Dropping it sends what is queued and closes the connection.
 #[derive(Debug)]
-pub(crate) struct Link {
-    pub id: LinkId,
+pub(crate) struct Connection {
+    pub id: ConnectionId,
     /// The hub's address that the caller reached.
     pub reached: IpAddr,
     /// The caller's address.
     pub from: IpAddr,
-    pub sign: Sign,
+    pub probed: ProbeFlag,
     outbox: mpsc::UnboundedSender<Arc<[u8]>>,
 }
 
-impl Link {
+impl Connection {
     pub fn send(&self, message: &Down) {
         self.send_frames(frame(message).into());
     }
@@ -77,7 +77,7 @@ pub(crate) async fn admit(
 async fn serve(
     stream: TcpStream,
     session: Session,
-    id: LinkId,
+    id: ConnectionId,
     events: mpsc::Sender<Event>,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
@@ -91,8 +91,8 @@ async fn serve(
     let (outbox, queued) = mpsc::unbounded_channel();
     // Apart from the reader, so that a failed write never hides the caller's last frames.
     tokio::spawn(write(writer, queued, reader.interval()));
-    let sign = reader.vigil.sign.clone();
-    let mut event = Event::Opened(Link { id, reached, from, sign, outbox }, role);
+    let probed = reader.heartbeat.probed.clone();
+    let mut event = Event::Opened(Connection { id, reached, from, probed, outbox }, role);
     loop {
         let last = matches!(event, Event::Closed(..));
         if events.send(event).await.is_err() || last {

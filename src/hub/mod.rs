@@ -1,4 +1,4 @@
-//! The launcher's end of the control channel: joins the sockets to the roster.
+//! The launcher's end of the control channel: passes frames between the connections and the roster.
 //!
 //! Announcements are encoded once, and reach every rank in the same order.
 
@@ -16,11 +16,11 @@ use rankwire_runtime::transport::JobKey;
 use tokio::sync::mpsc;
 
 use crate::Rank;
-use crate::control::vigil::Sign;
+use crate::control::heartbeat::ProbeFlag;
 use crate::control::wire::{Caller, Down, Role, Up, frame};
 use crate::system::sleep_until;
-pub(crate) use connection::Link;
-use connection::{Event, LinkId};
+pub(crate) use connection::Connection;
+use connection::{ConnectionId, Event};
 use roster::Roster;
 use trace::Collector;
 
@@ -29,10 +29,10 @@ use trace::Collector;
 /// one would otherwise cost N² wake-ups.
 const PAUSE_PER_RANK: Duration = Duration::from_micros(50);
 
-/// What the hub leaves to the launcher.
+/// An event on an agent's connection, which the launcher handles.
 #[derive(Debug)]
 pub(crate) enum AgentEvent {
-    Arrived(usize, Link),
+    Arrived(usize, Connection),
     Frame(usize, Up),
     Lost(usize, io::Error),
 }
@@ -42,9 +42,9 @@ pub(crate) struct Hub {
     port: u16,
     one_host: bool,
     events: mpsc::Receiver<Event>,
-    ranks: HashMap<LinkId, (Rank, Link)>,
-    agents: HashMap<LinkId, usize>,
-    signs: HashMap<Caller, (LinkId, Sign)>,
+    ranks: HashMap<ConnectionId, (Rank, Connection)>,
+    agents: HashMap<ConnectionId, usize>,
+    probe_flags: HashMap<Caller, (ConnectionId, ProbeFlag)>,
     /// Encoded announcements that wait for `quiet_until`.
     held: Vec<u8>,
     quiet_until: Instant,
@@ -65,7 +65,7 @@ impl Hub {
             events,
             ranks: HashMap::new(),
             agents: HashMap::new(),
-            signs: HashMap::new(),
+            probe_flags: HashMap::new(),
             held: Vec::new(),
             quiet_until: Instant::now(),
             trace: Collector::default(),
@@ -98,12 +98,12 @@ impl Hub {
 
     fn announce(&mut self) {
         let announcements = self.roster.take_announcements();
-        self.trace.overhear(&announcements);
+        self.trace.note_deaths(&announcements);
         self.held.extend(announcements.iter().flat_map(frame));
         let now = Instant::now();
         if !self.held.is_empty() && (now >= self.quiet_until || self.roster.all_gone()) {
             let frames: Arc<[u8]> = std::mem::take(&mut self.held).into();
-            self.ranks.values().for_each(|(_, link)| link.send_frames(frames.clone()));
+            self.ranks.values().for_each(|(_, connection)| connection.send_frames(frames.clone()));
             self.quiet_until = now + PAUSE_PER_RANK * self.ranks.len() as u32;
         }
     }
@@ -111,39 +111,41 @@ impl Hub {
     fn handle(&mut self, event: Event) -> Option<AgentEvent> {
         let now = Instant::now();
         match event {
-            Event::Opened(link, Role::Rank { rank, size, host }) => {
+            Event::Opened(connection, Role::Rank { rank, size, host }) => {
                 match self.roster.enter(rank, size, host, now) {
                     Ok(()) => {
-                        link.send(&Down::Welcome { one_host: self.one_host });
-                        self.signs.insert(Caller::Rank(rank), (link.id, link.sign.clone()));
-                        self.ranks.insert(link.id, (rank, link));
+                        connection.send(&Down::Welcome { one_host: self.one_host });
+                        self.probe_flags
+                            .insert(Caller::Rank(rank), (connection.id, connection.probed.clone()));
+                        self.ranks.insert(connection.id, (rank, connection));
                     }
-                    Err(reason) => link.send(&Down::Refused(reason)),
+                    Err(reason) => connection.send(&Down::Refused(reason)),
                 }
                 None
             }
-            Event::Opened(link, Role::Agent { index }) => {
-                self.agents.insert(link.id, index);
-                self.signs.insert(Caller::Agent(index), (link.id, link.sign.clone()));
-                Some(AgentEvent::Arrived(index, link))
+            Event::Opened(connection, Role::Agent { index }) => {
+                self.agents.insert(connection.id, index);
+                self.probe_flags
+                    .insert(Caller::Agent(index), (connection.id, connection.probed.clone()));
+                Some(AgentEvent::Arrived(index, connection))
             }
-            Event::Opened(link, Role::Knock(caller)) => {
-                let (id, sign) = self.signs.get(&caller)?;
+            Event::Opened(connection, Role::Probe(caller)) => {
+                let (id, probed) = self.probe_flags.get(&caller)?;
                 if self.ranks.contains_key(id) || self.agents.contains_key(id) {
-                    sign.raise();
-                    link.send(&Down::Beat);
+                    probed.raise();
+                    connection.send(&Down::Beat);
                 }
                 None
             }
             Event::Frame(id, Up::Trace(piece)) => {
-                let (rank, link) = self.ranks.get(&id)?;
-                link.send(&self.trace.take(*rank, piece)?);
+                let (rank, connection) = self.ranks.get(&id)?;
+                connection.send(&self.trace.take(*rank, piece)?);
                 None
             }
             Event::Frame(id, message) => match self.ranks.get(&id) {
-                Some((rank, link)) => {
+                Some((rank, connection)) => {
                     if matches!(message, Up::Exiting(_)) {
-                        link.send(&Down::Farewell);
+                        connection.send(&Down::Farewell);
                     }
                     self.roster.heard(*rank, message, now);
                     None

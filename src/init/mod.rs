@@ -1,6 +1,6 @@
 //! Starting a rank: finding its place, meeting the others, and starting the engine.
 
-mod card;
+mod endpoint;
 mod handle;
 mod join;
 mod place;

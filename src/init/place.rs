@@ -7,7 +7,7 @@ use std::str::FromStr;
 use rankwire_runtime::transport::JobKey;
 
 use crate::member::Ticket;
-use crate::schedulers::{Scheduler, Stay, detect};
+use crate::schedulers::{HubHandle, Scheduler, detect};
 use crate::system::limits::MAX_RANKS;
 use crate::system::variables;
 use crate::{Rank, Settings};
@@ -38,11 +38,11 @@ impl Entry {
     }
 
     /// Under a scheduler, this blocks until all ranks have come.
-    pub fn admit(self, settings: &Settings) -> io::Result<(Ticket, Option<Stay>)> {
+    pub fn admit(self, settings: &Settings) -> io::Result<(Ticket, Option<HubHandle>)> {
         match self {
             Self::Ticket(ticket) => Ok((ticket, None)),
             Self::Scheduler(scheduler) => {
-                scheduler.admit(settings).map(|(ticket, stay)| (ticket, Some(stay)))
+                scheduler.admit(settings).map(|(ticket, hub)| (ticket, Some(hub)))
             }
         }
     }

@@ -22,14 +22,14 @@ use super::interrupts::Interrupts;
 use super::on_own_runtime;
 use super::output::Output;
 use super::work::Work;
+use crate::control::encrypted::{Stream, WriteHalf};
+use crate::control::heartbeat::Probe;
 use crate::control::reader::Reader;
-use crate::control::sealed::{Stream, WriteHalf};
 use crate::control::search::{self, find_hub};
-use crate::control::vigil::Door;
 use crate::control::wire::{
     Caller, Down, Hello, Role, Up, VERSION, frame, read_frame, signal_name,
 };
-use crate::system::limits::{self, GRACE};
+use crate::system::limits::{GRACE, reserve_descriptors};
 use crate::system::{self, variables};
 use crate::{Rank, Settings};
 
@@ -90,7 +90,7 @@ async fn serve() -> io::Result<()> {
         _ => copy.into_iter().for_each(|copy| orders.work.run_copy(copy)),
     }
     let needed = children::DESCRIPTORS * orders.ranks.len() + 32;
-    limits::reserve_descriptors(needed, &format!("the agent of {} ranks", orders.ranks.len()))?;
+    reserve_descriptors(needed, &format!("the agent of {} ranks", orders.ranks.len()))?;
 
     let stream = find_hub(orders.hubs.clone(), &orders.work.key(), settings.start_timeout).await?;
     let mut interrupts = Interrupts::catch()?;
@@ -100,7 +100,7 @@ async fn serve() -> io::Result<()> {
         survey: JoinSet::new(),
         output: Output::forwarded()?,
     };
-    let outcome = agent.obey(stream, settings.liveness_timeout, &mut interrupts).await;
+    let outcome = agent.serve(stream, settings.liveness_timeout, &mut interrupts).await;
     agent.children.signal_all(Signal::KILL);
     let written = agent.output.finish();
     match outcome {
@@ -124,17 +124,17 @@ struct Agent {
 
 impl Agent {
     /// Returns once the hub knows how every rank ended, or with the reason to end them now.
-    async fn obey(
+    async fn serve(
         &mut self,
         stream: Stream,
         liveness: Duration,
         interrupts: &mut Interrupts,
     ) -> io::Result<()> {
         let (key, caller) = (self.orders.work.key(), Caller::Agent(self.orders.index));
-        let door = Door { hub: stream.peer_addr()?, key, caller, liveness };
+        let probe = Probe { hub: stream.peer_addr()?, key, caller, liveness };
         let (reader, mut writer) = stream.into_split()?;
         let mut reader = Reader::new(reader, liveness);
-        reader.vigil.door = Some(door);
+        reader.heartbeat.probe = Some(probe);
         let hello = Hello { role: Role::Agent { index: self.orders.index }, liveness };
         writer.write_all(&frame(&hello)).await?;
 
@@ -144,7 +144,7 @@ impl Agent {
                 order = reader.next() => {
                     let order = order.map_err(|error| io::Error::other(format!("the launcher was lost: {error}")))?;
                     started |= matches!(order, Down::Start(_));
-                    self.carry_out(order)
+                    self.execute(order)
                 }
                 (rank, end) = self.children.next() => vec![Up::Ended { rank, end }],
                 Some(reached) = self.survey.join_next() => vec![Up::Reaches(reached.unwrap_or_default())],
@@ -165,7 +165,7 @@ impl Agent {
         hang_up(reader, writer).await
     }
 
-    fn carry_out(&mut self, order: Down) -> Vec<Up> {
+    fn execute(&mut self, order: Down) -> Vec<Up> {
         match order {
             Down::Beat => vec![Up::Beat],
             Down::Survey => {

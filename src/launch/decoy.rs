@@ -21,13 +21,13 @@ use crate::Rank;
 use crate::system::network;
 use crate::system::variables::{DECOY_NAMESPACE, is_decoy};
 
-/// A caller says its rank's number, which is a random base plus the rank, so that a stranger can't
+/// A caller says its rank's number, which is a random base plus the rank, so that another program can't
 /// end the job. PMI takes a C `int`, and these leave room for any rank.
 const BASES: RangeInclusive<u32> = 1_000_000_000..=2_000_000_000;
 const DIGITS: usize = 10;
 
 /// Callers are heard one at a time, and an MPI speaks as soon as it has connected.
-const PATIENCE: Duration = Duration::from_secs(10);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A rank that has called. Its MPI waits for as long as this is kept.
 pub(super) struct Caller {
@@ -61,8 +61,8 @@ impl Decoy {
         Self(if size > 1 { open().ok() } else { None })
     }
 
-    /// Leads the rank's MPI here, and never to a launcher or a decoy around this job.
-    pub fn lure(&self, command: &mut Command, rank: Rank) {
+    /// Points the rank's MPI at this decoy, and never to a launcher or a decoy around this job.
+    pub fn advertise(&self, command: &mut Command, rank: Rank) {
         if let Some(Open { address, base, .. }) = self.0 {
             command.env_remove("PMI_FD").envs(variables(address, base + rank as u32));
         } else if is_decoy(&|name| env::var_os(name)) {
@@ -115,7 +115,7 @@ async fn serve(listener: TcpListener, base: u32, size: usize, report: mpsc::Send
             time::sleep(Duration::from_millis(10)).await;
             continue;
         };
-        if let Ok(Some(caller)) = time::timeout(PATIENCE, hear(stream, base, size)).await
+        if let Ok(Some(caller)) = time::timeout(GREETING_TIMEOUT, hear(stream, base, size)).await
             && report.send(caller).await.is_err()
         {
             return;
@@ -157,8 +157,8 @@ mod tests {
         let rank = |greeting: &[u8]| recognise(greeting, 1_500_000_000, 3).map(|(rank, _)| rank);
         assert_eq!(rank(b"cmd=initack pmiid=1500000002\n"), Some(2));
         assert_eq!(rank(b"\xff\xffnative\0rankwire-decoy.1500000001\0v41"), Some(1));
-        for stranger in ["", "GET / HTTP/1.0", "pmiid=1500000003", "pmiid=1499999999", "pmiid=15"] {
-            assert_eq!(rank(stranger.as_bytes()), None, "{stranger}");
+        for greeting in ["", "GET / HTTP/1.0", "pmiid=1500000003", "pmiid=1499999999", "pmiid=15"] {
+            assert_eq!(rank(greeting.as_bytes()), None, "{greeting}");
         }
     }
 }

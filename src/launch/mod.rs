@@ -12,14 +12,14 @@
 mod agent;
 mod children;
 mod decoy;
-mod endurance;
 mod hosts;
 mod input;
 mod interrupts;
+mod limits;
 mod options;
 mod output;
 mod remote;
-mod shipment;
+mod staging;
 mod supervisor;
 mod work;
 
@@ -47,7 +47,7 @@ pub struct Job {
     rsh: Vec<OsString>,
     agent: Vec<OsString>,
     options: options::Options,
-    endurance: endurance::Endurance,
+    limits: limits::Limits,
 }
 
 fn words(words: impl IntoIterator<Item = impl Into<OsString>>) -> Vec<OsString> {
@@ -67,7 +67,7 @@ impl Job {
             rsh: words(["ssh"]),
             agent: words(["rankwire", "agent"]),
             options: options::Options::default(),
-            endurance: endurance::Endurance::default(),
+            limits: limits::Limits::default(),
         }
     }
 
@@ -134,7 +134,7 @@ impl Job {
 }
 
 /// Runs a future on a thread of its own, since the caller may be inside another runtime. Children
-/// are tethered to that thread.
+/// are signalled when that thread ends.
 fn on_own_runtime<T: Send, F: Future<Output = io::Result<T>>>(
     start: impl FnOnce() -> F + Send,
 ) -> io::Result<T> {

@@ -201,7 +201,7 @@ fn write_all(
 ) {
     let [first, second] =
         files.each_ref().map(|file| file.metadata().map(|it| (it.dev(), it.ino())).ok());
-    let mut files = files.map(|file| Some(Patient(file)));
+    let mut files = files.map(|file| Some(BlockingWriter(file)));
     let mut unfinished: [Option<Origin>; 2] = [None; 2];
     let errors_place = usize::from(first != second);
     while let Some(Piece { origin: origin @ (id, stream), tagged, text: mut piece }) =
@@ -240,9 +240,9 @@ fn tag_lines(text: &[u8], id: usize, continues: bool) -> Vec<u8> {
 }
 
 /// Writes to a descriptor that another process may have made non-blocking.
-struct Patient(File);
+struct BlockingWriter(File);
 
-impl Write for Patient {
+impl Write for BlockingWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match self.0.write(bytes) {

@@ -23,18 +23,18 @@ use super::agent::Orders;
 use super::children::Children;
 use super::hosts::Block;
 use super::output::Output;
-use super::shipment::Shipment;
+use super::staging::Staging;
 use super::work::Work;
 use crate::Rank;
 use crate::control::wire::{Down, End, Up};
 use crate::hub::roster::Roster;
-use crate::hub::{AgentEvent, Link};
+use crate::hub::{AgentEvent, Connection};
 use crate::system::process;
 
 struct Host {
     name: String,
     ranks: Range<Rank>,
-    link: Option<Link>,
+    connection: Option<Connection>,
     arrived: bool,
     /// Which of the hub's addresses it reaches, once a survey has told.
     reaches: Option<Vec<bool>>,
@@ -46,7 +46,7 @@ pub(super) struct Remote {
     /// The addresses that the agents were offered, best first.
     hubs: Vec<SocketAddr>,
     surveyed: bool,
-    shipment: Option<Arc<Shipment>>,
+    staging: Option<Arc<Staging>>,
     /// The remote shells. Each is known by its host's first rank.
     pub shells: Children,
 }
@@ -61,16 +61,16 @@ impl Remote {
         roster: &mut Roster,
         output: &mut Output,
     ) -> io::Result<Self> {
-        let shipment = (job.options.copy && !hubs.is_empty()).then(|| Shipment::pack(job));
+        let staging = (job.options.copy && !hubs.is_empty()).then(|| Staging::pack(job));
         let mut remote =
-            Self { hubs, shipment: shipment.transpose()?.map(Arc::new), ..Self::default() };
+            Self { hubs, staging: staging.transpose()?.map(Arc::new), ..Self::default() };
         for Block { host, ranks } in blocks {
             let Some(name) = host else { continue };
             let index = remote.hosts.len();
             remote.hosts.push(Host {
                 name: name.clone(),
                 ranks: ranks.clone(),
-                link: None,
+                connection: None,
                 arrived: false,
                 reaches: None,
             });
@@ -100,20 +100,20 @@ impl Remote {
         output: &mut Output,
     ) -> io::Result<()> {
         let (program, options) = job.rsh.split_first().ok_or(io::ErrorKind::NotFound)?;
-        let shipment = self.shipment.clone();
-        let agent = shipment.as_ref().map_or(&job.agent, |shipment| &shipment.command);
+        let staging = self.staging.clone();
+        let agent = staging.as_ref().map_or(&job.agent, |staging| &staging.command);
         let line = shlex::bytes::try_join(agent.iter().map(|word| word.as_bytes()));
         let line = OsString::from_vec(line.map_err(io::Error::other)?);
         let (input, mut feed) = io::pipe()?;
         let mut command = Command::new(program);
         command.args(options).arg(host).arg(line).stdin(input);
-        process::tether(&mut command, &[], Signal::TERM);
+        process::tie_to_parent(&mut command, &[], Signal::TERM);
         self.shells.spawn(orders.ranks.start, command, output)?;
 
         let (encoded, has_rank_zero) = (orders.encode(), orders.ranks.start == 0);
         // Whoever stops reading this is reported by its exit.
         spawn_masked(thread::Builder::new().name("rankwire-input".into()), move || {
-            shipment.map_or(Ok(()), |shipment| shipment.send(&mut feed))?;
+            staging.map_or(Ok(()), |staging| staging.send(&mut feed))?;
             feed.write_all(&encoded)?;
             if has_rank_zero { super::input::forward(feed) } else { Ok(()) }
         })?;
@@ -126,15 +126,17 @@ impl Remote {
         self.hosts.iter().filter(is_late).map(|host| host.name.as_str()).collect()
     }
 
-    fn links(&self) -> impl Iterator<Item = &Link> {
-        self.hosts.iter().filter_map(|host| host.link.as_ref())
+    fn connections(&self) -> impl Iterator<Item = &Connection> {
+        self.hosts.iter().filter_map(|host| host.connection.as_ref())
     }
 
     fn survey_if_divided(&mut self) {
         if self.awaited().is_empty() {
-            let reached: Vec<_> = self.links().filter_map(from_afar).collect();
+            let reached: Vec<_> = self.connections().filter_map(reached_remotely).collect();
             self.surveyed = reached.iter().any(|&ip| ip != reached[0]);
-            self.links().filter(|_| self.surveyed).for_each(|link| link.send(&Down::Survey));
+            self.connections()
+                .filter(|_| self.surveyed)
+                .for_each(|connection| connection.send(&Down::Survey));
         }
     }
 
@@ -151,11 +153,11 @@ impl Remote {
     pub fn start_ranks(&self, port: u16) -> SocketAddr {
         // With no common address, the hosts' networks may still be routed to each other.
         let common = self.common_address();
-        let here = common.or_else(|| self.links().find_map(from_afar));
+        let here = common.or_else(|| self.connections().find_map(reached_remotely));
         let here = here.unwrap_or(Ipv4Addr::LOCALHOST.into());
-        for link in self.links() {
-            let hub = common.or(from_afar(link)).unwrap_or(here);
-            link.send(&Down::Start(SocketAddr::new(hub, port)));
+        for connection in self.connections() {
+            let hub = common.or(reached_remotely(connection)).unwrap_or(here);
+            connection.send(&Down::Start(SocketAddr::new(hub, port)));
         }
         SocketAddr::new(here, port)
     }
@@ -167,8 +169,8 @@ impl Remote {
         | AgentEvent::Lost(index, _)) = event;
         let Some(host) = self.hosts.get_mut(index) else { return };
         match event {
-            AgentEvent::Arrived(_, link) if !host.arrived => {
-                (host.link, host.arrived) = (Some(link), true);
+            AgentEvent::Arrived(_, connection) if !host.arrived => {
+                (host.connection, host.arrived) = (Some(connection), true);
                 self.survey_if_divided();
             }
             AgentEvent::Frame(_, Up::Reaches(reaches)) => host.reaches = Some(reaches),
@@ -176,7 +178,7 @@ impl Remote {
                 roster.ended(rank, end, now);
             }
             AgentEvent::Lost(_, cause) => {
-                host.link = None;
+                host.connection = None;
                 if host.ranks.clone().any(|rank| roster.end(rank).is_none()) {
                     let end = End::Lost(format!("was lost with the agent on its host: {cause}"));
                     host.ranks.clone().for_each(|rank| roster.ended(rank, end.clone(), now));
@@ -200,7 +202,7 @@ impl Remote {
                 if roster.keep_going && host.ranks.clone().any(|it| roster.end(it).is_none()) =>
             {
                 let lost = End::Lost(format!("was lost with the remote shell, which {end}"));
-                host.link = None;
+                host.connection = None;
                 return host
                     .ranks
                     .clone()
@@ -208,7 +210,7 @@ impl Remote {
             }
             (true, _) => format!("the remote shell for {} {end}", host.name),
             // A shell's status for a command that it can't find.
-            (false, End::Code(127)) if self.shipment.is_none() => format!(
+            (false, End::Code(127)) if self.staging.is_none() => format!(
                 "cannot start ranks on {}: the remote shell {end}; install rankwire there at the \
                  same path, or use --copy",
                 host.name
@@ -219,12 +221,13 @@ impl Remote {
     }
 
     pub fn signal_ranks(&self, signal: Signal, spared: &RankSet) {
-        self.links().for_each(|link| link.send(&Down::Signal(signal.as_raw(), spared.clone())));
+        self.connections()
+            .for_each(|connection| connection.send(&Down::Signal(signal.as_raw(), spared.clone())));
     }
 }
 
 /// The address that an agent reached, unless it is on this host under some other name, and so
 /// reaches any of them.
-fn from_afar(link: &Link) -> Option<IpAddr> {
-    (link.from != link.reached).then_some(link.reached)
+fn reached_remotely(connection: &Connection) -> Option<IpAddr> {
+    (connection.from != connection.reached).then_some(connection.reached)
 }

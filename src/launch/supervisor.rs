@@ -12,9 +12,9 @@ use rustix::process::Signal;
 
 use super::Job;
 use super::children::{self, Children};
-use super::endurance::{Endurance, TIMED_OUT};
 use super::hosts::{self, Block};
 use super::interrupts::Interrupts;
+use super::limits::{Limits, TIMED_OUT};
 use super::output::Output;
 use super::remote::Remote;
 use super::work::Work;
@@ -22,7 +22,7 @@ use crate::control::listener::EXTRA_PENDING;
 use crate::control::wire::{End, signal_name};
 use crate::hub::Hub;
 use crate::hub::roster::Failure;
-use crate::system::limits::{self, GRACE, MAX_RANKS};
+use crate::system::limits::{GRACE, MAX_RANKS, reserve_descriptors};
 use crate::system::signals::Catcher;
 use crate::system::{self, sleep_until};
 use crate::{Rank, Settings};
@@ -112,7 +112,7 @@ impl Supervisor {
         let local_ranks = local.map_or(0..0, |block| block.ranks.clone());
         let processes = local_ranks.len() + 2 * blocks.len();
         let needed = size + children::DESCRIPTORS * processes + EXTRA_PENDING + 32;
-        limits::reserve_descriptors(needed, &format!("the launcher of {size} ranks"))?;
+        reserve_descriptors(needed, &format!("the launcher of {size} ranks"))?;
 
         let host_of_each = |Block { host, ranks }: &Block| {
             vec![host.clone().unwrap_or_else(system::hostname); ranks.len()]
@@ -124,10 +124,10 @@ impl Supervisor {
             Mode::Command => (Output::forwarded()?, Interrupts::catch()?),
             Mode::Test { .. } => (Output::kept(), Interrupts::default()),
         };
-        let (inquiries, Endurance { keep_going, timeout }) = match mode {
-            Mode::Command => (Catcher::new([Signal::USR1])?, job.endurance),
+        let (inquiries, Limits { keep_going, timeout }) = match mode {
+            Mode::Command => (Catcher::new([Signal::USR1])?, job.limits),
             Mode::Test { deadline, keep_going } => {
-                (Catcher::default(), Endurance { keep_going, timeout: Some(deadline) })
+                (Catcher::default(), Limits { keep_going, timeout: Some(deadline) })
             }
         };
         hub.roster.keep_going = keep_going;

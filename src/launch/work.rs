@@ -88,8 +88,8 @@ impl Work {
         for (rank, cpus) in ranks.clone().zip(shares) {
             let mut command = self.command(rank, hub);
             command.envs(quota.map(|quota| (variables::CPU_QUOTA, quota.to_string())));
-            children.decoy.lure(&mut command, rank);
-            process::tether(&mut command, &cpus, Signal::KILL);
+            children.decoy.advertise(&mut command, rank);
+            process::tie_to_parent(&mut command, &cpus, Signal::KILL);
             if let Err(error) = children.spawn(rank, command, output) {
                 return unstarted(rank, format!("could not run {:?}: {error}", self.program));
             }

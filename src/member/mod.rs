@@ -13,17 +13,17 @@ use rankwire_runtime::node::{Node, Standing};
 use rankwire_runtime::transport::JobKey;
 
 use crate::Rank;
+use crate::control::heartbeat::{Heartbeat, Probe};
 use crate::control::reader::{hung_up, silence};
-use crate::control::vigil::{Door, Vigil};
 use crate::control::wire::{Caller, Decoder, Down, Hello, MAX_FRAME, Role, Up, frame};
 use crate::control::{BEATS, handshake};
-pub(crate) use sender::Voice;
+pub(crate) use sender::Sender;
 use stall::StallWatch;
 
 /// A rank that the hub has admitted.
 #[derive(Debug)]
 pub(crate) struct Member {
-    pub voice: Arc<Voice>,
+    pub sender: Arc<Sender>,
     /// This host's address on the way to the hub.
     pub ip: IpAddr,
     /// Whether the launcher placed every rank on one host.
@@ -32,8 +32,8 @@ pub(crate) struct Member {
     size: usize,
     decoder: Decoder,
     liveness: Duration,
-    vigil: Vigil,
-    /// Reads that have timed out since the last frame, and how many make one of the vigil's intervals.
+    heartbeat: Heartbeat,
+    /// Reads that have timed out since the last frame, and how many make one heartbeat interval.
     timeouts: (u32, u32),
     stalls: StallWatch,
 }
@@ -51,14 +51,14 @@ impl Member {
     pub fn enter(
         ticket: &Ticket,
         host: String,
-        patience: Duration,
+        timeout: Duration,
         liveness: Duration,
     ) -> io::Result<Self> {
         let &Ticket { rank, size, hub, .. } = ticket;
         let stalls = StallWatch::new(size);
         let per_beat = (liveness / BEATS).as_nanos().div_ceil(stalls.interval.as_nanos()) as u32;
         let connect = || {
-            let mut stream = handshake::dial(hub, &ticket.key, patience)?;
+            let mut stream = handshake::dial(hub, &ticket.key, timeout)?;
             stream.set_read_timeout(Some(liveness / BEATS / per_beat))?;
             stream.set_write_timeout(Some(liveness))?;
             stream.write_all(&frame(&Hello { role: Role::Rank { rank, size, host }, liveness }))?;
@@ -67,12 +67,22 @@ impl Member {
         let (ip, stream) = connect().map_err(|error| {
             io::Error::other(format!("rank {rank} cannot join its launcher at {hub}: {error}"))
         })?;
-        let voice = Arc::new(Voice::new(stream));
+        let sender = Arc::new(Sender::new(stream));
         let decoder = Decoder::new((size + 1) * MAX_FRAME);
-        let door = Door { hub, key: ticket.key.clone(), caller: Caller::Rank(rank), liveness };
-        let (vigil, timeouts, one_host) = (Vigil::knocking(door), (0, per_beat), false);
-        let mut member =
-            Self { voice, ip, one_host, rank, size, decoder, liveness, vigil, timeouts, stalls };
+        let probe = Probe { hub, key: ticket.key.clone(), caller: Caller::Rank(rank), liveness };
+        let (heartbeat, timeouts, one_host) = (Heartbeat::probing(probe), (0, per_beat), false);
+        let mut member = Self {
+            sender,
+            ip,
+            one_host,
+            rank,
+            size,
+            decoder,
+            liveness,
+            heartbeat,
+            timeouts,
+            stalls,
+        };
         match member.next() {
             Ok(Down::Welcome { one_host }) => member.one_host = one_host,
             other => return Err(start_error(other)),
@@ -82,18 +92,18 @@ impl Member {
 
     /// Has the hub take this rank's timeline, into `directory` on the hub's host.
     pub fn ask_for_trace(&mut self, directory: &std::path::Path) -> io::Result<()> {
-        self.voice.say(&reporter::enrol(directory, self.size)?);
+        self.sender.send(&reporter::enrol(directory, self.size)?);
         match self.next() {
             Ok(Down::Traced) => Ok(()),
             other => Err(start_error(other)),
         }
     }
 
-    /// Gives this rank's card, and returns every rank's.
-    pub fn allgather(&mut self, card: Vec<u8>, patience: Duration) -> io::Result<Vec<Vec<u8>>> {
-        self.voice.say(&Up::Card { card, patience });
+    /// Gives this rank's endpoint info, and returns every rank's.
+    pub fn allgather(&mut self, endpoint: Vec<u8>, timeout: Duration) -> io::Result<Vec<Vec<u8>>> {
+        self.sender.send(&Up::Endpoint { endpoint, timeout });
         match self.next() {
-            Ok(Down::Cards(cards)) if cards.len() == self.size => Ok(cards),
+            Ok(Down::Endpoints(endpoints)) if endpoints.len() == self.size => Ok(endpoints),
             other => Err(start_error(other)),
         }
     }
@@ -102,7 +112,7 @@ impl Member {
     pub fn serve(&mut self, node: &Node) -> io::Error {
         loop {
             if let Some(report) = self.stalls.look(node) {
-                self.voice.say(&report);
+                self.sender.send(&report);
             }
             let Some(next) = self.next_or_pause().transpose() else { continue };
             let (peer, standing) = match next {
@@ -115,14 +125,14 @@ impl Member {
                     continue;
                 }
                 Ok(Down::Explain(number)) => {
-                    self.voice.say(&Up::Snapshot(number, node.snapshot()));
+                    self.sender.send(&Up::Snapshot(number, node.snapshot()));
                     continue;
                 }
                 Ok(Down::Leaving(peer)) => (peer, Standing::Leaving),
                 Ok(Down::Done(peer)) => (peer, Standing::Done),
                 Ok(Down::Dead(peer, cause)) => (peer, Standing::Dead(cause)),
                 Ok(Down::Farewell) => {
-                    self.voice.dismiss();
+                    self.sender.close();
                     continue;
                 }
                 Ok(_) => return out_of_turn(),
@@ -153,25 +163,25 @@ impl Member {
         loop {
             match self.decoder.pop()? {
                 Some(Down::Beat) => {
-                    self.voice.say(&Up::Beat);
+                    self.sender.send(&Up::Beat);
                     return Ok(Some(Down::Beat));
                 }
                 Some(Down::AskTime(asked)) => {
-                    self.voice.say(&reporter::echo(asked));
+                    self.sender.send(&reporter::echo(asked));
                     return Ok(None);
                 }
                 Some(message) => return Ok(Some(message)),
-                None => match (&self.voice.stream).read(&mut space) {
+                None => match (&self.sender.stream).read(&mut space) {
                     Ok(0) => return Err(hung_up()),
                     Ok(count) => {
                         self.decoder.push(&space[..count]);
-                        self.vigil.heard();
+                        self.heartbeat.heard();
                         self.timeouts.0 = 0;
                     }
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                         let (count, per_beat) = &mut self.timeouts;
                         *count = (*count + 1) % *per_beat;
-                        let is_alive = *count > 0 || self.vigil.endures();
+                        let is_alive = *count > 0 || self.heartbeat.count_silence();
                         return if is_alive { Ok(None) } else { Err(silence(self.liveness)) };
                     }
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -184,8 +194,8 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        // Nobody is left to read a farewell.
-        self.voice.dismiss();
+        // No thread is left to read the hub's answer to an exit.
+        self.sender.close();
     }
 }
 

@@ -7,7 +7,7 @@ use std::{env, io, thread};
 
 use rankwire_runtime::node::{Batch, Node, monotonic};
 
-use super::Voice;
+use super::Sender;
 use crate::control::trace::{Enrolment, Piece, Pulse};
 use crate::control::wire::Up;
 use crate::system;
@@ -49,15 +49,15 @@ pub(crate) fn echo(asked: u64) -> Up {
 
 pub(crate) struct Reporter {
     node: Node,
-    voice: Arc<Voice>,
+    sender: Arc<Sender>,
     /// Also keeps batches in order.
     has_ended: Mutex<bool>,
 }
 
 impl Reporter {
     /// The node must keep a timeline.
-    pub fn start(node: Node, voice: Arc<Voice>, size: usize) -> io::Result<Arc<Self>> {
-        let reporter = Arc::new(Self { node, voice, has_ended: Mutex::new(false) });
+    pub fn start(node: Node, sender: Arc<Sender>, size: usize) -> io::Result<Arc<Self>> {
+        let reporter = Arc::new(Self { node, sender, has_ended: Mutex::new(false) });
         // The first pulse tells when this rank began.
         reporter.report(false);
         let (periodic, interval) = (reporter.clone(), INTERVAL.max(INTERVAL * size as u32 / 100));
@@ -83,7 +83,7 @@ impl Reporter {
         let rows = rows.chunks(PER_FRAME).map(|rows| Piece::Rows(rows.into()));
         let pulse = Pulse { until, waiting_since, left_out, waited, sizes, is_last };
         for piece in events.chain(rows).chain([Piece::Pulse(pulse)]) {
-            self.voice.say(&Up::Trace(piece));
+            self.sender.send(&Up::Trace(piece));
         }
     }
 }

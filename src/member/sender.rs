@@ -3,42 +3,42 @@
 use std::io::Write;
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use crate::control::sealed::Stream;
+use crate::control::encrypted::Stream;
 use crate::control::wire::{Up, frame};
 
-/// Speaks to the hub from any thread.
+/// Sends frames to the hub from any thread.
 #[derive(Debug)]
-pub(crate) struct Voice {
+pub(crate) struct Sender {
     pub(super) stream: Stream,
     /// Keeps frames whole.
-    turn: Mutex<()>,
-    dismissed: Mutex<bool>,
-    dismissal: Condvar,
+    writing: Mutex<()>,
+    closed: Mutex<bool>,
+    closing: Condvar,
 }
 
-impl Voice {
+impl Sender {
     pub(super) fn new(stream: Stream) -> Self {
-        let (turn, dismissed, dismissal) = Default::default();
-        Self { stream, turn, dismissed, dismissal }
+        let (writing, closed, closing) = Default::default();
+        Self { stream, writing, closed, closing }
     }
 
-    pub fn say(&self, message: &Up) {
+    pub fn send(&self, message: &Up) {
         let frame = frame(message);
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
         // A broken connection is reported by its reader.
         let _ = (&self.stream).write_all(&frame);
     }
 
     /// Reports the exit, and waits until the hub has heard or is lost. A socket that closes with
     /// unread bytes discards what it has yet to send.
-    pub fn take_leave(&self, code: Option<i32>) {
-        self.say(&Up::Exiting(code));
-        let dismissed = self.dismissed.lock().unwrap_or_else(PoisonError::into_inner);
-        drop(self.dismissal.wait_while(dismissed, |dismissed| !*dismissed));
+    pub fn report_exit(&self, code: Option<i32>) {
+        self.send(&Up::Exiting(code));
+        let closed = self.closed.lock().unwrap_or_else(PoisonError::into_inner);
+        drop(self.closing.wait_while(closed, |closed| !*closed));
     }
 
-    pub(super) fn dismiss(&self) {
-        *self.dismissed.lock().unwrap_or_else(PoisonError::into_inner) = true;
-        self.dismissal.notify_all();
+    pub(super) fn close(&self) {
+        *self.closed.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        self.closing.notify_all();
     }
 }

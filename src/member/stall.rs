@@ -1,4 +1,4 @@
-//! A rank's watch on itself: it tells the hub what it waits for once nothing has moved for a moment.
+//! Detects that this rank has stalled, and tells the hub what it waits for.
 //!
 //! The hub can't ask when it needs to know, since Ctrl-C ends the ranks along with the launcher.
 
@@ -10,7 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::control::wire::{BLOCKED_AFTER, Stall, Up};
 
-/// Between looks. Above 200 ranks it is a millisecond for each, so that the hub gets no more than
+/// Between checks. Above 200 ranks it is a millisecond for each, so that the hub gets no more than
 /// 1000 reports a second.
 const INTERVAL: Duration = Duration::from_millis(200);
 

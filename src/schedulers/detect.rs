@@ -10,8 +10,8 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use super::bootstrap::{Location, Meeting};
 use super::exchange::check_place;
-use super::meeting::{Meeting, Venue};
 use super::{LOOPBACK, Scheduler, pmi, pmix};
 use crate::Rank;
 use crate::system::variables::{self, ADDRESS, RANK, SERVE_HUB, SIZE};
@@ -125,10 +125,10 @@ impl Environment<'_> {
             names.iter().copied().find(|name| self.has(name)).unwrap_or(names[0])
         };
         let rank = first_set(&[RANK, "JOB_COMPLETION_INDEX", "SLURM_PROCID"]);
-        let venue = Venue::Named { host: host.into(), ports: port..=port };
+        let location = Location::Named { host: host.into(), ports: port..=port };
         let place = self.place(rank, first_set(&[SIZE, SLURM_SIZE]))?;
         Ok(place.map(|(rank, size)| {
-            Scheduler::Meeting(Meeting { rank, size, venue, token: ADDRESS.into() })
+            Scheduler::Meeting(Meeting { rank, size, location, token: ADDRESS.into() })
         }))
     }
 
@@ -142,9 +142,9 @@ impl Environment<'_> {
         };
         let one_host = self.number("LOCAL_WORLD_SIZE").is_ok_and(|local: usize| local == size);
         let host = if one_host { LOOPBACK.to_string() } else { self.text("MASTER_ADDR") };
-        let venue = Venue::Named { host: host.trim_matches(['[', ']']).into(), ports };
+        let location = Location::Named { host: host.trim_matches(['[', ']']).into(), ports };
         let token = format!("{master} {}", self.text("TORCHELASTIC_RUN_ID")).into();
-        Ok(Some(Scheduler::Meeting(Meeting { rank, size, venue, token })))
+        Ok(Some(Scheduler::Meeting(Meeting { rank, size, location, token })))
     }
 
     fn by_pmi(&self) -> io::Result<Option<Scheduler>> {

@@ -11,7 +11,7 @@ use std::net::{IpAddr, TcpListener};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::meeting::{self, Bytes32, Meeting, Venue};
+use super::bootstrap::{self, Bytes32, Location, Meeting};
 use super::{LOOPBACK, Scheduler};
 use crate::system::limits::MAX_RANKS;
 use crate::system::network;
@@ -50,13 +50,18 @@ pub(super) fn arrange(
     settings: Result<&Settings, &io::Error>,
 ) -> io::Result<Meeting> {
     check_place(rank, size)?;
-    let stack = meeting::network_stack();
+    let stack = bootstrap::network_stack();
     exchange.share(1, Some(&encode(settings.map(|_| &stack))))?;
     if let (0, Ok(settings)) = (rank, settings) {
         let opened = open(exchange, size, stack, settings);
         exchange.share(2, Some(&encode(opened.as_ref().map(|(notice, _)| notice))))?;
         let (Notice { token, .. }, listener) = opened?;
-        return Ok(Meeting { rank, size, venue: Venue::Listening(listener), token: token.into() });
+        return Ok(Meeting {
+            rank,
+            size,
+            location: Location::Listening(listener),
+            token: token.into(),
+        });
     }
     let own_failure = settings.err().filter(|_| rank == 0).map(|error| {
         encode::<Notice>(Err(&io::Error::other(format!("rank 0 could not start: {error}"))))
@@ -73,8 +78,8 @@ pub(super) fn arrange(
         let own = network::own()?;
         addresses.sort_by_key(|ip| own.contains(ip));
     }
-    let venue = Venue::Among(addresses.into_iter().map(|ip| (ip, port).into()).collect());
-    Ok(Meeting { rank, size, venue, token: token.into() })
+    let location = Location::Among(addresses.into_iter().map(|ip| (ip, port).into()).collect());
+    Ok(Meeting { rank, size, location, token: token.into() })
 }
 
 pub(super) fn check_place(rank: Rank, size: usize) -> io::Result<()> {
@@ -107,7 +112,7 @@ fn open(
     let listener = network::listen(ip, &settings.ports)
         .map_err(|error| io::Error::other(format!("rank 0 {error}")))?;
     let port = listener.local_addr()?.port();
-    Ok((Notice { token: meeting::random()?, stack, port, addresses }, listener))
+    Ok((Notice { token: bootstrap::random()?, stack, port, addresses }, listener))
 }
 
 fn encode<T: Serialize>(outcome: Result<&T, &io::Error>) -> Vec<u8> {

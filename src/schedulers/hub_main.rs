@@ -11,7 +11,7 @@ use rankwire_runtime::transport::JobKey;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::meeting::Bytes32;
+use super::bootstrap::Bytes32;
 use crate::control::listener::EXTRA_PENDING;
 use crate::control::wire::{MAX_FRAME, frame, read_frame};
 use crate::hub::Hub;
@@ -30,7 +30,7 @@ pub(super) struct Orders {
 /// The hub's port, or why it has none.
 pub(super) type Opened = Result<u16, String>;
 
-/// The whole life of the hub's process.
+/// The `main` of the hub's process.
 pub(super) fn serve() -> io::Result<()> {
     let lifeline = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let orders: Orders = read_frame(&lifeline, MAX_RANKS * MAX_FRAME)?;

@@ -1,7 +1,7 @@
 //! The control hub as a child process of rank 0, which it outlives if it must.
 //!
 //! One socket, the lifeline, joins the two. It carries the orders and the hub's port, and closes
-//! when rank 0 is through with the job. The hub ends once no other rank needs it either.
+//! when rank 0 has left the job. The hub ends once no other rank needs it either.
 //!
 //! A container or a batch step takes its stray processes with it when it ends. So a rank 0 that
 //! exits successfully first waits for the hub to end.
@@ -28,12 +28,12 @@ fn lifeline() -> MutexGuard<'static, Option<UnixStream>> {
     LIFELINE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Dropping it tells the hub that rank 0 is through.
+/// Dropping it tells the hub that rank 0 has left.
 pub(super) struct HubProcess(Option<Child>);
 
 impl HubProcess {
     /// Returns the hub's port too.
-    pub fn start(orders: &Orders, patience: Duration) -> io::Result<(Self, u16)> {
+    pub fn start(orders: &Orders, timeout: Duration) -> io::Result<(Self, u16)> {
         let start = || {
             let (mut ours, theirs) = UnixStream::pair()?;
             let child = (early::hub_command()?.arg0("rankwire-hub"))
@@ -41,8 +41,8 @@ impl HubProcess {
                 .stderr(Stdio::null())
                 .spawn()?;
             let hub = Self(Some(child));
-            ours.set_read_timeout(Some(patience))?;
-            ours.set_write_timeout(Some(patience))?;
+            ours.set_read_timeout(Some(timeout))?;
+            ours.set_write_timeout(Some(timeout))?;
             ours.write_all(&frame(orders))?;
             let opened: Opened =
                 read_frame(&ours, MAX_FRAME).map_err(|error| match error.kind() {
@@ -71,7 +71,7 @@ impl Drop for HubProcess {
 }
 
 /// In rank 0, waits until the hub has ended or is lost. Elsewhere it returns at once.
-pub(crate) fn outlast_hub() {
+pub(crate) fn wait_for_hub() {
     let lifeline = lifeline();
     if let Some(stream) = &*lifeline {
         let _ = stream.shutdown(Shutdown::Write);

@@ -3,26 +3,26 @@
 //! Every way in ends at the same place, a [`Ticket`] to a control hub:
 //!
 //! 1. [`detect`] reads from the environment who started this process.
-//! 2. The ranks learn where rank 0 receives them: from an address that the user gave, or through an
+//! 2. The ranks learn where rank 0 listens: from an address that the user gave, or through an
 //!    [`exchange`] over [`pmi`], [`pmix`] or the program's own allgather.
-//! 3. Each [`guest`] calls at rank 0's [`reception`]. The calls show whether the job has several
+//! 3. Each connects as a [`client`] to rank 0's bootstrap [`server`]. That shows whether the job has several
 //!    hosts, and which of rank 0's addresses they reach.
-//! 4. Rank 0 starts the hub in a process of its own ([`hub_process`]), and invites everyone to it.
+//! 4. Rank 0 starts the hub in a process of its own ([`hub_process`]), and sends all its address.
 //!
 //! From then on the scheduler is not spoken to, and rank 0 is a rank like any other.
 
+mod bootstrap;
+mod client;
 mod descriptors;
 pub(crate) mod detect;
 mod early;
 pub(crate) mod exchange;
-mod guest;
 mod hub_main;
 mod hub_process;
-mod meeting;
 mod pmi;
 mod pmix;
 mod program;
-mod reception;
+mod server;
 
 use std::net::Ipv4Addr;
 use std::sync::mpsc;
@@ -32,9 +32,9 @@ use std::{io, thread};
 use crate::member::Ticket;
 use crate::system::limits::MAX_RANKS;
 use crate::{Rank, Settings};
+use bootstrap::Meeting;
 use hub_process::HubProcess;
-pub(crate) use hub_process::outlast_hub;
-use meeting::Meeting;
+pub(crate) use hub_process::wait_for_hub;
 
 /// How a rank finds the others.
 #[derive(Debug)]
@@ -46,12 +46,12 @@ pub(crate) enum Scheduler {
 }
 
 /// What a rank holds for as long as it is connected to a hub that rank 0 started.
-pub(crate) struct Stay {
+pub(crate) struct HubHandle {
     hub_host: String,
     _hub: Option<HubProcess>,
 }
 
-impl Stay {
+impl HubHandle {
     /// What the rank's operations fail with once the hub is gone.
     pub fn hub_lost(&self, cause: &io::Error) -> String {
         format!("the job's hub, which runs beside rank 0 ({}), was lost: {cause}", self.hub_host)
@@ -69,19 +69,19 @@ impl Scheduler {
     }
 
     /// Blocks until every rank has come, or the start timeout has passed.
-    pub fn admit(self, settings: &Settings) -> io::Result<(Ticket, Stay)> {
-        let (own, patience) = (settings.clone(), settings.start_timeout);
+    pub fn admit(self, settings: &Settings) -> io::Result<(Ticket, HubHandle)> {
+        let (own, timeout) = (settings.clone(), settings.start_timeout);
         let meeting = match self {
-            Self::Pmi(server) => within(patience, "PMI", move || server.arrange(&own))?,
-            Self::Pmix(server) => within(patience, "PMIx", move || server.arrange(&own))?,
+            Self::Pmi(server) => within(timeout, "PMI", move || server.arrange(&own))?,
+            Self::Pmix(server) => within(timeout, "PMIx", move || server.arrange(&own))?,
             Self::Meeting(meeting) => meeting,
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let admitted = runtime.block_on(async {
             if meeting.rank == 0 {
-                reception::hold(meeting, settings).await
+                server::serve(meeting, settings).await
             } else {
-                guest::call(&meeting, patience).await
+                client::join(&meeting, timeout).await
             }
         });
         // A name lookup can't be interrupted.
@@ -96,7 +96,7 @@ const LOOPBACK: Ipv4Addr = Ipv4Addr::LOCALHOST;
 /// Limits an exchange that blocks for as long as any rank stays away. It is left behind on its
 /// thread if it takes too long.
 fn within(
-    patience: Duration,
+    timeout: Duration,
     protocol: &str,
     arrange: impl FnOnce() -> io::Result<Meeting> + Send + 'static,
 ) -> io::Result<Meeting> {
@@ -104,11 +104,11 @@ fn within(
     thread::Builder::new()
         .name("rankwire-pmi".into())
         .spawn(move || report.send(arrange()).ok())?;
-    outcome.recv_timeout(patience).map_err(|_| {
+    outcome.recv_timeout(timeout).map_err(|_| {
         io::Error::other(format!(
             "not every rank joined the job over {protocol} within {}; {}",
-            humantime::format_duration(patience),
-            meeting::TOO_SHORT,
+            humantime::format_duration(timeout),
+            bootstrap::TOO_SHORT,
         ))
     })?
 }

@@ -8,9 +8,9 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
 
+use super::bootstrap::Meeting;
 use super::descriptors;
 use super::exchange::{self, Exchange};
-use super::meeting::Meeting;
 use crate::{Rank, Settings};
 
 /// Servers allow values of 1024 bytes.

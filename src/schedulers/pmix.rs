@@ -12,8 +12,8 @@ use std::{io, ptr};
 
 use libloading::os::unix::{self, RTLD_GLOBAL, RTLD_NOW};
 
+use super::bootstrap::Meeting;
 use super::exchange::{self, Exchange};
-use super::meeting::Meeting;
 use crate::{Rank, Settings};
 
 const LIBRARY: &str =

@@ -71,7 +71,7 @@ macro_rules! settings {
             }
 
             /// The settings that all ranks must share, and their values here.
-            pub(crate) fn terms(&self) -> Vec<(&'static str, String)> {
+            pub(crate) fn shared_settings(&self) -> Vec<(&'static str, String)> {
                 let all = [$($agree.then(|| ($variable, self.$name.show()))),*];
                 all.into_iter().flatten().collect()
             }
@@ -259,7 +259,7 @@ impl Show for bool {
     }
 }
 
-/// Only whether there is one: a path could outgrow a rank's card.
+/// Only whether there is one: a path might not fit a rank's endpoint info.
 impl Show for PathBuf {
     fn show(&self) -> String {
         "set".into()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Every rank is sent every rank's card, about 200 bytes, so a job this large starts by moving 3 GiB.
+/// Every rank is sent every rank's endpoint info, about 200 bytes, so a job this large starts by moving 3 GiB.
 pub(crate) const MAX_RANKS: usize = 4096;
 
 /// How long ranks have to see their errors and end by themselves, once the job has failed.

@@ -13,7 +13,7 @@ use super::cores::Cpu;
 
 /// Makes the child run on `cpus`, if any, and get `signal` when the thread that spawns it ends.
 #[cfg(target_os = "linux")]
-pub(crate) fn tether(command: &mut Command, cpus: &[Cpu], signal: Signal) {
+pub(crate) fn tie_to_parent(command: &mut Command, cpus: &[Cpu], signal: Signal) {
     use rustix::process::{getpid, getppid, set_parent_process_death_signal};
     use rustix::thread::{CpuSet, sched_setaffinity};
 
@@ -37,7 +37,7 @@ pub(crate) fn tether(command: &mut Command, cpus: &[Cpu], signal: Signal) {
 
 /// Other systems have neither call. Their ranks end when they lose the control channel.
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn tether(_: &mut Command, _: &[Cpu], _: Signal) {}
+pub(crate) fn tie_to_parent(_: &mut Command, _: &[Cpu], _: Signal) {}
 
 /// Signals our own unreaped children and all that descends from them, since a rank may be a script.
 pub(crate) fn signal_trees(roots: impl IntoIterator<Item = u32>, signal: Signal) {

@@ -60,7 +60,7 @@ impl Ending {
     }
 
     /// The end of its errors, unless it panicked and the cause has them already.
-    pub(super) fn last_words(&self) -> String {
+    pub(super) fn stderr_tail(&self) -> String {
         const LINES: usize = 10;
         if self.code() == Some(101) {
             return String::new();

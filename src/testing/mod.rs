@@ -150,7 +150,8 @@ impl Ranks {
         }
         match (report.failure, stray) {
             (Some(failure), _) if !keep_going || stray.is_some() => {
-                let words = failure.rank.map(|rank| endings[rank].last_words()).unwrap_or_default();
+                let words =
+                    failure.rank.map(|rank| endings[rank].stderr_tail()).unwrap_or_default();
                 panic!("{job}: {}{words}", failure.cause);
             }
             (_, Some(rank)) => panic!(

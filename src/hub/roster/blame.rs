@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use rankwire_runtime::recovery::{RankSet, Setback};
 
-use super::{Roster, Seat};
+use super::{RankState, Roster};
 use crate::control::wire::{End, clip};
 use crate::{ErrorKind, Rank};
 
 /// The status of a Rust program whose main thread panicked.
 pub(super) const PANIC_STATUS: i32 = 101;
 
-/// A rank that goes on this long after an error has got over it.
+/// An error that is older than this is not the cause of the rank's end.
 const RECENT: Duration = Duration::from_secs(5);
 
 /// An abort this soon after a panic began to unwind is taken to follow from it.
@@ -28,18 +28,18 @@ pub(crate) struct Failure {
     pub cause: String,
     pub exit_code: u8,
     /// The least is the first cause.
-    order: (Sequel, Instant),
+    order: (Trigger, Instant),
 }
 
 impl Failure {
     pub(super) fn of_job(cause: String, exit_code: u8, now: Instant) -> Self {
-        Self { rank: None, cause, exit_code, order: (Sequel::Nothing, now) }
+        Self { rank: None, cause, exit_code, order: (Trigger::Nothing, now) }
     }
 }
 
 /// What a failure follows from, the likeliest first cause first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Sequel {
+enum Trigger {
     Nothing,
     /// The rank needed a peer that had left, or was unwinding.
     Leaving,
@@ -72,7 +72,7 @@ pub(super) struct Failing {
     pub at: Instant,
 }
 
-impl Seat {
+impl RankState {
     pub(super) fn note_setback(&mut self, setback: Setback, now: Instant) {
         let at = now.checked_sub(setback.age).unwrap_or(now);
         self.signs.setbacks[usize::from(self.left.is_some())] = Some((setback, at));
@@ -100,16 +100,16 @@ impl Seat {
             // An exit handler may have failed in turn.
             *code = failing.code;
         }
-        let vanished = self.vanished.unwrap_or(now);
+        let half_ended = self.half_ended.unwrap_or(now);
         let panic = self.signs.panic.take_if(|panic| match end {
             End::Code(PANIC_STATUS) => true,
             End::Signal(libc::SIGABRT) => {
-                panic.unwinds_at.is_none_or(|at| vanished <= at + UNWINDING)
+                panic.unwinds_at.is_none_or(|at| half_ended <= at + UNWINDING)
             }
             _ => false,
         });
         let signs = [panic.as_ref().map(|it| it.at), failing.as_ref().map(|it| it.at)];
-        let first_sign = signs.into_iter().flatten().fold(vanished, Instant::min);
+        let first_sign = signs.into_iter().flatten().fold(half_ended, Instant::min);
         self.forget_old_setback(first_sign);
 
         let cause = clip(match (&panic, &end) {
@@ -127,17 +127,17 @@ impl Seat {
             (None, Some(setback)) if panic.is_none() => format!(" after {}", setback.text),
             _ => String::new(),
         };
-        let sequel = match [early, late].map(|setback| setback.map(|it| it.kind)) {
-            kinds if kinds.contains(&Some(ErrorKind::PeerDied)) => Sequel::Death,
-            [Some(ErrorKind::PeerLeft | ErrorKind::Panicked), _] => Sequel::Leaving,
-            [None, Some(_)] => Sequel::Shutdown,
-            _ => Sequel::Nothing,
+        let trigger = match [early, late].map(|setback| setback.map(|it| it.kind)) {
+            kinds if kinds.contains(&Some(ErrorKind::PeerDied)) => Trigger::Death,
+            [Some(ErrorKind::PeerLeft | ErrorKind::Panicked), _] => Trigger::Leaving,
+            [None, Some(_)] => Trigger::Shutdown,
+            _ => Trigger::Nothing,
         };
         let failure = Failure {
             rank: Some(rank),
             cause: format!("rank {rank} ({}) {cause}{detail}", self.host),
             exit_code: end.exit_code().max(1),
-            order: (sequel, first_sign),
+            order: (trigger, first_sign),
         };
         (cause, failure)
     }
@@ -146,45 +146,46 @@ impl Seat {
 impl Roster {
     /// The first cause so far. If that goes back to a rank that went without failing, it says so.
     pub fn failure(&self) -> Option<Failure> {
-        let is_excused = |rank: Rank| self.keep_going && self.seats[rank].excused;
+        let is_excused = |rank: Rank| self.keep_going && self.states[rank].excused;
         let failures = self.failures.iter().filter(|failure| !failure.rank.is_some_and(is_excused));
         let mut first = failures.clone().min_by_key(|failure| failure.order)?;
         let Some(rank) = first.rank else { return Some(first.clone()) };
 
-        // The peer that let it down may have gone because it was let down itself.
-        let [early, late] = self.seats[rank].setbacks();
+        // The peer that caused its error may have gone because of another peer in turn.
+        let [early, late] = self.states[rank].setbacks();
         let (mut next, mut root, mut seen) = (early.or(late), None, RankSet::from_iter([rank]));
         while let Some(&Setback { kind, peer: Some(peer), .. }) = next
             && kind != ErrorKind::Mismatch
             && !seen.contains(peer)
         {
             seen.insert(peer);
-            let [early, late] = self.seats[peer].setbacks();
+            let [early, late] = self.states[peer].setbacks();
             let earlier = failures.clone().find(|it| it.rank == Some(peer) && late.is_none());
             first = earlier.unwrap_or(first);
             (next, root) = (early, (earlier.is_none() && early.is_none()).then_some((peer, kind)));
         }
         let mut failure = first.clone();
         if let Some((root, kind)) = root
-            && let Some(deed) = self.deed(root, kind)
+            && let Some(fault_of) = self.fault_of(root, kind)
         {
-            let host = &self.seats[root].host;
-            failure.cause = format!("rank {root} ({host}) {deed}, and then {}", failure.cause);
+            let host = &self.states[root].host;
+            failure.cause = format!("rank {root} ({host}) {fault_of}, and then {}", failure.cause);
         }
         Some(failure)
     }
 
     /// How a rank that did not fail gave a peer an error of this kind, if it is to blame for that.
-    fn deed(&self, rank: Rank, kind: ErrorKind) -> Option<&str> {
-        let seat = &self.seats[rank];
-        let has_left_well = |seat: &&Seat| seat.left.is_some() && seat.setbacks()[0].is_none();
-        // Where most ranks saw the job as over, the odd one is the one that wanted more.
-        let is_odd = 2 * self.seats.iter().filter(has_left_well).count() < self.seats.len();
+    fn fault_of(&self, rank: Rank, kind: ErrorKind) -> Option<&str> {
+        let state = &self.states[rank];
+        let has_left_well =
+            |state: &&RankState| state.left.is_some() && state.setbacks()[0].is_none();
+        // If most ranks left without an error, the one that still needed them is at fault.
+        let is_odd = 2 * self.states.iter().filter(has_left_well).count() < self.states.len();
         match kind {
-            _ if seat.excused => None,
-            _ if seat.hurried => Some("exited in the middle of its work"),
+            _ if state.excused => None,
+            _ if state.hurried => Some("exited in the middle of its work"),
             ErrorKind::PeerLeft if is_odd => Some("left the job"),
-            ErrorKind::Panicked => seat.signs.panic.as_ref().map(|panic| &*panic.message),
+            ErrorKind::Panicked => state.signs.panic.as_ref().map(|panic| &*panic.message),
             _ => None,
         }
     }
@@ -193,11 +194,11 @@ impl Roster {
     /// concerns them, and they may be writing their results.
     pub fn finished(&self) -> RankSet {
         let failed: RankSet = self.failures.iter().filter_map(|failure| failure.rank).collect();
-        self.ranks(|seat| {
-            let culprit = seat.setbacks()[0].and_then(|setback| setback.peer);
-            seat.done_in_time
-                && !seat.dead
-                && seat.end.is_none()
+        self.ranks(|state| {
+            let culprit = state.setbacks()[0].and_then(|setback| setback.peer);
+            state.done_in_time
+                && !state.dead
+                && state.end.is_none()
                 && !culprit.is_some_and(|peer| failed.contains(peer))
         })
     }

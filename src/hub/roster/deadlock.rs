@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use rankwire_runtime::recovery::{RankSet, Snapshot};
 
-use super::inquiry::Occasion;
-use super::waits::{cycles, needs};
-use super::{Roster, Seat};
+use super::inquiry::Reason;
+use super::wait_graph::{cycles, needs};
+use super::{RankState, Roster};
 use crate::Rank;
 use crate::control::wire::Stall;
 
@@ -25,22 +25,24 @@ pub(super) enum Search {
     Over,
 }
 
-impl Seat {
-    fn blockage(&self) -> Option<&Snapshot> {
+impl RankState {
+    fn blocked_on(&self) -> Option<&Snapshot> {
         self.stall.as_ref().filter(|stall| stall.is_blocked && !self.dead).map(|it| &it.snapshot)
     }
 }
 
 impl Roster {
     pub(super) fn take_stall(&mut self, rank: Rank, stall: Option<Stall>, now: Instant) {
-        self.seats[rank].stall = stall;
-        if self.seats[rank].blockage().is_some() {
+        self.states[rank].stall = stall;
+        if self.states[rank].blocked_on().is_some() {
             self.plan_search(now);
         }
     }
 
     pub(super) fn plan_search(&mut self, now: Instant) {
-        if self.search == Search::Idle && self.seats.iter().any(|seat| seat.blockage().is_some()) {
+        if self.search == Search::Idle
+            && self.states.iter().any(|state| state.blocked_on().is_some())
+        {
             self.search = Search::Due(now + GATHER);
         }
     }
@@ -49,14 +51,15 @@ impl Roster {
         if !matches!(self.search, Search::Due(when) if when <= now) {
             return;
         }
-        let seats = self.seats.iter().enumerate();
-        let blocked = seats.filter_map(|(rank, seat)| Some((rank, seat.blockage()?.clone())));
+        let states = self.states.iter().enumerate();
+        let blocked = states.filter_map(|(rank, state)| Some((rank, state.blocked_on()?.clone())));
         let blocked = blocked.collect();
-        let may_act = self.ranks(|seat| !seat.dead && !seat.done && seat.blockage().is_none());
+        let may_act =
+            self.ranks(|state| !state.dead && !state.done && state.blocked_on().is_none());
         self.search = Search::Idle;
-        if !self.stopping && is_deadlock(blocked, &may_act, self.seats.len()) {
+        if !self.stopping && is_deadlock(blocked, &may_act, self.states.len()) {
             self.search = Search::Over;
-            self.open_inquiry(Occasion::Deadlock, now);
+            self.open_inquiry(Reason::Deadlock, now);
         }
     }
 }

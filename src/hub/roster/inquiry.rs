@@ -8,19 +8,19 @@ use std::time::{Duration, Instant};
 
 use rankwire_runtime::recovery::{RankSet, Snapshot};
 
-use super::waits::{cycles, needs};
-use super::{Phase, Roster, Seat};
+use super::wait_graph::{cycles, needs};
+use super::{Phase, RankState, Roster};
 use crate::Rank;
 use crate::control::wire::{BLOCKED_AFTER, Down, End};
 
 /// A rank's control thread answers at once, even while the program computes.
-const PATIENCE: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 /// An interrupt is passed on only after the inquiry.
-const HASTE: Duration = Duration::from_millis(500);
+const INTERRUPT_TIMEOUT: Duration = Duration::from_millis(500);
 const RANKS_SHOWN: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Occasion {
+pub(super) enum Reason {
     Request,
     Deadlock,
     /// A terminal's Ctrl-C is ending the ranks too. What they reported earlier stands in for answers.
@@ -29,7 +29,7 @@ pub(super) enum Occasion {
 
 #[derive(Debug)]
 pub(super) struct Inquiry {
-    occasion: Occasion,
+    reason: Reason,
     number: u64,
     pub deadline: Instant,
     /// Who was dead, and who had ended, as it opened.
@@ -42,30 +42,31 @@ pub(super) struct Inquiry {
 impl Roster {
     /// Leads to an [explanation](Self::take_explanation), unless one is on its way.
     pub fn inquire(&mut self, now: Instant) {
-        self.open_inquiry(Occasion::Request, now);
+        self.open_inquiry(Reason::Request, now);
     }
 
     /// Leads to an explanation soon. It is empty if no rank is known to wait.
     pub fn inquire_on_interrupt(&mut self, now: Instant) {
         self.inquiry = None;
-        self.open_inquiry(Occasion::Interrupt, now);
+        self.open_inquiry(Reason::Interrupt, now);
     }
 
-    pub(super) fn open_inquiry(&mut self, occasion: Occasion, now: Instant) {
+    pub(super) fn open_inquiry(&mut self, reason: Reason, now: Instant) {
         if self.inquiry.is_some() {
             return;
         }
         self.inquiries += 1;
-        let is_interrupt = occasion == Occasion::Interrupt;
+        let is_interrupt = reason == Reason::Interrupt;
         // Ctrl-C may have killed a rank before the launcher noticed it.
-        let is_victim = |seat: &Seat| is_interrupt && seat.end == Some(End::Signal(libc::SIGINT));
-        let dead = self.ranks(|seat| seat.dead && !is_victim(seat));
-        let ended = self.ranks(|seat| !seat.dead && seat.end.is_some() && !is_victim(seat));
+        let is_victim =
+            |state: &RankState| is_interrupt && state.end == Some(End::Signal(libc::SIGINT));
+        let dead = self.ranks(|state| state.dead && !is_victim(state));
+        let ended = self.ranks(|state| !state.dead && state.end.is_some() && !is_victim(state));
         let (mut awaited, mut answers) = (RankSet::default(), BTreeMap::new());
         if let Phase::Running = self.phase {
             self.announcements.push(Down::Explain(self.inquiries));
-            for (rank, seat) in self.seats.iter().enumerate() {
-                match &seat.stall {
+            for (rank, state) in self.states.iter().enumerate() {
+                match &state.stall {
                     _ if dead.contains(rank) || ended.contains(rank) => {}
                     Some(stall) if is_interrupt => _ = answers.insert(rank, stall.snapshot.clone()),
                     _ => awaited.insert(rank),
@@ -73,8 +74,8 @@ impl Roster {
             }
         }
         let (number, deadline) =
-            (self.inquiries, now + if is_interrupt { HASTE } else { PATIENCE });
-        self.inquiry = Some(Inquiry { occasion, number, deadline, dead, ended, awaited, answers });
+            (self.inquiries, now + if is_interrupt { INTERRUPT_TIMEOUT } else { ANSWER_TIMEOUT });
+        self.inquiry = Some(Inquiry { reason, number, deadline, dead, ended, awaited, answers });
         self.end_inquiry_if_over(now);
     }
 
@@ -89,7 +90,7 @@ impl Roster {
 
     pub(super) fn end_inquiry_if_over(&mut self, now: Instant) {
         let is_over = |it: &mut Inquiry| {
-            it.deadline <= now || it.awaited.iter().all(|rank| !self.seats[rank].connected)
+            it.deadline <= now || it.awaited.iter().all(|rank| !self.states[rank].connected)
         };
         if let Some(inquiry) = self.inquiry.take_if(is_over) {
             self.explanation = Some(self.explain(inquiry));
@@ -101,20 +102,20 @@ impl Roster {
     }
 
     fn explain(&self, inquiry: Inquiry) -> String {
-        let Inquiry { occasion, dead, ended, awaited, mut answers, .. } = inquiry;
-        let needs = needs(&mut answers, self.seats.len());
+        let Inquiry { reason, dead, ended, awaited, mut answers, .. } = inquiry;
+        let needs = needs(&mut answers, self.states.len());
         let cycles = cycles(&needs);
         let needed: RankSet = needs.iter().flat_map(RankSet::iter).collect();
 
-        let silence = match occasion {
-            Occasion::Interrupt if answers.values().all(|answer| answer.waits.is_empty()) => {
+        let silence = match reason {
+            Reason::Interrupt if answers.values().all(|answer| answer.waits.is_empty()) => {
                 return String::new();
             }
-            Occasion::Interrupt => "no answer, so running or stopped",
+            Reason::Interrupt => "no answer, so running or stopped",
             _ => "no answer, so stopped or cut off",
         };
         let mut text = String::new();
-        if occasion == Occasion::Deadlock {
+        if reason == Reason::Deadlock {
             let lasting = humantime::format_duration(BLOCKED_AFTER);
             let _ = writeln!(
                 text,
@@ -125,10 +126,10 @@ impl Roster {
         for cycle in &cycles {
             let _ = writeln!(text, "  cycle: {}", describe_cycle(cycle));
         }
-        let is_idle = |rank: &Rank| answers[rank].waits.is_empty() && !self.seats[*rank].done;
+        let is_idle = |rank: &Rank| answers[rank].waits.is_empty() && !self.states[*rank].done;
         let idle = answers.keys().copied().filter(is_idle);
         let (wanted, unwanted) = idle.partition(|&rank| needed.contains(rank));
-        let living = |chosen: fn(&Seat) -> bool| -> RankSet {
+        let living = |chosen: fn(&RankState) -> bool| -> RankSet {
             let is_alive = |&rank: &Rank| !dead.contains(rank) && !ended.contains(rank);
             self.ranks(chosen).iter().filter(is_alive).collect()
         };
@@ -137,9 +138,12 @@ impl Roster {
             (silence, awaited),
             ("waited for, with nothing pending", wanted),
             ("nothing pending", unwanted),
-            ("not yet in init", living(|seat| !seat.entered)),
-            ("in init", if is_starting { living(|seat| seat.entered) } else { RankSet::default() }),
-            ("shutting down", living(|seat| seat.done)),
+            ("not yet in init", living(|state| !state.entered)),
+            (
+                "in init",
+                if is_starting { living(|state| state.entered) } else { RankSet::default() },
+            ),
+            ("shutting down", living(|state| state.done)),
             ("ended", ended.clone()),
             ("dead", dead.clone()),
         ] {
@@ -162,7 +166,7 @@ impl Roster {
     }
 
     fn describe(&self, rank: Rank, answer: &Snapshot, text: &mut String) {
-        let _ = writeln!(text, "Rank {rank} ({}):", self.seats[rank].host);
+        let _ = writeln!(text, "Rank {rank} ({}):", self.states[rank].host);
         for wait in &answer.waits {
             let _ = match wait.on.is_empty() {
                 true => writeln!(text, "  {}", wait.what),

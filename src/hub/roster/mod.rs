@@ -6,7 +6,7 @@
 mod blame;
 mod deadlock;
 mod inquiry;
-mod waits;
+mod wait_graph;
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -20,8 +20,8 @@ use blame::{Failing, Panic, Signs};
 use deadlock::Search;
 use inquiry::Inquiry;
 
-/// A closed connection and an exit status come by different roads. Either waits this long for the
-/// other, which makes a better cause. On one host they are under a millisecond apart.
+/// A closed connection and an exit status are reported separately. Either waits this long for the
+/// other, which gives a better cause. On one host they are under a millisecond apart.
 const SETTLE: Duration = Duration::from_millis(200);
 
 /// How long the exit handlers of a failing rank have to leave the job, as with a late `MPI_Finalize`.
@@ -29,11 +29,11 @@ const SETTLE: Duration = Duration::from_millis(200);
 const HANDLERS: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-struct Seat {
+struct RankState {
     host: String,
     entered: bool,
     connected: bool,
-    card: Option<Vec<u8>>,
+    endpoint: Option<Vec<u8>>,
     left: Option<Instant>,
     done: bool,
     /// It was done before the job's first failure.
@@ -44,7 +44,7 @@ struct Seat {
     stall: Option<Stall>,
     end: Option<End>,
     /// When the first of its connection and its process ended.
-    vanished: Option<Instant>,
+    half_ended: Option<Instant>,
     dead: bool,
     /// The survivors have agreed to go on without it.
     excused: bool,
@@ -52,7 +52,7 @@ struct Seat {
 
 #[derive(Debug)]
 enum Phase {
-    Gathering { cards: usize, deadline: Option<(Instant, Duration)> },
+    Gathering { endpoints: usize, deadline: Option<(Instant, Duration)> },
     Running,
     Refused(String),
 }
@@ -61,9 +61,9 @@ enum Phase {
 pub(crate) struct Roster {
     /// A death ends nobody else, and is no failure once it is excused.
     pub keep_going: bool,
-    seats: Vec<Seat>,
+    states: Vec<RankState>,
     phase: Phase,
-    /// Ranks that wait for the second half of their ending, oldest first.
+    /// Ranks of which only the connection or only the process has ended, oldest first.
     settling: Vec<(Instant, Rank)>,
     /// Failing ranks whose exit handlers are running, oldest first.
     exiting: Vec<(Instant, Rank)>,
@@ -88,13 +88,13 @@ pub(crate) struct Roster {
 impl Roster {
     /// `hosts` names each rank's host, until the rank gives the name itself.
     pub fn new(hosts: impl IntoIterator<Item = String>) -> Self {
-        let seats: Vec<_> =
-            hosts.into_iter().map(|host| Seat { host, ..Seat::default() }).collect();
+        let states: Vec<_> =
+            hosts.into_iter().map(|host| RankState { host, ..RankState::default() }).collect();
         Self {
             keep_going: false,
-            tally: Tally::new(seats.len()),
-            seats,
-            phase: Phase::Gathering { cards: 0, deadline: None },
+            tally: Tally::new(states.len()),
+            states,
+            phase: Phase::Gathering { endpoints: 0, deadline: None },
             settling: Vec::new(),
             exiting: Vec::new(),
             absent: None,
@@ -119,14 +119,14 @@ impl Roster {
         host: String,
         now: Instant,
     ) -> Result<(), String> {
-        if size != self.seats.len() || rank >= size {
+        if size != self.states.len() || rank >= size {
             return Err(format!(
                 "this process claims to be rank {rank} of {size}, but the job has {} ranks; \
                  leave RANKWIRE_RANK and RANKWIRE_SIZE as the launcher set them",
-                self.seats.len()
+                self.states.len()
             ));
         }
-        if self.seats[rank].entered {
+        if self.states[rank].entered {
             return Err(format!(
                 "another process has already joined the job as rank {rank}; \
                  start each program with a launcher of its own"
@@ -138,28 +138,28 @@ impl Roster {
         if let Phase::Refused(reason) = &self.phase {
             return Err(reason.clone());
         }
-        let seat = &mut self.seats[rank];
-        (seat.entered, seat.connected, seat.host) = (true, true, host);
+        let state = &mut self.states[rank];
+        (state.entered, state.connected, state.host) = (true, true, host);
         Ok(())
     }
 
     /// A frame from a rank that has entered.
     pub fn heard(&mut self, rank: Rank, message: Up, now: Instant) {
-        let size = self.seats.len();
-        let seat = &mut self.seats[rank];
+        let size = self.states.len();
+        let state = &mut self.states[rank];
         match message {
-            Up::Card { card, patience } => self.take_card(rank, card, patience, now),
-            Up::Leaving if seat.left.is_none() && !seat.dead => {
-                seat.note_leaving(now);
+            Up::Endpoint { endpoint, timeout } => self.take_endpoint(rank, endpoint, timeout, now),
+            Up::Leaving if state.left.is_none() && !state.dead => {
+                state.note_leaving(now);
                 self.announcements.push(Down::Leaving(rank));
-                self.strike(rank);
+                self.drop_voter(rank);
             }
-            Up::Done if !seat.done && !seat.dead => {
-                seat.note_leaving(now);
-                (seat.done, seat.done_in_time) = (true, self.failures.is_empty());
+            Up::Done if !state.done && !state.dead => {
+                state.note_leaving(now);
+                (state.done, state.done_in_time) = (true, self.failures.is_empty());
                 self.gone += 1;
                 self.announcements.push(Down::Done(rank));
-                self.strike(rank);
+                self.drop_voter(rank);
                 // It may have been the last that could send what a blocked rank waits for.
                 self.plan_search(now);
             }
@@ -167,72 +167,73 @@ impl Roster {
             Up::Snapshot(number, answer) => self.take_answer(rank, number, answer, now),
             Up::Stalled(stall) => self.take_stall(rank, stall, now),
             Up::Panicked(message) => {
-                seat.signs.panic = Some(Panic { message, at: now, unwinds_at: None });
+                state.signs.panic = Some(Panic { message, at: now, unwinds_at: None });
             }
-            Up::Unwinding => seat.signs.panic.iter_mut().for_each(|it| it.unwinds_at = Some(now)),
+            Up::Unwinding => state.signs.panic.iter_mut().for_each(|it| it.unwinds_at = Some(now)),
             Up::Failed(cause) => {
                 self.declare_dead(rank, End::Lost(format!("could not start: {cause}")), now);
             }
-            Up::Setback(setback) if !seat.dead && setback.peer.is_none_or(|peer| peer < size) => {
-                seat.note_setback(setback, now);
+            Up::Setback(setback) if !state.dead && setback.peer.is_none_or(|peer| peer < size) => {
+                state.note_setback(setback, now);
             }
-            Up::Failing { code, reason } if seat.signs.failing.is_none() && !seat.dead => {
-                seat.signs.failing = Some(Failing { code, reason, at: now });
+            Up::Failing { code, reason } if state.signs.failing.is_none() && !state.dead => {
+                state.signs.failing = Some(Failing { code, reason, at: now });
                 self.exiting.push((now + HANDLERS, rank));
             }
-            Up::Hurried => seat.hurried = true,
+            Up::Hurried => state.hurried = true,
             Up::Exiting(Some(code @ 1..)) => self.declare_dead(rank, End::Code(code), now),
             _ => {}
         }
     }
 
-    /// No ballot waits for the rank any more.
-    fn strike(&mut self, rank: Rank) {
+    /// No agreement waits for the rank's vote any more.
+    fn drop_voter(&mut self, rank: Rank) {
         self.tally.strike(rank).into_iter().for_each(|ruling| self.rule(ruling));
     }
 
     fn rule(&mut self, ruling: Ruling) {
-        ruling.excused().for_each(|rank| self.seats[rank].excused = true);
+        ruling.excused().for_each(|rank| self.states[rank].excused = true);
         self.announcements.push(Down::Ruling(ruling));
     }
 
-    fn take_card(&mut self, rank: Rank, card: Vec<u8>, patience: Duration, now: Instant) {
-        let Phase::Gathering { cards, deadline } = &mut self.phase else { return };
-        *cards += usize::from(self.seats[rank].card.replace(card).is_none());
-        let own = now.checked_add(patience).map(|end| (end, patience));
+    fn take_endpoint(&mut self, rank: Rank, endpoint: Vec<u8>, timeout: Duration, now: Instant) {
+        let Phase::Gathering { endpoints, deadline } = &mut self.phase else { return };
+        *endpoints += usize::from(self.states[rank].endpoint.replace(endpoint).is_none());
+        let own = now.checked_add(timeout).map(|end| (end, timeout));
         *deadline = own.into_iter().chain(*deadline).min();
-        if *cards == self.seats.len() {
-            let cards = self.seats.iter_mut().filter_map(|seat| seat.card.take()).collect();
-            self.announcements.push(Down::Cards(cards));
+        if *endpoints == self.states.len() {
+            let endpoints =
+                self.states.iter_mut().filter_map(|state| state.endpoint.take()).collect();
+            self.announcements.push(Down::Endpoints(endpoints));
             self.phase = Phase::Running;
         }
     }
 
     /// A rank's connection is over.
     pub fn disconnected(&mut self, rank: Rank, cause: &io::Error, now: Instant) {
-        self.seats[rank].connected = false;
+        self.states[rank].connected = false;
         match cause.kind() {
             io::ErrorKind::TimedOut | io::ErrorKind::InvalidData => {
                 self.declare_dead(rank, End::Lost(format!("stopped answering: {cause}")), now);
             }
-            _ => self.vanish(rank, now),
+            _ => self.note_half_ended(rank, now),
         }
         self.end_inquiry_if_over(now);
     }
 
     /// A rank's process is over.
     pub fn ended(&mut self, rank: Rank, end: End, now: Instant) {
-        if self.seats[rank].end.is_none() {
-            self.seats[rank].end = Some(end);
+        if self.states[rank].end.is_none() {
+            self.states[rank].end = Some(end);
             self.ended += 1;
-            self.vanish(rank, now);
+            self.note_half_ended(rank, now);
         }
     }
 
-    fn vanish(&mut self, rank: Rank, now: Instant) {
-        let seat = &mut self.seats[rank];
-        seat.vanished.get_or_insert(now);
-        if seat.end.is_some() && !seat.connected {
+    fn note_half_ended(&mut self, rank: Rank, now: Instant) {
+        let state = &mut self.states[rank];
+        state.half_ended.get_or_insert(now);
+        if state.end.is_some() && !state.connected {
             self.settling.retain(|&(_, waiting)| waiting != rank);
             self.settle(rank, now);
         } else {
@@ -241,11 +242,11 @@ impl Roster {
     }
 
     fn settle(&mut self, rank: Rank, now: Instant) {
-        let seat = &self.seats[rank];
-        match seat.end.clone().or(seat.signs.failing.as_ref().map(|it| End::Code(it.code))) {
-            None if seat.hurried && !seat.done => self.declare_dead(rank, End::Code(0), now),
-            None | Some(End::Code(0)) if seat.done => {}
-            Some(End::Code(0)) if !self.seats.iter().any(|seat| seat.entered) => {
+        let state = &self.states[rank];
+        match state.end.clone().or(state.signs.failing.as_ref().map(|it| End::Code(it.code))) {
+            None if state.hurried && !state.done => self.declare_dead(rank, End::Code(0), now),
+            None | Some(End::Code(0)) if state.done => {}
+            Some(End::Code(0)) if !self.states.iter().any(|state| state.entered) => {
                 self.absent.get_or_insert(rank);
             }
             Some(end) => self.declare_dead(rank, end, now),
@@ -254,23 +255,23 @@ impl Roster {
     }
 
     fn declare_dead(&mut self, rank: Rank, end: End, now: Instant) {
-        let seat = &mut self.seats[rank];
-        if std::mem::replace(&mut seat.dead, true) {
+        let state = &mut self.states[rank];
+        if std::mem::replace(&mut state.dead, true) {
             return;
         }
-        self.gone += usize::from(!seat.done);
-        let is_failure = !(seat.hurried && end == End::Code(0));
-        let (cause, failure) = seat.judge(rank, end, now);
+        self.gone += usize::from(!state.done);
+        let is_failure = !(state.hurried && end == End::Code(0));
+        let (cause, failure) = state.judge(rank, end, now);
         match self.phase {
             Phase::Gathering { .. } => {
                 self.refuse(format!("the job cannot start: {}", failure.cause));
             }
             // Nobody needs to know, and a `shutdown` that is just ending must not fail for it.
-            Phase::Running if self.seats.iter().all(|seat| seat.done) => {}
+            Phase::Running if self.states.iter().all(|state| state.done) => {}
             Phase::Running => {
                 self.announcements.push(Down::Dead(rank, cause));
-                self.strike(rank);
-                if self.keep_going && !self.stopping && self.gone < self.seats.len() {
+                self.drop_voter(rank);
+                if self.keep_going && !self.stopping && self.gone < self.states.len() {
                     self.survivable.push(failure.cause.clone());
                 }
             }
@@ -327,20 +328,20 @@ impl Roster {
         }
         let due = self.exiting.partition_point(|&(when, _)| when <= now);
         for (_, rank) in self.exiting.drain(..due).collect::<Vec<_>>() {
-            if let Seat { done: false, signs: Signs { failing: Some(failing), .. }, .. } =
-                &self.seats[rank]
+            if let RankState { done: false, signs: Signs { failing: Some(failing), .. }, .. } =
+                &self.states[rank]
             {
                 self.declare_dead(rank, End::Code(failing.code), now);
             }
         }
         self.search_if_due(now);
-        if let Phase::Gathering { deadline: Some((when, patience)), .. } = self.phase
+        if let Phase::Gathering { deadline: Some((when, timeout)), .. } = self.phase
             && when <= now
         {
             let cause = format!(
                 "{} did not join the job within {}; raise RANKWIRE_START_TIMEOUT if that is too short",
-                self.list(|seat| seat.card.is_none()),
-                humantime::format_duration(patience),
+                self.list(|state| state.endpoint.is_none()),
+                humantime::format_duration(timeout),
             );
             self.refuse(cause.clone());
             self.fail(cause, 1, now);
@@ -373,49 +374,49 @@ impl Roster {
 
     /// Whether every rank is done or dead.
     pub fn all_gone(&self) -> bool {
-        self.gone == self.seats.len()
+        self.gone == self.states.len()
     }
 
     /// Whether every process has ended and been judged.
     pub fn is_over(&self) -> bool {
-        self.ended == self.seats.len() && self.settling.is_empty() && self.inquiry.is_none()
+        self.ended == self.states.len() && self.settling.is_empty() && self.inquiry.is_none()
     }
 
     /// Whether every process that remains was declared dead.
     fn only_dead_remain(&self) -> bool {
-        self.seats.iter().all(|seat| seat.dead || seat.end.is_some())
+        self.states.iter().all(|state| state.dead || state.end.is_some())
     }
 
     pub fn has_entered(&self, rank: Rank) -> bool {
-        self.seats[rank].entered
+        self.states[rank].entered
     }
 
     /// Whether the rank's process can no longer be watched.
     pub fn was_lost(&self, rank: Rank) -> bool {
-        matches!(self.seats[rank].end, Some(End::Lost(_)))
+        matches!(self.states[rank].end, Some(End::Lost(_)))
     }
 
     pub fn end(&self, rank: Rank) -> Option<&End> {
-        self.seats[rank].end.as_ref()
+        self.states[rank].end.as_ref()
     }
 
     /// Names the ranks whose processes still run, and apart from them those that only wait to exit.
     pub fn still_running(&self) -> String {
-        let busy = |seat: &Seat| seat.end.is_none() && !seat.done;
-        let waiting = |seat: &Seat| seat.end.is_none() && seat.done;
-        if self.seats.iter().any(busy) && self.seats.iter().any(waiting) {
+        let busy = |state: &RankState| state.end.is_none() && !state.done;
+        let waiting = |state: &RankState| state.end.is_none() && state.done;
+        if self.states.iter().any(busy) && self.states.iter().any(waiting) {
             format!("{} still running, and {} shutting down", self.list(busy), self.list(waiting))
         } else {
-            format!("{} still running", self.list(|seat| seat.end.is_none()))
+            format!("{} still running", self.list(|state| state.end.is_none()))
         }
     }
 
-    fn list(&self, chosen: impl Fn(&Seat) -> bool) -> String {
+    fn list(&self, chosen: impl Fn(&RankState) -> bool) -> String {
         self.name(&self.ranks(chosen))
     }
 
-    fn ranks(&self, chosen: impl Fn(&Seat) -> bool) -> RankSet {
-        (0..self.seats.len()).filter(|&rank| chosen(&self.seats[rank])).collect()
+    fn ranks(&self, chosen: impl Fn(&RankState) -> bool) -> RankSet {
+        (0..self.states.len()).filter(|&rank| chosen(&self.states[rank])).collect()
     }
 
     pub fn name(&self, ranks: &RankSet) -> String {
@@ -423,7 +424,7 @@ impl Roster {
         let ranks: Vec<_> = ranks.iter().collect();
         let shown: Vec<_> = ranks.iter().take(SHOWN).map(Rank::to_string).collect();
         match ranks[..] {
-            [rank] => format!("rank {rank} ({})", self.seats[rank].host),
+            [rank] => format!("rank {rank} ({})", self.states[rank].host),
             _ if ranks.len() <= SHOWN => format!("ranks {}", shown.join(", ")),
             _ => format!("ranks {} and {} more", shown.join(", "), ranks.len() - SHOWN),
         }

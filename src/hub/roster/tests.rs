@@ -19,8 +19,8 @@ impl Scene {
     fn running(size: usize) -> Self {
         let mut scene = Self::gathering(size);
         (0..size).rev().for_each(|rank| scene.join(rank).unwrap());
-        let cards = (0..size).map(|rank| vec![rank as u8]).collect();
-        assert_eq!(scene.roster.take_announcements(), [Down::Cards(cards)]);
+        let endpoints = (0..size).map(|rank| vec![rank as u8]).collect();
+        assert_eq!(scene.roster.take_announcements(), [Down::Endpoints(endpoints)]);
         scene
     }
 
@@ -30,9 +30,12 @@ impl Scene {
     }
 
     fn join(&mut self, rank: Rank) -> Result<(), String> {
-        let (now, size) = (self.now(), self.roster.seats.len());
+        let (now, size) = (self.now(), self.roster.states.len());
         self.roster.enter(rank, size, "node".into(), now)?;
-        self.hear(rank, Up::Card { card: vec![rank as u8], patience: Duration::from_secs(5) });
+        self.hear(
+            rank,
+            Up::Endpoint { endpoint: vec![rank as u8], timeout: Duration::from_secs(5) },
+        );
         Ok(())
     }
 

@@ -82,7 +82,7 @@ impl Collector {
     }
 
     /// Notes the deaths among the hub's announcements.
-    pub fn overhear(&mut self, announcements: &[Down]) {
+    pub fn note_deaths(&mut self, announcements: &[Down]) {
         for announcement in announcements {
             if let Down::Dead(rank, cause) = announcement {
                 self.write(Entry::Died(*rank, monotonic(), cause.clone()));

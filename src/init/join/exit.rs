@@ -17,26 +17,26 @@ use rankwire_runtime::recovery::Setback;
 
 use super::STACK;
 use crate::control::wire::{Up, clip};
-use crate::member::Voice;
+use crate::member::Sender;
 use crate::member::reporter::Reporter;
 use crate::system::exit::{self, Moment};
 
 /// How long an exit waits if it has interrupted other code, with a failure and with success. The
-/// first covers the engine's 200 ms for last words.
+/// first covers the engine's 200 ms for flushing its sends.
 const HURRIED: [Duration; 2] = [Duration::from_millis(300), Duration::from_secs(1)];
 
 /// How long any other exit waits for the engine's lock, and a failing one for the rest too. A handler
 /// that can't be seen on the stack, or was left by `longjmp`, may have kept the lock.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Tells the hub of an error that may explain what this rank does next.
-pub(super) fn report_setback(voice: &Voice) {
+pub(super) fn report_setback(sender: &Sender) {
     if let Some(setback) = take_setback() {
-        voice.say(&Up::Setback(Setback { text: clip(setback.text), ..setback }));
+        sender.send(&Up::Setback(Setback { text: clip(setback.text), ..setback }));
     }
 }
 
-pub(super) fn watch_panics(voice: Arc<Voice>) {
+pub(super) fn watch_panics(sender: Arc<Sender>) {
     let (earlier_hook, pid) = (panic::take_hook(), process::id());
     panic::set_hook(Box::new(move |panic| {
         if process::id() != pid {
@@ -46,11 +46,11 @@ pub(super) fn watch_panics(voice: Arc<Voice>) {
         let payload = panic.payload();
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        report_setback(&voice);
-        voice.say(&Up::Panicked(clip(format!("panicked{place}: {text}"))));
+        report_setback(&sender);
+        sender.send(&Up::Panicked(clip(format!("panicked{place}: {text}"))));
         earlier_hook(panic);
         if cfg!(panic = "unwind") {
-            voice.say(&Up::Unwinding);
+            sender.send(&Up::Unwinding);
         }
     }));
 }
@@ -115,23 +115,26 @@ impl Exit {
         self.advance(state);
         if is_hurried {
             self.wait_for(Step::Over, HURRIED[usize::from(state.is_success())]);
-        } else if self.wait_for(Step::Delivering, PATIENCE).is_some() {
-            self.wait_for(Step::Over, if state.is_success() { Duration::MAX } else { PATIENCE });
+        } else if self.wait_for(Step::Delivering, LOCK_TIMEOUT).is_some() {
+            self.wait_for(
+                Step::Over,
+                if state.is_success() { Duration::MAX } else { LOCK_TIMEOUT },
+            );
         }
     }
 }
 
-/// What an exit has to see to.
-pub(super) struct Duties {
+/// The work of an exit, which runs on a thread of its own.
+pub(super) struct ExitTask {
     pub node: Node,
-    pub voice: Arc<Voice>,
+    pub sender: Arc<Sender>,
     /// Set once the rank is known to fail.
     pub dying: Arc<AtomicBool>,
     pub reporter: Option<Arc<Reporter>>,
 }
 
-impl Duties {
-    pub fn do_at_exit(self) -> io::Result<()> {
+impl ExitTask {
+    pub fn register(self) -> io::Result<()> {
         let (exit, pid) = (Arc::new(Exit::default()), process::id());
         let watched = exit.clone();
         let thread = thread::Builder::new().name("rankwire-exit".into()).stack_size(STACK);
@@ -148,17 +151,17 @@ impl Duties {
     }
 
     fn follow(&self, exit: &Exit) -> Option<()> {
-        let Self { node, voice, dying, reporter } = self;
+        let Self { node, sender, dying, reporter } = self;
         if let Some(code @ 1..) = exit.wait_for(Step::Begun, Duration::MAX)?.code {
-            report_setback(voice);
-            voice.say(&Up::Failing { code, reason: exit::reason().map(|it| clip(it.into())) });
+            report_setback(sender);
+            sender.send(&Up::Failing { code, reason: exit::reason().map(|it| clip(it.into())) });
         }
 
         let state = exit.wait_for(Step::Ending, Duration::MAX)?;
         let success = state.is_success();
-        report_setback(voice);
+        report_setback(sender);
         if success && state.is_hurried {
-            voice.say(&Up::Hurried);
+            sender.send(&Up::Hurried);
         }
         dying.store(!success, Ordering::SeqCst);
         // Returns only if the engine's lock can be had.
@@ -166,9 +169,9 @@ impl Duties {
         exit.advance(State { step: Step::Delivering, ..state });
         node.exit(success);
         reporter.iter().for_each(|reporter| reporter.finish());
-        voice.take_leave(state.code);
+        sender.report_exit(state.code);
         if success {
-            crate::schedulers::outlast_hub();
+            crate::schedulers::wait_for_hub();
         }
         Some(())
     }

@@ -1,4 +1,4 @@
-//! The life of a rank's control thread: it joins the job, then relays news until the process ends.
+//! A rank's control thread: it joins the job, then passes the hub's frames to the engine.
 
 mod exit;
 
@@ -12,7 +12,7 @@ use rankwire_runtime::node::{Config, Node, Stage, setup_error, sign_errors};
 use rankwire_runtime::os::spawn_masked;
 use rankwire_runtime::transport::Setup;
 
-use super::card::{self, Card};
+use super::endpoint::{self, Endpoint};
 use super::handle::{Init, Promise};
 use super::place::Entry;
 use super::transports::Opened;
@@ -22,7 +22,7 @@ use crate::member::{Member, Ticket};
 use crate::system::limits::GRACE;
 use crate::system::stdio::{Flush, flush_c_output};
 use crate::{Communicator, Settings, system};
-use exit::{Duties, report_setback, watch_panics};
+use exit::{ExitTask, report_setback, watch_panics};
 
 /// The thread opens the transports and runs wakers. Only the pages that it touches cost memory.
 const STACK: usize = 512 << 10;
@@ -40,12 +40,12 @@ pub(super) fn start(settings: Settings, entry: Entry) -> io::Result<Init> {
 }
 
 fn run(settings: &Settings, entry: Entry, mut promise: Promise) {
-    let (ticket, stay) = &match entry.admit(settings) {
+    let (ticket, hub) = &match entry.admit(settings) {
         Ok(admitted) => admitted,
         Err(error) => return promise.keep(Err(setup_error(error))),
     };
-    let (patience, liveness) = (settings.start_timeout, settings.liveness_timeout);
-    let mut member = match Member::enter(ticket, system::hostname(), patience, liveness) {
+    let (timeout, liveness) = (settings.start_timeout, settings.liveness_timeout);
+    let mut member = match Member::enter(ticket, system::hostname(), timeout, liveness) {
         Ok(member) => member,
         Err(error) => return promise.keep(Err(setup_error(error))),
     };
@@ -55,16 +55,16 @@ fn run(settings: &Settings, entry: Entry, mut promise: Promise) {
             node
         }
         Err(error) => {
-            member.voice.say(&Up::Failed(clip(error.to_string())));
+            member.sender.send(&Up::Failed(clip(error.to_string())));
             return promise.keep(Err(setup_error(error)));
         }
     };
 
     let cause = member.serve(&node);
     drop(member);
-    if let Some(stay) = stay {
+    if let Some(hub) = hub {
         // Ending the process is left to the program and its scheduler.
-        return node.fail(&stay.hub_lost(&cause));
+        return node.fail(&hub.hub_lost(&cause));
     }
     let cause = format!("the launcher was lost: {cause}");
     node.fail(&cause);
@@ -97,36 +97,37 @@ fn join(
     if let Some(directory) = &settings.trace {
         member.ask_for_trace(directory)?;
     }
-    let own = Card::new(settings, ip, opened.addresses());
-    let cards = member.allgather(own.encode(), settings.start_timeout)?;
-    let cards = cards.into_iter().enumerate().map(|(rank, bytes)| Card::decode(rank, &bytes));
-    let cards = cards.collect::<io::Result<Vec<_>>>()?;
-    card::check_agreement(&cards, settings)?;
+    let own = Endpoint::new(settings, ip, opened.addresses());
+    let endpoints = member.allgather(own.encode(), settings.start_timeout)?;
+    let endpoints =
+        endpoints.into_iter().enumerate().map(|(rank, bytes)| Endpoint::decode(rank, &bytes));
+    let endpoints = endpoints.collect::<io::Result<Vec<_>>>()?;
+    endpoint::check_agreement(&endpoints, settings)?;
 
-    let addresses = cards.iter().map(|card| &card.addresses);
-    let (transports, peers) = opened.connect(rank, card::hosts(&cards), addresses)?;
-    let mut tuning = settings.tuning(card::may_spin(&cards, rank));
+    let addresses = endpoints.iter().map(|endpoint| &endpoint.addresses);
+    let (transports, peers) = opened.connect(rank, endpoint::hosts(&endpoints), addresses)?;
+    let mut tuning = settings.tuning(endpoint::may_spin(&endpoints, rank));
     // All ranks must plan alike, so rank 0's machine stands for all.
-    tuning.shared_cores = !card::may_spin(&cards, 0);
+    tuning.shared_cores = !endpoint::may_spin(&endpoints, 0);
     tuning.timeline =
         settings.trace.as_ref().map(|_| reporter::budget(settings.trace_events, size));
-    let voice = member.voice.clone();
+    let sender = member.sender.clone();
     let dying = Arc::new(AtomicBool::new(false));
     let muted = dying.clone();
     let report = move |stage| {
         // A failing rank flushes too, but its peers must hear that it died and not that it left.
         if !muted.load(Ordering::SeqCst) {
-            report_setback(&voice);
-            voice.say(if stage == Stage::Leaving { &Up::Leaving } else { &Up::Done });
+            report_setback(&sender);
+            sender.send(if stage == Stage::Leaving { &Up::Leaving } else { &Up::Done });
         }
     };
     let (node, world) = Node::start(Config { rank, peers, transports, tuning }, Box::new(report))
         .map_err(io::Error::other)?;
-    let voter = member.voice.clone();
-    node.vote_through(Arc::new(move |vote| voter.say(&Up::Vote(vote))));
-    let trace = |_| Reporter::start(node.clone(), member.voice.clone(), size);
+    let voter = member.sender.clone();
+    node.vote_through(Arc::new(move |vote| voter.send(&Up::Vote(vote))));
+    let trace = |_| Reporter::start(node.clone(), member.sender.clone(), size);
     let reporter = settings.trace.as_ref().map(trace).transpose()?;
-    watch_panics(member.voice.clone());
-    Duties { node: node.clone(), voice: member.voice.clone(), dying, reporter }.do_at_exit()?;
+    watch_panics(member.sender.clone());
+    ExitTask { node: node.clone(), sender: member.sender.clone(), dying, reporter }.register()?;
     Ok((node, world))
 }

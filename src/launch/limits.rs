@@ -1,4 +1,4 @@
-//! The options of a job that say when the launcher ends it.
+//! A job's limits: its timeout, and whether a death ends it.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use super::Job;
 pub(super) const TIMED_OUT: u8 = 124;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Endurance {
+pub(super) struct Limits {
     pub keep_going: bool,
     pub timeout: Option<Duration>,
 }
@@ -18,14 +18,14 @@ impl Job {
     /// [`shrink`](crate::Communicator::shrink). Each death is printed as it happens. It fails the
     /// job only if no later `agree` or `shrink` leaves that rank out.
     pub fn keep_going(mut self, keep_going: bool) -> Self {
-        self.endurance.keep_going = keep_going;
+        self.limits.keep_going = keep_going;
         self
     }
 
     /// Ends the job this long after its ranks start, with status 124. First it prints what each
     /// rank is waiting for, as it does whenever this process gets `SIGUSR1`.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.endurance.timeout = Some(timeout);
+        self.limits.timeout = Some(timeout);
         self
     }
 }

@@ -1,13 +1,13 @@
-//! Where ranks meet rank 0, what they say there, and the keys that follow from it.
+//! The bootstrap protocol: where ranks meet rank 0, their frames, and the keys that follow.
 //!
 //! | from | frame |
 //! |---|---|
 //! | rank 0 | [`Banner`] |
-//! | guest | [`Claim`], and a proof of the meeting's key over the banner's nonce and the claim |
+//! | client | [`Claim`], and a proof of the meeting's key over the banner's nonce and the claim |
 //! | rank 0, once all have come | [`Answer`] |
 //!
-//! Rank 0 speaks first, so a guest that dials some other service sends it nothing. The frames are
-//! not encrypted. The job's key is derived from the meeting's key and the invitation's salt, so it
+//! Rank 0 speaks first, so a client that dials some other service sends it nothing. The frames are
+//! not encrypted. The job's key is derived from the meeting's key and the answer's salt, so it
 //! is secret if either of them is.
 //!
 //! Something must tell a job's ranks from another job's: an exchange's random token, or else the
@@ -41,14 +41,14 @@ pub(super) type Bytes32 = [u8; 32];
 pub(crate) struct Meeting {
     pub(super) rank: Rank,
     pub(super) size: usize,
-    pub(super) venue: Venue,
+    pub(super) location: Location,
     /// The same for all ranks of one job. From an exchange it is random and secret. Otherwise it
     /// only tells apart jobs that might use the same port.
     pub(super) token: Vec<u8>,
 }
 
 #[derive(Debug)]
-pub(super) enum Venue {
+pub(super) enum Location {
     /// Rank 0 has told the others of this socket.
     Listening(TcpListener),
     /// Rank 0 listens already, and one of these should lead there. The likeliest come first.
@@ -72,21 +72,21 @@ pub(super) struct Claim {
     pub host: String,
     /// From [`network_stack`].
     pub stack: Bytes32,
-    /// How long the guest is willing to wait for the others.
-    pub patience: Duration,
+    /// How long the client is willing to wait for the others.
+    pub timeout: Duration,
     /// From [`Meeting::program`].
     pub program: Option<Program>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Invitation {
+pub(super) struct HubInfo {
     pub hub: SocketAddr,
     pub hub_host: String,
     pub salt: Bytes32,
 }
 
-/// The error is why this guest, or the whole job, can't start.
-pub(super) type Answer = Result<Invitation, String>;
+/// The error is why this client, or the whole job, can't start.
+pub(super) type Answer = Result<HubInfo, String>;
 
 pub(super) const CLAIM: &str = "rankwire meeting claim";
 
@@ -98,8 +98,8 @@ impl Meeting {
 
     /// This process's program, where nothing else tells its job from another.
     pub(super) fn program(&self) -> io::Result<Option<Program>> {
-        match &self.venue {
-            Venue::Named { host, .. } if env::var_os(variables::KEY).is_none() => {
+        match &self.location {
+            Location::Named { host, .. } if env::var_os(variables::KEY).is_none() => {
                 loopback(host).map(|_| Some(Program::own())).ok_or_else(|| {
                     io::Error::other(format!(
                         "ranks that meet at {host} need {}, or another job could mix with theirs; \
@@ -112,7 +112,7 @@ impl Meeting {
         }
     }
 
-    /// What a guest must prove: the token, and the user's passphrase if there is one.
+    /// What a client must prove: the token, and the user's passphrase if there is one.
     pub(super) fn key(&self) -> io::Result<JobKey> {
         let passphrase = env::var_os(variables::KEY);
         if passphrase.as_ref().is_some_and(|text| text.len() < SHORTEST_PASSPHRASE) {
@@ -130,7 +130,7 @@ impl Meeting {
 /// The token is left out, since it may be secret.
 impl fmt::Debug for Meeting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rank {} of {} at {:?}", self.rank, self.size, self.venue)
+        write!(f, "rank {} of {} at {:?}", self.rank, self.size, self.location)
     }
 }
 

@@ -24,34 +24,34 @@ pub(super) const EMPTY_RECORD: usize = HEADER + TAG;
 /// Both directions of one connection.
 #[derive(Debug)]
 pub(crate) struct Session {
-    pub(super) sealer: Sealer,
-    pub(super) opener: Opener,
+    pub(super) encryptor: Encryptor,
+    pub(super) decryptor: Decryptor,
 }
 
 impl Session {
     pub(super) fn new(keys: StatelessTransportState) -> Self {
         let keys = Arc::new(keys);
-        let opener =
-            Opener { keys: keys.clone(), count: 0, sealed: vec![], plain: vec![], read: 0 };
-        Self { sealer: Sealer { keys, count: 0 }, opener }
+        let decryptor =
+            Decryptor { keys: keys.clone(), count: 0, ciphertext: vec![], plain: vec![], read: 0 };
+        Self { encryptor: Encryptor { keys, count: 0 }, decryptor }
     }
 
     pub fn split(self, socket: tokio::net::TcpStream) -> (ReadHalf, WriteHalf) {
         let (reader, writer) = socket.into_split();
         (
-            ReadHalf { socket: reader, opener: self.opener },
-            WriteHalf { socket: writer, sealer: self.sealer },
+            ReadHalf { socket: reader, decryptor: self.decryptor },
+            WriteHalf { socket: writer, encryptor: self.encryptor },
         )
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Sealer {
+pub(super) struct Encryptor {
     keys: Arc<StatelessTransportState>,
     count: u64,
 }
 
-impl Sealer {
+impl Encryptor {
     /// One record, which may be empty.
     pub fn record(&mut self, plain: &[u8]) -> Vec<u8> {
         let mut record = vec![0; HEADER + plain.len() + TAG];
@@ -62,30 +62,30 @@ impl Sealer {
         record
     }
 
-    fn seal(&mut self, plain: &[u8]) -> Vec<u8> {
+    fn encrypt(&mut self, plain: &[u8]) -> Vec<u8> {
         plain.chunks(MAX_PLAIN).map(|piece| self.record(piece)).collect::<Vec<_>>().concat()
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Opener {
+pub(super) struct Decryptor {
     keys: Arc<StatelessTransportState>,
     count: u64,
-    /// What has arrived and is not opened yet.
-    sealed: Vec<u8>,
+    /// What has arrived and is not decrypted yet.
+    ciphertext: Vec<u8>,
     /// The last record, of which `read` bytes were passed on.
     plain: Vec<u8>,
     read: usize,
 }
 
-impl Opener {
-    pub fn push(&mut self, sealed: &[u8]) {
-        self.sealed.extend_from_slice(sealed);
+impl Decryptor {
+    pub fn push(&mut self, ciphertext: &[u8]) {
+        self.ciphertext.extend_from_slice(ciphertext);
     }
 
-    /// Opens the next record, and says whether all of it was there.
-    pub fn open(&mut self) -> io::Result<bool> {
-        let Some((header, rest)) = self.sealed.split_first_chunk() else { return Ok(false) };
+    /// Decrypts the next record, and says whether all of it was there.
+    pub fn decrypt_next(&mut self) -> io::Result<bool> {
+        let Some((header, rest)) = self.ciphertext.split_first_chunk() else { return Ok(false) };
         let length = usize::from(u16::from_le_bytes(*header));
         if !(TAG..=MAX_PLAIN + TAG).contains(&length) {
             return Err(forged());
@@ -95,14 +95,14 @@ impl Opener {
         self.keys.read_message(self.count, body, &mut plain).map_err(|_| forged())?;
         (self.plain, self.read) = (plain, 0);
         self.count += 1;
-        self.sealed.drain(..HEADER + length);
+        self.ciphertext.drain(..HEADER + length);
         Ok(true)
     }
 
     /// Moves plain bytes into `space`, if there are any.
     fn take(&mut self, space: &mut [u8]) -> io::Result<Option<usize>> {
         while self.read == self.plain.len() {
-            if !self.open()? {
+            if !self.decrypt_next()? {
                 return Ok(None);
             }
         }
@@ -120,13 +120,13 @@ fn forged() -> io::Error {
 #[derive(Debug)]
 pub(crate) struct Stream {
     socket: TcpStream,
-    sealer: Mutex<Sealer>,
-    opener: Mutex<Opener>,
+    encryptor: Mutex<Encryptor>,
+    decryptor: Mutex<Decryptor>,
 }
 
 impl Stream {
     pub(super) fn new(socket: TcpStream, session: Session) -> Self {
-        Self { socket, sealer: session.sealer.into(), opener: session.opener.into() }
+        Self { socket, encryptor: session.encryptor.into(), decryptor: session.decryptor.into() }
     }
 
     pub fn set_read_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
@@ -148,22 +148,22 @@ impl Stream {
     /// Hands the connection to the current tokio runtime.
     pub fn into_split(self) -> io::Result<(ReadHalf, WriteHalf)> {
         self.socket.set_nonblocking(true)?;
-        let sealer = self.sealer.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let opener = self.opener.into_inner().unwrap_or_else(PoisonError::into_inner);
-        Ok(Session { sealer, opener }.split(tokio::net::TcpStream::from_std(self.socket)?))
+        let encryptor = self.encryptor.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let decryptor = self.decryptor.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Ok(Session { encryptor, decryptor }.split(tokio::net::TcpStream::from_std(self.socket)?))
     }
 }
 
 impl Read for &Stream {
     fn read(&mut self, space: &mut [u8]) -> io::Result<usize> {
-        let mut opener = self.opener.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut decryptor = self.decryptor.lock().unwrap_or_else(PoisonError::into_inner);
         loop {
-            if let Some(count) = opener.take(space)? {
+            if let Some(count) = decryptor.take(space)? {
                 return Ok(count);
             }
             match (&self.socket).read(space)? {
                 0 => return Ok(0),
-                count => opener.push(&space[..count]),
+                count => decryptor.push(&space[..count]),
             }
         }
     }
@@ -172,8 +172,8 @@ impl Read for &Stream {
 impl Write for &Stream {
     fn write(&mut self, plain: &[u8]) -> io::Result<usize> {
         // Held during the write, so that records leave in the order of their numbers.
-        let mut sealer = self.sealer.lock().unwrap_or_else(PoisonError::into_inner);
-        (&self.socket).write_all(&sealer.seal(plain))?;
+        let mut encryptor = self.encryptor.lock().unwrap_or_else(PoisonError::into_inner);
+        (&self.socket).write_all(&encryptor.encrypt(plain))?;
         Ok(plain.len())
     }
 
@@ -195,19 +195,19 @@ impl Write for Stream {
 #[derive(Debug)]
 pub(crate) struct ReadHalf {
     socket: OwnedReadHalf,
-    opener: Opener,
+    decryptor: Decryptor,
 }
 
 impl ReadHalf {
     /// Cancel safe. Zero means that the other end has hung up.
     pub async fn read(&mut self, space: &mut [u8]) -> io::Result<usize> {
         loop {
-            if let Some(count) = self.opener.take(space)? {
+            if let Some(count) = self.decryptor.take(space)? {
                 return Ok(count);
             }
             match self.socket.read(space).await? {
                 0 => return Ok(0),
-                count => self.opener.push(&space[..count]),
+                count => self.decryptor.push(&space[..count]),
             }
         }
     }
@@ -216,13 +216,13 @@ impl ReadHalf {
 #[derive(Debug)]
 pub(crate) struct WriteHalf {
     socket: OwnedWriteHalf,
-    sealer: Sealer,
+    encryptor: Encryptor,
 }
 
 impl WriteHalf {
     /// Not cancel safe.
     pub async fn write_all(&mut self, plain: &[u8]) -> io::Result<()> {
-        self.socket.write_all(&self.sealer.seal(plain)).await
+        self.socket.write_all(&self.encryptor.encrypt(plain)).await
     }
 
     pub async fn shutdown(&mut self) -> io::Result<()> {
@@ -235,10 +235,10 @@ mod tests {
     use super::*;
     use crate::control::handshake::tests::sessions;
 
-    fn receive(opener: &mut Opener, sealed: &[u8]) -> io::Result<Vec<u8>> {
+    fn receive(decryptor: &mut Decryptor, ciphertext: &[u8]) -> io::Result<Vec<u8>> {
         let (mut plain, mut space) = (Vec::new(), [0; 700]);
-        opener.push(sealed);
-        while let Some(count) = opener.take(&mut space)? {
+        decryptor.push(ciphertext);
+        while let Some(count) = decryptor.take(&mut space)? {
             plain.extend(&space[..count]);
         }
         Ok(plain)
@@ -249,9 +249,10 @@ mod tests {
         let plain = b"node7 has failed".repeat(2500);
         for step in [1, 17, MAX_PLAIN + EMPTY_RECORD, usize::MAX] {
             let [mut caller, mut hub] = sessions();
-            let sealed = caller.sealer.seal(&plain);
-            assert!(!sealed.windows(16).any(|window| window == &plain[..16]));
-            let pieces = sealed.chunks(step).map(|piece| receive(&mut hub.opener, piece).unwrap());
+            let ciphertext = caller.encryptor.encrypt(&plain);
+            assert!(!ciphertext.windows(16).any(|window| window == &plain[..16]));
+            let pieces =
+                ciphertext.chunks(step).map(|piece| receive(&mut hub.decryptor, piece).unwrap());
             assert!(pieces.flatten().eq(plain.iter().copied()));
         }
     }
@@ -259,28 +260,28 @@ mod tests {
     #[test]
     fn a_changed_record_gives_no_bytes() {
         let [mut caller, mut hub] = sessions();
-        let record = caller.sealer.seal(b"leaving");
+        let record = caller.encryptor.encrypt(b"leaving");
         for bit in 0..record.len() * 8 {
             let mut changed = record.clone();
             changed[bit / 8] ^= 1 << (bit % 8);
             // A length that has grown waits for more.
             changed.resize(MAX_PLAIN + EMPTY_RECORD, 0);
-            assert!(receive(&mut hub.opener, &changed).is_err(), "bit {bit}");
-            assert!(hub.opener.plain.is_empty());
-            hub.opener.sealed.clear();
+            assert!(receive(&mut hub.decryptor, &changed).is_err(), "bit {bit}");
+            assert!(hub.decryptor.plain.is_empty());
+            hub.decryptor.ciphertext.clear();
         }
-        assert_eq!(receive(&mut hub.opener, &record).unwrap(), b"leaving");
+        assert_eq!(receive(&mut hub.decryptor, &record).unwrap(), b"leaving");
     }
 
     #[test]
-    fn a_record_opens_only_once_in_its_turn_at_the_other_end_of_its_connection() {
+    fn a_record_decrypts_only_once_in_its_turn_at_the_other_end_of_its_connection() {
         let ([mut caller, mut hub], [_, mut other_hub]) = (sessions(), sessions());
-        let [first, second] = [b"1", b"2"].map(|plain| caller.sealer.seal(plain));
-        assert!(receive(&mut caller.opener, &first).is_err());
-        assert!(receive(&mut other_hub.opener, &first).is_err());
-        assert!(receive(&mut hub.opener, &second).is_err());
-        hub.opener.sealed.clear();
-        assert_eq!(receive(&mut hub.opener, &first).unwrap(), b"1");
-        assert!(receive(&mut hub.opener, &first).is_err());
+        let [first, second] = [b"1", b"2"].map(|plain| caller.encryptor.encrypt(plain));
+        assert!(receive(&mut caller.decryptor, &first).is_err());
+        assert!(receive(&mut other_hub.decryptor, &first).is_err());
+        assert!(receive(&mut hub.decryptor, &second).is_err());
+        hub.decryptor.ciphertext.clear();
+        assert_eq!(receive(&mut hub.decryptor, &first).unwrap(), b"1");
+        assert!(receive(&mut hub.decryptor, &first).is_err());
     }
 }

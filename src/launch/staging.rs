@@ -1,4 +1,4 @@
-//! Copying the agent and the program to a host with no shared disk.
+//! File staging: copying the agent and the program to a host with no shared disk.
 //!
 //! Both travel on the remote shell's input, ahead of the orders. The shell on the other side stores
 //! them in a private directory, runs the agent, and removes the directory when that ends.
@@ -26,14 +26,14 @@ const UNPACK: &str = concat!(
 );
 
 /// The open files, so that every host gets the same ones even if they are rebuilt meanwhile.
-pub(super) struct Shipment {
+pub(super) struct Staging {
     /// The agent and the program, each with its length.
     files: [(File, u64); 2],
     /// What the remote shell runs in place of the agent.
     pub command: Vec<OsString>,
 }
 
-impl Shipment {
+impl Staging {
     pub fn pack(job: &Job) -> io::Result<Self> {
         let given = |wanted: &str| {
             job.env.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.clone())

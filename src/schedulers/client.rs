@@ -1,4 +1,4 @@
-//! How every rank but rank 0 finds the reception, and gets its invitation to the hub.
+//! The bootstrap client: every rank but rank 0 finds the server, and gets the hub's address from it.
 
 use std::io;
 use std::net::SocketAddr;
@@ -9,8 +9,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{self, Instant};
 
-use super::Stay;
-use super::meeting::{self, Answer, Banner, Bytes32, CLAIM, Claim, Meeting, TOO_SHORT, Venue};
+use super::HubHandle;
+use super::bootstrap::{self, Answer, Banner, Bytes32, CLAIM, Claim, Location, Meeting, TOO_SHORT};
 use crate::control::search::{HEAD_START, race};
 use crate::control::wire::{VERSION, frame};
 use crate::member::Ticket;
@@ -23,10 +23,10 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// How long a name's addresses are tried before it is looked up again. Two lost SYNs take 3 s.
 const ATTEMPT: Duration = Duration::from_secs(5);
 
-pub(super) async fn call(meeting: &Meeting, patience: Duration) -> io::Result<(Ticket, Stay)> {
+pub(super) async fn join(meeting: &Meeting, timeout: Duration) -> io::Result<(Ticket, HubHandle)> {
     let &Meeting { rank, size, .. } = meeting;
     let (key, program) = (meeting.key()?, meeting.program()?);
-    let (mut stream, banner) = find(meeting, patience).await?;
+    let (mut stream, banner) = find(meeting, timeout).await?;
     if banner.version != VERSION {
         return Err(io::Error::other(format!(
             "rank 0 speaks control version {} and rank {rank} version {VERSION}; \
@@ -34,29 +34,29 @@ pub(super) async fn call(meeting: &Meeting, patience: Duration) -> io::Result<(T
             banner.version
         )));
     }
-    let (host, stack) = (system::hostname(), meeting::network_stack());
-    let claim = frame(&Claim { rank, size, host, stack, patience, program });
+    let (host, stack) = (system::hostname(), bootstrap::network_stack());
+    let claim = frame(&Claim { rank, size, host, stack, timeout, program });
     let proof = key.prove(CLAIM, &[&banner.nonce[..], &claim].concat());
     let ask = async {
         stream.write_all(&[&claim[..], &proof].concat()).await?;
-        meeting::read::<Answer>(&mut stream).await
+        bootstrap::read::<Answer>(&mut stream).await
     };
-    // Rank 0 answers within `patience`, if only to say who is missing.
-    let answer = limited(Instant::now() + 2 * patience, ask).await.map_err(|error| {
+    // Rank 0 answers within `timeout`, if only to say who is missing.
+    let answer = limited(Instant::now() + 2 * timeout, ask).await.map_err(|error| {
         io::Error::other(format!("rank 0 was lost while the job started: {error}"))
     })?;
-    let invitation = answer.map_err(io::Error::other)?;
-    let key = JobKey::new(meeting::job_secret(&key, &invitation.salt));
-    let ticket = Ticket { rank, size, hub: invitation.hub, key };
-    Ok((ticket, Stay { hub_host: invitation.hub_host, _hub: None }))
+    let info = answer.map_err(io::Error::other)?;
+    let key = JobKey::new(bootstrap::job_secret(&key, &info.salt));
+    let ticket = Ticket { rank, size, hub: info.hub, key };
+    Ok((ticket, HubHandle { hub_host: info.hub_host, _hub: None }))
 }
 
-async fn find(meeting: &Meeting, patience: Duration) -> io::Result<(TcpStream, Banner)> {
-    let (rank, label, deadline) = (meeting.rank, meeting.label(), Instant::now() + patience);
-    let until = |deadline| move |address| limited(deadline, knock(address, label));
-    let (host, ports) = match &meeting.venue {
-        Venue::Named { host, ports } => (host.as_str(), ports),
-        Venue::Among(addresses) => {
+async fn find(meeting: &Meeting, timeout: Duration) -> io::Result<(TcpStream, Banner)> {
+    let (rank, label, deadline) = (meeting.rank, meeting.label(), Instant::now() + timeout);
+    let until = |deadline| move |address| limited(deadline, connect(address, label));
+    let (host, ports) = match &meeting.location {
+        Location::Named { host, ports } => (host.as_str(), ports),
+        Location::Among(addresses) => {
             return race(addresses.clone(), HEAD_START, until(deadline)).await.map_err(|error| {
                 io::Error::other(format!(
                     "rank {rank} cannot reach rank 0 at {error}; \
@@ -64,11 +64,11 @@ async fn find(meeting: &Meeting, patience: Duration) -> io::Result<(TcpStream, B
                 ))
             });
         }
-        Venue::Listening(_) => unreachable!("only rank 0 listens"),
+        Location::Listening(_) => unreachable!("only rank 0 listens"),
     };
     let mut pause = Duration::from_millis(5);
     loop {
-        let limit = Instant::now() + ATTEMPT.min(patience);
+        let limit = Instant::now() + ATTEMPT.min(timeout);
         let attempt = async {
             let found = limited(limit, lookup_host((host, 0))).await;
             let found = found.map_err(|error| io::Error::other(format!("{host} ({error})")))?;
@@ -80,7 +80,7 @@ async fn find(meeting: &Meeting, patience: Duration) -> io::Result<(TcpStream, B
             Err(error) if Instant::now() >= deadline => {
                 return Err(io::Error::other(format!(
                     "rank {rank} did not find rank 0 within {} at {error}; {TOO_SHORT}",
-                    humantime::format_duration(patience),
+                    humantime::format_duration(timeout),
                 )));
             }
             Err(_) => time::sleep(pause).await,
@@ -90,9 +90,12 @@ async fn find(meeting: &Meeting, patience: Duration) -> io::Result<(TcpStream, B
 }
 
 /// Connects, and checks that the banner is this job's.
-pub(super) async fn knock(address: SocketAddr, label: Bytes32) -> io::Result<(TcpStream, Banner)> {
+pub(super) async fn connect(
+    address: SocketAddr,
+    label: Bytes32,
+) -> io::Result<(TcpStream, Banner)> {
     let mut stream = TcpStream::connect(address).await?;
-    let banner: Banner = meeting::read(&mut stream).await?;
+    let banner: Banner = bootstrap::read(&mut stream).await?;
     if banner.label != label {
         return Err(io::Error::other("another job meets there"));
     }

@@ -1,0 +1,154 @@
+//! Endpoint info: the addresses, host and settings that each rank gives all the others in `init`.
+//!
+//! Every rank sees the same info, so all reach the same conclusions.
+
+use std::collections::{HashMap, HashSet};
+use std::env;
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use rankwire_runtime::node::WIRE_VERSION;
+use serde::{Deserialize, Serialize};
+
+use super::transports::Addresses;
+use crate::system::{self, cores, variables};
+use crate::{Rank, Settings};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Endpoint {
+    /// The values of what must agree, in the order of [`shared_settings`].
+    shared_settings: Vec<String>,
+    hostname: String,
+    ip: IpAddr,
+    machine: String,
+    cpus: Vec<cores::Cpu>,
+    cpu_quota: Option<usize>,
+    pub addresses: Addresses,
+}
+
+fn shared_settings(settings: &Settings) -> impl Iterator<Item = (&'static str, String)> {
+    [("the wire version", WIRE_VERSION.to_string())].into_iter().chain(settings.shared_settings())
+}
+
+impl Endpoint {
+    pub fn new(settings: &Settings, ip: IpAddr, addresses: Addresses) -> Self {
+        Self {
+            shared_settings: shared_settings(settings).map(|(_, value)| value).collect(),
+            hostname: system::hostname(),
+            ip,
+            machine: cores::machine(),
+            cpus: cores::allowed(),
+            cpu_quota: env::var(variables::CPU_QUOTA).ok().and_then(|text| text.parse().ok()),
+            addresses,
+        }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("plain data always encodes")
+    }
+
+    pub fn decode(rank: Rank, bytes: &[u8]) -> io::Result<Self> {
+        postcard::from_bytes(bytes).map_err(|error| {
+            io::Error::other(format!(
+                "rank {rank} cannot be understood ({error}); run the same build on every host"
+            ))
+        })
+    }
+
+    fn same_host(&self, other: &Self) -> bool {
+        self.hostname == other.hostname && self.ip == other.ip
+    }
+}
+
+pub(super) fn check_agreement(endpoints: &[Endpoint], settings: &Settings) -> io::Result<()> {
+    for (index, (name, _)) in shared_settings(settings).enumerate() {
+        let value = |rank: Rank| {
+            endpoints[rank].shared_settings.get(index).map_or("unknown", String::as_str)
+        };
+        if let Some(rank) = (1..endpoints.len()).find(|&rank| value(rank) != value(0)) {
+            return Err(io::Error::other(format!(
+                "{name} is {} on rank 0 ({}) but {} on rank {rank} ({}); all ranks must agree",
+                value(0),
+                endpoints[0].hostname,
+                value(rank),
+                endpoints[rank].hostname,
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Each rank's host. Hosts that have the same name are told apart by their addresses.
+pub(super) fn hosts(endpoints: &[Endpoint]) -> Vec<Arc<str>> {
+    let mut by_name = HashMap::<&str, HashMap<IpAddr, Arc<str>>>::new();
+    for endpoint in endpoints {
+        by_name
+            .entry(&endpoint.hostname)
+            .or_default()
+            .insert(endpoint.ip, endpoint.hostname.as_str().into());
+    }
+    for (ip, name) in by_name.values_mut().filter(|same_name| same_name.len() > 1).flatten() {
+        *name = format!("{name} at {ip}").into();
+    }
+    endpoints.iter().map(|endpoint| by_name[&*endpoint.hostname][&endpoint.ip].clone()).collect()
+}
+
+/// Whether there is a CPU for every rank that competes with this one.
+pub(super) fn may_spin(endpoints: &[Endpoint], rank: Rank) -> bool {
+    let own = &endpoints[rank];
+    let on_machine = || endpoints.iter().filter(|endpoint| endpoint.machine == own.machine);
+    let cpus: HashSet<_> = on_machine().flat_map(|endpoint| &endpoint.cpus).collect();
+    let confined_with_us = on_machine().filter(|endpoint| endpoint.cpus == own.cpus).count();
+    let on_host = endpoints.iter().filter(|endpoint| endpoint.same_host(own)).count();
+    on_machine().count() <= cpus.len()
+        && confined_with_us <= own.cpus.len()
+        && own.cpu_quota.is_none_or(|quota| on_host <= quota)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn endpoint(hostname: &str, last_octet: u8, machine: &str, cpus: &[usize]) -> Endpoint {
+        Endpoint {
+            hostname: hostname.into(),
+            machine: machine.into(),
+            cpus: cpus.to_vec(),
+            cpu_quota: None,
+            ..Endpoint::new(&Settings::new(), [10, 0, 0, last_octet].into(), Addresses::default())
+        }
+    }
+
+    #[test]
+    fn another_wire_version_is_named() {
+        let mut endpoints = [endpoint("a", 1, "m", &[0]), endpoint("b", 2, "n", &[0])];
+        check_agreement(&endpoints, &Settings::new()).unwrap();
+        endpoints[1].shared_settings[0] = "999".into();
+        let error = check_agreement(&endpoints, &Settings::new()).unwrap_err().to_string();
+        assert!(error.contains("the wire version is") && error.contains("999 on rank 1 (b)"));
+    }
+
+    #[test]
+    fn hosts_with_one_name_stay_apart() {
+        let endpoints =
+            [("a", 1), ("a", 1), ("b", 2), ("b", 3)].map(|(name, ip)| endpoint(name, ip, "", &[]));
+        assert_eq!(hosts(&endpoints), ["a", "a", "b at 10.0.0.2", "b at 10.0.0.3"].map(Arc::from));
+    }
+
+    #[test]
+    fn ranks_spin_only_with_a_cpu_each() {
+        let pinned =
+            [endpoint("a", 1, "m", &[0]), endpoint("a", 1, "m", &[1]), endpoint("b", 2, "n", &[0])];
+        assert!((0..3).all(|rank| may_spin(&pinned, rank)));
+
+        let containers = [1, 2, 3].map(|ip| endpoint("c", ip, "m", &[0, 1]));
+        assert!(may_spin(&containers[..2], 0) && !may_spin(&containers, 0));
+
+        let crowded = [&[0][..], &[0], &[1, 2, 3]].map(|cpus| endpoint("a", 1, "m", cpus));
+        assert!(!may_spin(&crowded, 0) && may_spin(&crowded, 2));
+
+        let rationed = pinned.map(|endpoint| Endpoint { cpu_quota: Some(1), ..endpoint });
+        assert!(!may_spin(&rationed, 0) && may_spin(&rationed, 2));
+    }
+}

@@ -6,22 +6,12 @@ use std::time::Instant;
 use rankwire::{Layout, Request, op};
 
 use super::Result;
-use super::link::{Api, Link};
-use super::measure::{Arithmetic, Plan, Samples};
+use super::comm::{Api, Comm};
+use super::measure::{Arithmetic, Collective, Plan, Samples};
 use super::payload::Payload;
 use super::report::Record;
 
 const ROOT: usize = 0;
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Collective {
-    Allreduce,
-    Broadcast,
-    Allgather,
-    Alltoall,
-    Gatherv,
-    Scatter,
-}
 
 enum Started {
     InPlace(Request<Vec<u64>>),
@@ -29,7 +19,7 @@ enum Started {
 }
 
 struct Operation<'a> {
-    link: &'a Link,
+    comm: &'a Comm,
     kind: Collective,
     block: usize,
     layout: Layout,
@@ -38,9 +28,9 @@ struct Operation<'a> {
 }
 
 impl<'a> Operation<'a> {
-    fn new(link: &'a Link, plan: &Plan) -> Result<Operation<'a>> {
+    fn new(comm: &'a Comm, plan: &Plan) -> Result<Operation<'a>> {
         let (kind, block) = (plan.of.ok_or("no collective was named")?, plan.words());
-        let (at_root, all) = (usize::from(link.rank == ROOT), link.ranks);
+        let (at_root, all) = (usize::from(comm.rank == ROOT), comm.ranks);
         let (sent, received) = match kind {
             Collective::Allreduce => (1, 1),
             Collective::Broadcast => (at_root, 1),
@@ -50,11 +40,11 @@ impl<'a> Operation<'a> {
             Collective::Scatter => (at_root * all, 1),
         };
         let outgoing =
-            (0..sent).flat_map(|index| Payload::new(link.rank, index).words(block)).collect();
+            (0..sent).flat_map(|index| Payload::new(comm.rank, index).words(block)).collect();
         let layout = Layout::from_counts(vec![block; all]);
         let mut operation =
-            Operation { link, kind, block, layout, outgoing, incoming: vec![0; received * block] };
-        if kind == Collective::Broadcast && link.rank == ROOT {
+            Operation { comm, kind, block, layout, outgoing, incoming: vec![0; received * block] };
+        if kind == Collective::Broadcast && comm.rank == ROOT {
             operation.incoming = take(&mut operation.outgoing);
         }
         Ok(operation)
@@ -63,33 +53,33 @@ impl<'a> Operation<'a> {
     fn check(&self, check: impl Fn(Payload, &[u64]) -> Result<()>) -> Result<()> {
         self.incoming.chunks(self.block).enumerate().try_for_each(|(index, block)| {
             let expected = match self.kind {
-                Collective::Allreduce => Payload::sum(self.link.ranks),
+                Collective::Allreduce => Payload::sum(self.comm.ranks),
                 Collective::Broadcast | Collective::Allgather | Collective::Gatherv => {
                     Payload::new(index, 0)
                 }
-                Collective::Scatter => Payload::new(ROOT, self.link.rank),
-                Collective::Alltoall => Payload::new(index, self.link.rank),
+                Collective::Scatter => Payload::new(ROOT, self.comm.rank),
+                Collective::Alltoall => Payload::new(index, self.comm.rank),
             };
             check(expected, block)
         })
     }
 
     async fn prepare(&mut self, round: usize) -> Result<()> {
-        let broadcasts = self.kind == Collective::Broadcast && self.link.rank == ROOT;
+        let broadcasts = self.kind == Collective::Broadcast && self.comm.rank == ROOT;
         let source = if broadcasts { &mut self.incoming } else { &mut self.outgoing };
         for (index, block) in source.chunks_mut(self.block).enumerate() {
-            Payload::new(self.link.rank, index).stamp(round, block);
+            Payload::new(self.comm.rank, index).stamp(round, block);
         }
         if self.kind == Collective::Allreduce {
             // The copy waits for the last round to end, since it could take a core from a rank that is still timed.
-            self.link.barrier().await?;
+            self.comm.barrier().await?;
             self.incoming.copy_from_slice(&self.outgoing);
         }
-        self.link.barrier().await
+        self.comm.barrier().await
     }
 
     fn start(&mut self) -> Started {
-        let (world, incoming) = (&self.link.world, take(&mut self.incoming));
+        let (world, incoming) = (&self.comm.world, take(&mut self.incoming));
         let mut outgoing = || take(&mut self.outgoing);
         match self.kind {
             Collective::Allreduce => Started::InPlace(world.allreduce(incoming, op::Sum)),
@@ -105,9 +95,9 @@ impl<'a> Operation<'a> {
 
     async fn finish(&mut self, started: Started) -> Result<()> {
         match started {
-            Started::InPlace(request) => self.incoming = self.link.finish(request).await?,
+            Started::InPlace(request) => self.incoming = self.comm.finish(request).await?,
             Started::Apart(request) => {
-                (self.outgoing, self.incoming) = self.link.finish(request).await?
+                (self.outgoing, self.incoming) = self.comm.finish(request).await?
             }
         }
         Ok(())
@@ -115,7 +105,7 @@ impl<'a> Operation<'a> {
 
     fn run_on_slices(&mut self) -> rankwire::Result<()> {
         let (world, outgoing, incoming) =
-            (&self.link.world, &self.outgoing[..], &mut self.incoming[..]);
+            (&self.comm.world, &self.outgoing[..], &mut self.incoming[..]);
         match self.kind {
             Collective::Allreduce => world.allreduce_slice(outgoing, incoming, op::Sum),
             Collective::Broadcast => world.broadcast_slice(ROOT, incoming),
@@ -128,11 +118,11 @@ impl<'a> Operation<'a> {
 
     /// With `between`, the collective is started before that arithmetic and finished after it.
     async fn measure(&mut self, plan: &Plan, between: Option<Arithmetic>) -> Result<Samples> {
-        let link = self.link;
+        let comm = self.comm;
         let round = async |round| {
             self.prepare(round).await?;
             let start = Instant::now();
-            if link.api == Api::Blocking && between.is_none() {
+            if comm.api == Api::Blocking && between.is_none() {
                 self.run_on_slices()?;
             } else {
                 let started = self.start();
@@ -145,21 +135,21 @@ impl<'a> Operation<'a> {
             self.check(|expected, block| expected.check_stamp(round, block))?;
             Ok(seconds)
         };
-        let samples = plan.measure(link, round).await?;
+        let samples = plan.measure(comm, round).await?;
         self.check(Payload::check_body)?;
         Ok(samples)
     }
 }
 
-pub async fn alone(link: &Link, plan: &Plan) -> Result<Record> {
-    Ok(Record::of(&Operation::new(link, plan)?.measure(plan, None).await?))
+pub async fn alone(comm: &Comm, plan: &Plan) -> Result<Record> {
+    Ok(Record::of(&Operation::new(comm, plan)?.measure(plan, None).await?))
 }
 
 /// The samples are of the collective and the arithmetic together.
-pub async fn overlap(link: &Link, plan: &Plan) -> Result<Record> {
-    let mut operation = Operation::new(link, plan)?;
+pub async fn overlap(comm: &Comm, plan: &Plan) -> Result<Record> {
+    let mut operation = Operation::new(comm, plan)?;
     let alone = operation.measure(plan, Some(Arithmetic::NONE)).await?.quantile(0.5);
-    let both = operation.measure(plan, Some(Arithmetic::lasting(link, alone).await?)).await?;
+    let both = operation.measure(plan, Some(Arithmetic::lasting(comm, alone).await?)).await?;
     let overlap = 2.0 - both.quantile(0.5) / alone;
     Ok(Record::of(&both).with("alone_us", alone * 1e6).with("overlap_percent", 100.0 * overlap))
 }

@@ -10,7 +10,7 @@ use std::time::Instant;
 use rankwire::{Message, Request};
 
 use super::Result;
-use super::link::{DATA, Link, PING};
+use super::comm::{Comm, DATA, PING};
 use super::measure::{Plan, Samples};
 use super::payload::Payload;
 use super::report::Record;
@@ -25,7 +25,7 @@ enum Transfer {
 
 /// Messages from rank 0 to rank 1, one after another.
 struct Stream<'a> {
-    link: &'a Link,
+    comm: &'a Comm,
     data: Vec<u64>,
     transfer: Transfer,
     count: usize,
@@ -36,9 +36,9 @@ struct Stream<'a> {
 impl Stream<'_> {
     /// Takes one turn, and tells whether the whole stream has passed.
     fn advance(&mut self) -> Result<bool> {
-        let (world, payload) = (&self.link.world, Payload::new(0, 0));
+        let (world, payload) = (&self.comm.world, Payload::new(0, 0));
         if matches!(self.transfer, Transfer::None) && self.finished < self.count {
-            self.transfer = if self.link.rank == 0 {
+            self.transfer = if self.comm.rank == 0 {
                 payload.stamp(self.finished, &mut self.data);
                 Transfer::Sending(world.send(1, DATA, take(&mut self.data)))
             } else {
@@ -61,21 +61,21 @@ impl Stream<'_> {
     /// Streams `count` messages, with pings if given their plan. Gives messages a second, and the round trips.
     async fn run(&mut self, count: usize, pings: Option<&Plan>) -> Result<(f64, Vec<f64>)> {
         (self.count, self.finished) = (count, 0);
-        self.link.barrier().await?;
+        self.comm.barrier().await?;
         let start = Instant::now();
         let mut round_trips = Vec::new();
         match pings {
-            Some(plan) if self.link.rank == 0 => round_trips = self.send_pings(plan).await?,
+            Some(plan) if self.comm.rank == 0 => round_trips = self.send_pings(plan).await?,
             Some(_) => self.answer_pings().await?,
             None => {}
         }
         while !self.advance()? {}
-        let spent = self.link.largest(vec![(self.ended - start).as_secs_f64()]).await?[0];
+        let spent = self.comm.largest(vec![(self.ended - start).as_secs_f64()]).await?[0];
         Ok((count as f64 / spent, round_trips))
     }
 
     async fn send_pings(&mut self, plan: &Plan) -> Result<Vec<f64>> {
-        let link = self.link;
+        let comm = self.comm;
         let most = (2.0 * plan.seconds / plan.period.as_secs_f64()) as usize + 1;
         let (mut round_trips, mut sends, mut spare) = (Vec::new(), VecDeque::new(), Vec::new());
         let (mut sent, mut streamed, mut answer) = (0, false, None);
@@ -86,10 +86,10 @@ impl Stream<'_> {
             streamed = self.advance()?;
             while streaming && sent < most && Instant::now() >= due(sent) {
                 let mut buffer = || spare.pop().unwrap_or_else(|| vec![0_u64]);
-                answer.get_or_insert_with(|| link.world.recv_into(1, PING, buffer()));
+                answer.get_or_insert_with(|| comm.world.recv_into(1, PING, buffer()));
                 let mut ping = buffer();
                 ping[0] = sent as u64;
-                sends.push_back(link.world.send(1, PING, ping));
+                sends.push_back(comm.world.send(1, PING, ping));
                 sent += 1;
             }
             while let Some(message) = answer.as_mut().and_then(Request::test).transpose()? {
@@ -99,41 +99,41 @@ impl Stream<'_> {
                     return Err(format!("ping {ping} got the wrong answer").into());
                 }
                 if let Some(send) = sends.pop_front() {
-                    spare.push(link.finish(send).await?);
+                    spare.push(comm.finish(send).await?);
                 }
                 if round_trips.len() < sent {
-                    answer = Some(link.world.recv_into(1, PING, message.data));
+                    answer = Some(comm.world.recv_into(1, PING, message.data));
                 } else {
                     answer = None;
                     spare.push(message.data);
                 }
             }
         }
-        link.send(1, PING, &mut vec![LAST_PING]).await?;
+        comm.send(1, PING, &mut vec![LAST_PING]).await?;
         Ok(round_trips)
     }
 
     async fn answer_pings(&mut self) -> Result<()> {
-        let link = self.link;
-        let mut ping = link.world.recv_into(0, PING, vec![0_u64]);
+        let comm = self.comm;
+        let mut ping = comm.world.recv_into(0, PING, vec![0_u64]);
         loop {
             self.advance()?;
             while let Some(mut message) = ping.test().transpose()? {
                 if message.data[0] == LAST_PING {
                     return Ok(());
                 }
-                link.send(0, PING, &mut message.data).await?;
-                ping = link.world.recv_into(0, PING, message.data);
+                comm.send(0, PING, &mut message.data).await?;
+                ping = comm.world.recv_into(0, PING, message.data);
             }
         }
     }
 }
 
-pub async fn loaded(link: &Link, plan: &Plan) -> Result<Record> {
+pub async fn loaded(comm: &Comm, plan: &Plan) -> Result<Record> {
     let payload = Payload::new(0, 0);
-    let data = if link.rank == 0 { payload.words(plan.words()) } else { vec![0; plan.words()] };
+    let data = if comm.rank == 0 { payload.words(plan.words()) } else { vec![0; plan.words()] };
     let mut stream = Stream {
-        link,
+        comm,
         data,
         transfer: Transfer::None,
         count: 0,

@@ -6,9 +6,18 @@ use std::time::{Duration, Instant};
 use indicatif::ProgressBar;
 
 use super::Result;
-use super::collectives::Collective;
-use super::link::Link;
+use super::comm::Comm;
 use super::payload::WORD;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Collective {
+    Allreduce,
+    Broadcast,
+    Allgather,
+    Alltoall,
+    Gatherv,
+    Scatter,
+}
 
 /// One measurement.
 pub struct Plan {
@@ -34,7 +43,7 @@ impl Plan {
     /// Each sample is the largest that any rank gave for that round.
     pub async fn measure(
         &self,
-        link: &Link,
+        comm: &Comm,
         mut round: impl AsyncFnMut(usize) -> Result<f64>,
     ) -> Result<Samples> {
         let mut number = 0;
@@ -44,7 +53,7 @@ impl Plan {
             samples.clear();
             let start = Instant::now();
             let mut batch = least;
-            // Ranks agree on when to stop between batches, which at most double, so a slow link overruns little.
+            // Ranks agree on when to stop between batches, which at most double, so a slow network overruns little.
             while batch > 0 {
                 for _ in 0..batch {
                     samples.push(round(number).await?);
@@ -53,15 +62,15 @@ impl Plan {
                 let spent = start.elapsed().as_secs_f64();
                 self.show_progress(spent / self.seconds);
                 let fitting = ((seconds - spent) / spent * samples.len() as f64).round() as usize;
-                let next = if link.rank == 0 {
+                let next = if comm.rank == 0 {
                     fitting.min(2 * batch).min(most - samples.len())
                 } else {
                     0
                 };
-                batch = link.largest(vec![next as f64]).await?[0] as usize;
+                batch = comm.largest(vec![next as f64]).await?[0] as usize;
             }
         }
-        Ok(Samples::new(link.largest(samples).await?))
+        Ok(Samples::new(comm.largest(samples).await?))
     }
 }
 
@@ -98,9 +107,9 @@ impl Arithmetic {
     pub const NONE: Arithmetic = Arithmetic { steps: 0 };
 
     /// As much as this rank does in `seconds`, while all other ranks compute too.
-    pub async fn lasting(link: &Link, seconds: f64) -> Result<Arithmetic> {
+    pub async fn lasting(comm: &Comm, seconds: f64) -> Result<Arithmetic> {
         let trial = Arithmetic { steps: 500_000 };
-        link.barrier().await?;
+        comm.barrier().await?;
         let runs = (0..9).map(|_| {
             let start = Instant::now();
             trial.run();

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use rankwire::{Message, Rank, Request, Tag};
 
-use super::link::{DATA, FIRST_FREE_TAG, Link, PING};
+use super::comm::{Comm, DATA, FIRST_FREE_TAG, PING};
 use super::measure::{Arithmetic, Plan};
 use super::payload::Payload;
 use super::report::Record;
@@ -22,24 +22,24 @@ struct Outgoing {
 }
 
 impl Outgoing {
-    fn new(link: &Link, count: usize, words: usize) -> Outgoing {
+    fn new(comm: &Comm, count: usize, words: usize) -> Outgoing {
         Outgoing {
-            buffers: (0..count).map(|index| Payload::new(link.rank, index).words(words)).collect(),
+            buffers: (0..count).map(|index| Payload::new(comm.rank, index).words(words)).collect(),
             pending: vec![],
         }
     }
 
-    fn start(&mut self, link: &Link, round: usize, route: impl Fn(usize) -> (Rank, Tag)) {
+    fn start(&mut self, comm: &Comm, round: usize, route: impl Fn(usize) -> (Rank, Tag)) {
         for (index, mut buffer) in self.buffers.drain(..).enumerate() {
             let (peer, tag) = route(index);
-            Payload::new(link.rank, index).stamp(round, &mut buffer);
-            self.pending.push(link.world.send(peer, tag, buffer));
+            Payload::new(comm.rank, index).stamp(round, &mut buffer);
+            self.pending.push(comm.world.send(peer, tag, buffer));
         }
     }
 
-    async fn finish(&mut self, link: &Link) -> Result<()> {
+    async fn finish(&mut self, comm: &Comm) -> Result<()> {
         for request in self.pending.drain(..) {
-            self.buffers.push(link.finish(request).await?);
+            self.buffers.push(comm.finish(request).await?);
         }
         Ok(())
     }
@@ -61,16 +61,16 @@ impl Incoming {
         }
     }
 
-    fn start(&mut self, link: &Link, route: impl Fn(usize) -> (Rank, Tag)) {
+    fn start(&mut self, comm: &Comm, route: impl Fn(usize) -> (Rank, Tag)) {
         for (index, buffer) in self.buffers.drain(..).enumerate() {
             let (peer, tag) = route(index);
-            self.pending.push(link.world.recv_into(peer, tag, buffer));
+            self.pending.push(comm.world.recv_into(peer, tag, buffer));
         }
     }
 
-    async fn finish(&mut self, link: &Link, round: usize) -> Result<()> {
+    async fn finish(&mut self, comm: &Comm, round: usize) -> Result<()> {
         for (request, expected) in self.pending.drain(..).zip(&self.expected) {
-            let buffer = link.finish(request).await?.data;
+            let buffer = comm.finish(request).await?.data;
             expected.check_stamp(round, &buffer)?;
             self.buffers.push(buffer);
         }
@@ -85,50 +85,50 @@ impl Incoming {
     }
 }
 
-pub async fn latency(link: &Link, plan: &Plan) -> Result<Record> {
-    let (own, theirs) = (Payload::new(link.rank, 0), Payload::new(1 - link.rank, 0));
+pub async fn latency(comm: &Comm, plan: &Plan) -> Result<Record> {
+    let (own, theirs) = (Payload::new(comm.rank, 0), Payload::new(1 - comm.rank, 0));
     let (mut outgoing, mut incoming) = (own.words(plan.words()), vec![0; plan.words()]);
     let round = async |round| {
         let mut seconds = 0.0;
         own.stamp(round, &mut outgoing);
-        if link.rank == 0 {
+        if comm.rank == 0 {
             let start = Instant::now();
-            link.send(1, DATA, &mut outgoing).await?;
-            link.recv(1, DATA, &mut incoming).await?;
+            comm.send(1, DATA, &mut outgoing).await?;
+            comm.recv(1, DATA, &mut incoming).await?;
             seconds = start.elapsed().as_secs_f64() / 2.0;
         } else {
-            link.recv(0, DATA, &mut incoming).await?;
-            link.send(0, DATA, &mut outgoing).await?;
+            comm.recv(0, DATA, &mut incoming).await?;
+            comm.send(0, DATA, &mut outgoing).await?;
         }
         theirs.check_stamp(round, &incoming)?;
         Ok(seconds)
     };
-    let samples = plan.measure(link, round).await?;
+    let samples = plan.measure(comm, round).await?;
     theirs.check_body(&incoming)?;
     Ok(Record::of(&samples))
 }
 
 /// A round is a window of messages from rank 0, at most `most` and 16 MiB, and one answer.
-pub async fn windows(link: &Link, plan: &Plan, most: usize) -> Result<Record> {
+pub async fn windows(comm: &Comm, plan: &Plan, most: usize) -> Result<Record> {
     let count = (16 * MIB / plan.size).clamp(1, most);
-    let (sends, receives) = if link.rank == 0 { (count, 0) } else { (0, count) };
-    let mut outgoing = Outgoing::new(link, sends, plan.words());
+    let (sends, receives) = if comm.rank == 0 { (count, 0) } else { (0, count) };
+    let mut outgoing = Outgoing::new(comm, sends, plan.words());
     let mut incoming = Incoming::new(receives, plan.words(), |index| Payload::new(0, index));
     let mut answer = vec![0];
     let round = async |round| {
-        if link.rank == 0 {
+        if comm.rank == 0 {
             let start = Instant::now();
-            outgoing.start(link, round, |_| (1, DATA));
-            outgoing.finish(link).await?;
-            link.recv(1, PING, &mut answer).await?;
+            outgoing.start(comm, round, |_| (1, DATA));
+            outgoing.finish(comm).await?;
+            comm.recv(1, PING, &mut answer).await?;
             return Ok(start.elapsed().as_secs_f64());
         }
-        incoming.start(link, |_| (0, DATA));
-        incoming.finish(link, round).await?;
-        link.send(0, PING, &mut answer).await?;
+        incoming.start(comm, |_| (0, DATA));
+        incoming.finish(comm, round).await?;
+        comm.send(0, PING, &mut answer).await?;
         Ok(0.0)
     };
-    let samples = plan.measure(link, round).await?;
+    let samples = plan.measure(comm, round).await?;
     incoming.check_bodies()?;
     let per_second = count as f64 / samples.mean();
     Ok(Record::of(&samples)
@@ -137,76 +137,76 @@ pub async fn windows(link: &Link, plan: &Plan, most: usize) -> Result<Record> {
 }
 
 /// Rank 1 keeps a receive posted for each of many tags, and rank 0 sends to them in a scattered order.
-pub async fn matching(link: &Link, plan: &Plan) -> Result<Record> {
+pub async fn matching(comm: &Comm, plan: &Plan) -> Result<Record> {
     let tag = |index| FIRST_FREE_TAG + index as Tag;
-    let post = |index, buffer| link.world.recv_into(0, tag(index), buffer);
+    let post = |index, buffer| comm.world.recv_into(0, tag(index), buffer);
     let mut posted: Vec<_> =
-        (0..link.rank * plan.size).map(|index| Some(post(index, vec![0_u64]))).collect();
+        (0..comm.rank * plan.size).map(|index| Some(post(index, vec![0_u64]))).collect();
     let mut message = vec![0];
-    link.barrier().await?;
+    comm.barrier().await?;
     let round = async |round| {
         let index = ((round as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % plan.size;
         if let Some(request) = posted.get_mut(index).and_then(take) {
-            let buffer = link.finish(request).await?.data;
+            let buffer = comm.finish(request).await?.data;
             message[0] = buffer[0];
             posted[index] = Some(post(index, buffer));
-            link.send(0, PING, &mut message).await?;
+            comm.send(0, PING, &mut message).await?;
             return Ok(0.0);
         }
         Payload::new(0, index).stamp(round, &mut message);
         let start = Instant::now();
-        link.send(1, tag(index), &mut message).await?;
+        comm.send(1, tag(index), &mut message).await?;
         message[0] = 0;
-        link.recv(1, PING, &mut message).await?;
+        comm.recv(1, PING, &mut message).await?;
         let seconds = start.elapsed().as_secs_f64() / 2.0;
         Payload::new(0, index).check_stamp(round, &message)?;
         Ok(seconds)
     };
-    Ok(Record::of(&plan.measure(link, round).await?))
+    Ok(Record::of(&plan.measure(comm, round).await?))
 }
 
-pub async fn incast(link: &Link, plan: &Plan) -> Result<Record> {
-    let (sends, receives) = if link.rank == 0 { (0, link.ranks - 1) } else { (1, 0) };
-    let mut outgoing = Outgoing::new(link, sends, plan.words());
+pub async fn incast(comm: &Comm, plan: &Plan) -> Result<Record> {
+    let (sends, receives) = if comm.rank == 0 { (0, comm.ranks - 1) } else { (1, 0) };
+    let mut outgoing = Outgoing::new(comm, sends, plan.words());
     let mut incoming = Incoming::new(receives, plan.words(), |index| Payload::new(index + 1, 0));
     let round = async |round| {
-        link.barrier().await?;
+        comm.barrier().await?;
         let start = Instant::now();
-        outgoing.start(link, round, |_| (0, DATA));
-        incoming.start(link, |index| (index + 1, DATA));
-        outgoing.finish(link).await?;
-        incoming.finish(link, round).await?;
+        outgoing.start(comm, round, |_| (0, DATA));
+        incoming.start(comm, |index| (index + 1, DATA));
+        outgoing.finish(comm).await?;
+        incoming.finish(comm, round).await?;
         Ok(start.elapsed().as_secs_f64())
     };
-    let samples = plan.measure(link, round).await?;
+    let samples = plan.measure(comm, round).await?;
     incoming.check_bodies()?;
     Ok(Record::of(&samples)
-        .with("mb_per_s", ((link.ranks - 1) * plan.size) as f64 / samples.mean() / 1e6))
+        .with("mb_per_s", ((comm.ranks - 1) * plan.size) as f64 / samples.mean() / 1e6))
 }
 
 /// The neighbours are dealt round the other ranks, so that every message crosses the link. The arithmetic's length
 /// comes from the wire and not from a measurement, so that it is the same for every library.
-pub async fn halo(link: &Link, plan: &Plan) -> Result<Record> {
-    let distance = |direction| 1 + direction % (link.ranks - 1);
-    let ahead = |direction| (link.rank + distance(direction)) % link.ranks;
-    let behind = |direction| (link.rank + link.ranks - distance(direction)) % link.ranks;
+pub async fn halo(comm: &Comm, plan: &Plan) -> Result<Record> {
+    let distance = |direction| 1 + direction % (comm.ranks - 1);
+    let ahead = |direction| (comm.rank + distance(direction)) % comm.ranks;
+    let behind = |direction| (comm.rank + comm.ranks - distance(direction)) % comm.ranks;
     let tag = |direction| FIRST_FREE_TAG + direction as Tag;
-    let mut outgoing = Outgoing::new(link, NEIGHBOURS, plan.words());
+    let mut outgoing = Outgoing::new(comm, NEIGHBOURS, plan.words());
     let mut incoming = Incoming::new(NEIGHBOURS, plan.words(), |direction| {
         Payload::new(behind(direction), direction)
     });
     let compute = (NEIGHBOURS * plan.size) as f64 / GIGABIT_BYTES_PER_SECOND;
-    let arithmetic = Arithmetic::lasting(link, compute).await?;
+    let arithmetic = Arithmetic::lasting(comm, compute).await?;
     let round = async |round| {
         let start = Instant::now();
-        incoming.start(link, |direction| (behind(direction), tag(direction)));
-        outgoing.start(link, round, |direction| (ahead(direction), tag(direction)));
+        incoming.start(comm, |direction| (behind(direction), tag(direction)));
+        outgoing.start(comm, round, |direction| (ahead(direction), tag(direction)));
         arithmetic.run();
-        incoming.finish(link, round).await?;
-        outgoing.finish(link).await?;
-        Ok(if link.rank == 0 { start.elapsed().as_secs_f64() } else { 0.0 })
+        incoming.finish(comm, round).await?;
+        outgoing.finish(comm).await?;
+        Ok(if comm.rank == 0 { start.elapsed().as_secs_f64() } else { 0.0 })
     };
-    let samples = plan.measure(link, round).await?;
+    let samples = plan.measure(comm, round).await?;
     incoming.check_bodies()?;
     Ok(Record::of(&samples)
         .with("compute_us", compute * 1e6)

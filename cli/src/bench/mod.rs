@@ -4,7 +4,7 @@
 //! change to a case's method belongs in both.
 
 mod collectives;
-mod link;
+mod comm;
 mod loaded;
 mod measure;
 mod messages;
@@ -20,9 +20,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::ValueEnum;
 
-use collectives::Collective;
-use link::{Api, Link};
-use measure::Plan;
+use comm::{Api, Comm};
+use measure::{Collective, Plan};
 use payload::WORD;
 use remote::Readers;
 use report::{Printer, Record};
@@ -174,23 +173,23 @@ impl Case {
         Err(format!("--sizes: {size} {fault}").into())
     }
 
-    async fn run(self, link: &Link, plan: &Plan) -> Result<Record> {
+    async fn run(self, comm: &Comm, plan: &Plan) -> Result<Record> {
         match self {
-            Case::Latency => messages::latency(link, plan).await,
-            Case::Bandwidth => messages::windows(link, plan, 64).await,
-            Case::Rate => messages::windows(link, plan, 256).await,
-            Case::Threads => threads::rate(link, plan).await,
-            Case::Loaded => loaded::loaded(link, plan).await,
-            Case::Matching => messages::matching(link, plan).await,
-            Case::Incast => messages::incast(link, plan).await,
-            Case::Halo => messages::halo(link, plan).await,
-            Case::Collectives => collectives::alone(link, plan).await,
-            Case::Overlap => collectives::overlap(link, plan).await,
-            Case::BusyRead => remote::probe(link, plan, Readers::First).await,
-            Case::Hashtable => remote::probe(link, plan, Readers::All).await,
-            Case::Idle => process::idle(link, plan).await,
-            Case::Footprint => process::footprint(link).await,
-            Case::Startup => process::startup(link).await,
+            Case::Latency => messages::latency(comm, plan).await,
+            Case::Bandwidth => messages::windows(comm, plan, 64).await,
+            Case::Rate => messages::windows(comm, plan, 256).await,
+            Case::Threads => threads::rate(comm, plan).await,
+            Case::Loaded => loaded::loaded(comm, plan).await,
+            Case::Matching => messages::matching(comm, plan).await,
+            Case::Incast => messages::incast(comm, plan).await,
+            Case::Halo => messages::halo(comm, plan).await,
+            Case::Collectives => collectives::alone(comm, plan).await,
+            Case::Overlap => collectives::overlap(comm, plan).await,
+            Case::BusyRead => remote::probe(comm, plan, Readers::First).await,
+            Case::Hashtable => remote::probe(comm, plan, Readers::All).await,
+            Case::Idle => process::idle(comm, plan).await,
+            Case::Footprint => process::footprint(comm).await,
+            Case::Startup => process::startup(comm).await,
         }
     }
 }
@@ -231,25 +230,25 @@ impl Args {
 }
 
 async fn run_rank(args: &Args) -> Result<ExitCode> {
-    let link = Link::open(args.api).await?;
-    let mut printer = Printer::new(name_of(args.case), &link, args.json);
-    let plans = match args.plans(link.ranks, &printer) {
+    let comm = Comm::open(args.api).await?;
+    let mut printer = Printer::new(name_of(args.case), &comm, args.json);
+    let plans = match args.plans(comm.ranks, &printer) {
         Ok(plans) => plans,
         // All ranks find the same fault. One says so, before any rank's exit can end the job.
         Err(error) => {
-            if link.rank == 0 {
+            if comm.rank == 0 {
                 eprintln!("rankwire bench: {error}");
             }
-            link.close().await?;
+            comm.close().await?;
             return Ok(ExitCode::from(2));
         }
     };
     for (index, plan) in plans.iter().enumerate() {
         printer.begin(plan, index, plans.len());
-        printer.add(plan, args.case.run(&link, plan).await?)?;
+        printer.add(plan, args.case.run(&comm, plan).await?)?;
     }
     printer.finish()?;
-    link.close().await?;
+    comm.close().await?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -260,7 +259,7 @@ pub fn run(args: Args) -> ExitCode {
         Api::Async => tokio::runtime::Runtime::new()
             .map_err(Into::into)
             .and_then(|tokio| tokio.block_on(run_rank(&args))),
-        Api::Blocking => link::run_blocking(run_rank(&args)),
+        Api::Blocking => comm::run_blocking(run_rank(&args)),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("rankwire bench: {error}");

@@ -5,55 +5,55 @@ use std::time::{Duration, Instant};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::Result;
-use super::link::{Api, Link, PING};
+use super::comm::{Api, Comm, PING};
 use super::measure::{Plan, Samples};
 use super::report::Record;
 
 /// Rank 0 sleeps outside the library while the others wait for its message. The figures are the worst rank's.
-pub async fn idle(link: &Link, plan: &Plan) -> Result<Record> {
+pub async fn idle(comm: &Comm, plan: &Plan) -> Result<Record> {
     let mut message = vec![0];
-    link.barrier().await?;
+    comm.barrier().await?;
     let (start, cpu_at_start) = (Instant::now(), cpu_seconds());
-    if link.rank == 0 {
+    if comm.rank == 0 {
         let pause = Duration::from_secs_f64(plan.seconds);
-        match link.api {
+        match comm.api {
             Api::Async => tokio::time::sleep(pause).await,
             Api::Blocking => std::thread::sleep(pause),
         }
-        for peer in 1..link.ranks {
-            link.send(peer, PING, &mut message).await?;
+        for peer in 1..comm.ranks {
+            comm.send(peer, PING, &mut message).await?;
         }
     } else {
-        link.recv(0, PING, &mut message).await?;
+        comm.recv(0, PING, &mut message).await?;
     }
     let share = (cpu_seconds() - cpu_at_start) / start.elapsed().as_secs_f64();
-    let worst = link.largest(vec![share, status_mib("VmRSS")?]).await?;
+    let worst = comm.largest(vec![share, status_mib("VmRSS")?]).await?;
     Ok(Record::default().with("cpu_percent", 100.0 * worst[0]).with("resident_mib", worst[1]))
 }
 
 /// The sample is the job's first allreduce.
-pub async fn startup(link: &Link) -> Result<Record> {
+pub async fn startup(comm: &Comm) -> Result<Record> {
     let start = Instant::now();
-    let last = link.largest(vec![link.rank as f64]).await?;
-    if last != [(link.ranks - 1) as f64] {
+    let last = comm.largest(vec![comm.rank as f64]).await?;
+    if last != [(comm.ranks - 1) as f64] {
         return Err(format!("the allreduce gave {last:?} as the last rank").into());
     }
     Ok(Record::of(&Samples::new(vec![start.elapsed().as_secs_f64()])))
 }
 
 /// Rank 0's memory, less what files back, after a round trip with rank 1. No other rank talks to it.
-pub async fn footprint(link: &Link) -> Result<Record> {
-    let mut message = vec![link.ranks as u64];
-    if link.rank == 0 {
-        link.send(1, PING, &mut message).await?;
-        link.recv(1, PING, &mut message).await?;
-        if message != [link.ranks as u64 + 1] {
+pub async fn footprint(comm: &Comm) -> Result<Record> {
+    let mut message = vec![comm.ranks as u64];
+    if comm.rank == 0 {
+        comm.send(1, PING, &mut message).await?;
+        comm.recv(1, PING, &mut message).await?;
+        if message != [comm.ranks as u64 + 1] {
             return Err("rank 1's answer is wrong".into());
         }
-    } else if link.rank == 1 {
-        link.recv(0, PING, &mut message).await?;
+    } else if comm.rank == 1 {
+        comm.recv(0, PING, &mut message).await?;
         message[0] += 1;
-        link.send(0, PING, &mut message).await?;
+        comm.send(0, PING, &mut message).await?;
     }
     let own = status_mib("RssAnon")? + status_mib("RssShmem")? + status_mib("VmPTE")?;
     Ok(Record::default().with("own_mib", own))

@@ -6,7 +6,7 @@ use std::time::Instant;
 use rankwire::{Rank, Window};
 
 use super::Result;
-use super::link::{Api, Link};
+use super::comm::{Api, Comm};
 use super::measure::{Arithmetic, Plan, Samples};
 use super::payload::Payload;
 use super::report::Record;
@@ -52,19 +52,19 @@ impl Reader<'_> {
 }
 
 /// The samples are all ranks' reads from other ranks.
-pub async fn probe(link: &Link, plan: &Plan, readers: Readers) -> Result<Record> {
-    let reads = readers == Readers::All || link.rank == 0;
-    let entries = Payload::new(link.rank, 0).words(ENTRIES * plan.words());
-    let window = link.finish(link.world.window(entries)).await?;
-    let mut reader = Reader { api: link.api, window: &window, entry: vec![0; plan.words()] };
-    for owner in (0..link.ranks).filter(|&owner| reads && owner != link.rank) {
+pub async fn probe(comm: &Comm, plan: &Plan, readers: Readers) -> Result<Record> {
+    let reads = readers == Readers::All || comm.rank == 0;
+    let entries = Payload::new(comm.rank, 0).words(ENTRIES * plan.words());
+    let window = comm.finish(comm.world.window(entries)).await?;
+    let mut reader = Reader { api: comm.api, window: &window, entry: vec![0; plan.words()] };
+    for owner in (0..comm.ranks).filter(|&owner| reads && owner != comm.rank) {
         reader.read(owner, 0).await?;
     }
     let arithmetic =
-        Arithmetic::lasting(link, if reads { COMPUTE_SECONDS } else { 1.1 * plan.seconds }).await?;
-    link.barrier().await?;
+        Arithmetic::lasting(comm, if reads { COMPUTE_SECONDS } else { 1.1 * plan.seconds }).await?;
+    comm.barrier().await?;
 
-    let (start, mut key, mut samples) = (Instant::now(), link.rank as u64, Vec::new());
+    let (start, mut key, mut samples) = (Instant::now(), comm.rank as u64, Vec::new());
     if !reads {
         arithmetic.run();
     }
@@ -72,13 +72,13 @@ pub async fn probe(link: &Link, plan: &Plan, readers: Readers) -> Result<Record>
         arithmetic.run();
         // The C twin draws the same keys.
         key = key.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        let owner = if readers == Readers::All { (key >> 48) as usize % link.ranks } else { 1 };
+        let owner = if readers == Readers::All { (key >> 48) as usize % comm.ranks } else { 1 };
         let seconds = reader.read(owner, (key >> 32) as usize % ENTRIES).await?;
-        if owner != link.rank {
+        if owner != comm.rank {
             samples.push(seconds);
         }
     }
-    link.finish(window.close()).await?;
-    let (_, samples) = link.finish(link.world.allgatherv_alloc(samples)).await?;
+    comm.finish(window.close()).await?;
+    let (_, samples) = comm.finish(comm.world.allgatherv_alloc(samples)).await?;
     Ok(Record::of(&Samples::new(samples.concat())))
 }

@@ -6,7 +6,7 @@ use console::Term;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde_json::json;
 
-use super::link::Link;
+use super::comm::Comm;
 use super::measure::{Plan, Samples};
 use super::{Result, name_of};
 
@@ -44,12 +44,12 @@ enum Output {
 }
 
 impl Printer {
-    pub fn new(case: String, link: &Link, json: bool) -> Printer {
+    pub fn new(case: String, comm: &Comm, json: bool) -> Printer {
         let style = ProgressStyle::with_template("{bar:24} {percent:>3}% {msg}")
             .expect("the template is valid");
         let progress = ProgressBar::hidden().with_style(style);
         progress.set_length(100);
-        let output = match (link.rank, json) {
+        let output = match (comm.rank, json) {
             (0, true) => Output::Json,
             (0, false) => {
                 // A rank's stderr is a pipe to the launcher, where a bar would hide itself by default.
@@ -57,21 +57,21 @@ impl Printer {
                     Box::new(Term::buffered_stderr()),
                     5,
                 ));
-                let last = link.ranks - 1;
+                let last = comm.ranks - 1;
                 let ranks = match last {
                     0 => "1 rank".to_owned(),
                     _ => format!(
                         "{} ranks, {} from the first to the last",
-                        link.ranks,
-                        link.world.transport(last)
+                        comm.ranks,
+                        comm.world.transport(last)
                     ),
                 };
-                let title = format!("{case}: {} API, {ranks}", name_of(link.api));
+                let title = format!("{case}: {} API, {ranks}", name_of(comm.api));
                 Output::Table { title, head: String::new(), rows: String::new() }
             }
             _ => Output::Nothing,
         };
-        Printer { case, ranks: link.ranks, output, progress }
+        Printer { case, ranks: comm.ranks, output, progress }
     }
 
     pub fn progress(&self) -> ProgressBar {

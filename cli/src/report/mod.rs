@@ -1,8 +1,8 @@
 //! `rankwire report`: sums up a trace on one HTML page that needs no script and no other file.
 
-mod holdup;
 mod matrix;
 mod page;
+mod straggler;
 mod trace;
 
 use std::fs;
@@ -46,10 +46,13 @@ fn write(Args { folder, output }: Args) -> Result<String, String> {
     if output.canonicalize().is_ok_and(|output| input.canonicalize().is_ok_and(|it| it == output)) {
         return Err(format!("{output:?} is the trace itself; choose another file for the page"));
     }
-    let holdup = holdup::find(&trace);
-    fs::write(&output, page::render(&trace, holdup.as_ref()).into_string())
+    let straggler = straggler::find(&trace);
+    fs::write(&output, page::render(&trace, straggler.as_ref()).into_string())
         .map_err(|error| format!("cannot write {output:?}: {error}"))?;
     let mut lines = page::endings(&trace);
-    lines.extend([holdup::verdict(&trace, holdup.as_ref()), format!("Wrote {}", output.display())]);
+    lines.extend([
+        straggler::verdict(&trace, straggler.as_ref()),
+        format!("Wrote {}", output.display()),
+    ]);
     Ok(lines.join("\n"))
 }

@@ -2,25 +2,20 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
-use std::time::Duration;
 
 use bytesize::ByteSize;
 use indicatif::HumanCount;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use rankwire::Rank;
 
-use super::holdup::{self, Holdup};
 use super::matrix::{Matrix, ticks};
-use super::trace::{Peer, Totals, Trace};
+use super::straggler::{self, Straggler};
+use super::trace::{Peer, Totals, Trace, time};
 
 /// Beyond this many ranks, a chart comes first and their table is folded away.
 const MAX_OPEN_TABLE: usize = 16;
 /// The length of a list of the worst or the busiest.
 const TOP: usize = 8;
-
-pub fn time(nanos: u64) -> String {
-    if nanos == 0 { "0".into() } else { format!("{:.1?}", Duration::from_nanos(nanos)) }
-}
 
 fn bytes(count: u64) -> String {
     ByteSize(count).to_string()
@@ -57,8 +52,8 @@ pub fn endings(trace: &Trace) -> Vec<String> {
     sentences
 }
 
-pub fn render(trace: &Trace, holdup: Option<&Holdup>) -> Markup {
-    let (ranks, slow) = (&trace.ranks, holdup.map(|holdup| holdup.rank));
+pub fn render(trace: &Trace, straggler: Option<&Straggler>) -> Markup {
+    let (ranks, slow) = (&trace.ranks, straggler.map(|straggler| straggler.rank));
     let hosts = ranks.iter().map(|it| &it.host).filter(|host| !host.is_empty());
     let hosts = hosts.collect::<HashSet<_>>().len();
     let longest = ranks.iter().map(Totals::lifetime_ns).max().unwrap_or(0);
@@ -100,7 +95,7 @@ pub fn render(trace: &Trace, holdup: Option<&Holdup>) -> Markup {
                 h1 { "Rankwire report" }
                 p.quiet { code { (trace.program) } ", started " (trace.started) }
                 @for ending in endings(trace) { p.ending { (ending) } }
-                p #verdict { (holdup::verdict(trace, holdup)) }
+                p #verdict { (straggler::verdict(trace, straggler)) }
                 div.figures { @for (figure, what) in figures { div { b { (figure) } (what) } } }
 
                 h2 { "Computing and waiting" }

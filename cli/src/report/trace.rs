@@ -5,6 +5,7 @@ use std::error::Error;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
+use std::time::Duration;
 
 use rankwire::Rank;
 use serde::Deserialize;
@@ -139,8 +140,8 @@ impl Trace {
         let Line::<Totals> { args: mut totals } = serde_json::from_slice(&line[1..])?;
         let (size, rank) = (self.ranks.len(), totals.rank);
         let mut named = totals.peers.iter().map(|peer| peer.rank).chain([rank]);
-        if let Some(stranger) = named.find(|&rank| rank >= size) {
-            return Err(format!("a job of {size} ranks has no rank {stranger}").into());
+        if let Some(unknown) = named.find(|&rank| rank >= size) {
+            return Err(format!("a job of {size} ranks has no rank {unknown}").into());
         }
         if totals.sizes.iter().any(|size| size.bits > 64) {
             return Err("a message's length has more than 64 bits".into());
@@ -149,4 +150,9 @@ impl Trace {
         self.ranks[rank] = totals;
         Ok(())
     }
+}
+
+/// Formats one of a trace's times.
+pub fn time(nanos: u64) -> String {
+    if nanos == 0 { "0".into() } else { format!("{:.1?}", Duration::from_nanos(nanos)) }
 }

@@ -5,6 +5,7 @@
 
 mod faults;
 mod gauge;
+mod inject;
 mod network;
 mod operations;
 mod rank;

@@ -1,4 +1,4 @@
-//! One job of the soak: starts it, hurts it, and checks what its ranks report.
+//! One job of the soak: starts it, injects faults, and checks what its ranks report.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, BufRead, BufReader};
@@ -73,7 +73,7 @@ pub struct Trial {
 impl Trial {
     pub fn run(args: &Args, transport: &str, seed: u64, length: Duration) -> Outcome<Tally> {
         let mut trial = Self::start(args, transport, seed)?;
-        trial.torment(seed, length).map_err(|error| {
+        trial.run_with_faults(seed, length).map_err(|error| {
             let notes = trial.notes.iter().map(|note| format!("\n  {note}"));
             format!("{error}{}", notes.collect::<String>()).into()
         })
@@ -115,7 +115,7 @@ impl Trial {
         })
     }
 
-    fn torment(&mut self, seed: u64, length: Duration) -> Outcome<Tally> {
+    fn run_with_faults(&mut self, seed: u64, length: Duration) -> Outcome<Tally> {
         self.await_that(|this| this.processes.len() == this.alive.len())?;
         let (began, mut tally) = (Instant::now(), Tally::default());
         let (mut random, size) = (Rng::with_seed(seed), self.alive.len());
@@ -130,7 +130,7 @@ impl Trial {
                 false => (Fault::HARMLESS, &mut harmless),
             };
             let fault = choices[random.usize(..choices.len())];
-            if self.inflict(fault, random)? {
+            if self.inject(fault, random)? {
                 *tally.faults.entry(fault).or_default() += 1;
             }
             if is_fatal {

@@ -1,4 +1,4 @@
-//! The two ways to call the library behind one face, so that each case is written once.
+//! A communicator that is called through either API, so that each case is written once.
 //!
 //! With `Api::Blocking` no method here ever suspends, and the cases need no executor.
 
@@ -22,20 +22,20 @@ pub enum Api {
     Blocking,
 }
 
-pub struct Link {
+pub struct Comm {
     pub world: Communicator,
     pub api: Api,
     pub rank: Rank,
     pub ranks: usize,
 }
 
-impl Link {
-    pub async fn open(api: Api) -> Result<Link> {
+impl Comm {
+    pub async fn open(api: Api) -> Result<Comm> {
         let world = match api {
             Api::Async => rankwire::init().await?,
             Api::Blocking => rankwire::init().wait()?,
         };
-        Ok(Link { rank: world.rank(), ranks: world.size(), world, api })
+        Ok(Comm { rank: world.rank(), ranks: world.size(), world, api })
     }
 
     pub async fn close(self) -> Result<()> {
@@ -75,11 +75,11 @@ impl Link {
     }
 }
 
-/// Runs a future that uses a link with `Api::Blocking`.
+/// Runs a future that uses a `Comm` with `Api::Blocking`.
 pub fn run_blocking<T>(future: impl Future<Output = T>) -> T {
     match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(outcome) => outcome,
-        Poll::Pending => unreachable!("a blocking link awaits no request"),
+        Poll::Pending => unreachable!("the blocking API awaits no request"),
     }
 }
 

@@ -8,8 +8,7 @@ use std::cmp::Reverse;
 
 use rankwire::Rank;
 
-use super::page::time;
-use super::trace::Trace;
+use super::trace::{Trace, time};
 
 /// A peer is followed if it was waited for at least this fraction as long as the most awaited one.
 const FOLLOWED: u64 = 4;
@@ -21,7 +20,7 @@ const ALIKE: u64 = 4;
 const LISTED: usize = 8;
 
 #[derive(Debug, PartialEq)]
-pub struct Holdup {
+pub struct Straggler {
     pub rank: Rank,
     /// How many it holds up.
     pub others: usize,
@@ -31,7 +30,7 @@ pub struct Holdup {
     pub alike: Vec<Rank>,
 }
 
-pub fn find(trace: &Trace) -> Option<Holdup> {
+pub fn find(trace: &Trace) -> Option<Straggler> {
     let ranks = &trace.ranks;
     let mut waiters = vec![Vec::new(); ranks.len()];
     for totals in ranks {
@@ -44,7 +43,7 @@ pub fn find(trace: &Trace) -> Option<Holdup> {
     slowest_first.sort_by_key(|totals| Reverse(totals.computing_ns()));
 
     let mut is_explained = vec![false; ranks.len()];
-    let holdups = slowest_first.iter().filter_map(|slow| {
+    let stragglers = slowest_first.iter().filter_map(|slow| {
         let (mut reached, mut others, mut loss) = (vec![slow.rank], 0, 0_u128);
         while let Some(rank) = reached.pop() {
             if !std::mem::replace(&mut is_explained[rank], true) {
@@ -58,7 +57,7 @@ pub fn find(trace: &Trace) -> Option<Holdup> {
         }
         (others > 0).then_some((loss, others, slow))
     });
-    let (loss, others, slow) = holdups.max_by_key(|&(loss, ..)| loss)?;
+    let (loss, others, slow) = stragglers.max_by_key(|&(loss, ..)| loss)?;
 
     let loss_ns = (loss / others as u128) as u64;
     let alike = ranks.iter().filter(|other| {
@@ -66,11 +65,11 @@ pub fn find(trace: &Trace) -> Option<Holdup> {
             && !waiters[other.rank].is_empty()
             && other.computing_ns().abs_diff(slow.computing_ns()) < loss_ns / ALIKE
     });
-    Some(Holdup { rank: slow.rank, others, loss_ns, alike: alike.map(|it| it.rank).collect() })
+    Some(Straggler { rank: slow.rank, others, loss_ns, alike: alike.map(|it| it.rank).collect() })
 }
 
-pub fn verdict(trace: &Trace, holdup: Option<&Holdup>) -> String {
-    let Some(Holdup { rank, others, loss_ns, alike }) = holdup else {
+pub fn verdict(trace: &Trace, straggler: Option<&Straggler>) -> String {
+    let Some(Straggler { rank, others, loss_ns, alike }) = straggler else {
         return "No one rank holds the others up.".into();
     };
     let (slow, loss) = (&trace.ranks[*rank], time(*loss_ns));
@@ -113,7 +112,7 @@ mod tests {
     #[test]
     fn waits_are_followed_round_a_ring_and_not_to_a_busier_rank_that_nobody_needs() {
         let found = find(&job(&[(3, 900), (0, 900), (1, 100), (2, 900), (0, 0)]));
-        assert_eq!(found, Some(Holdup { rank: 2, others: 3, loss_ns: 800, alike: vec![] }));
+        assert_eq!(found, Some(Straggler { rank: 2, others: 3, loss_ns: 800, alike: vec![] }));
     }
 
     #[test]

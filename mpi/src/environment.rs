@@ -1,29 +1,23 @@
-//! Starting and ending MPI, and what a program can ask about its surroundings.
+//! Aborting, and what a program can ask about its surroundings.
 #![allow(unsafe_code)]
 
 use std::io::{self, Write};
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, OnceLock, mpsc};
+use std::sync::{LazyLock, OnceLock};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-use rankwire::op::BitOr;
-use rankwire::{__exit as exit, ErrorKind};
+use rankwire::__exit as exit;
 
 use crate::prelude::*;
 
 /// How long the program's exit hooks may take after an abort. One that calls MPI would wait for ever.
 const EXIT_HOOKS: Duration = Duration::from_secs(1);
 
-/// How long a signal handler's `MPI_Finalize` waits for the engine, which the signal may have caught.
-const ENGINE: Duration = Duration::from_millis(250);
-
 /// The thread that called `MPI_Init`, and the thread level that it asked for.
-static STARTED: OnceLock<(ThreadId, c_int)> = OnceLock::new();
-static IS_FINALIZED: AtomicBool = AtomicBool::new(false);
+pub static STARTED: OnceLock<(ThreadId, c_int)> = OnceLock::new();
 /// The status of the first abort.
-static ABORTED: OnceLock<c_int> = OnceLock::new();
+pub static ABORTED: OnceLock<c_int> = OnceLock::new();
 
 pub fn seconds() -> f64 {
     static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -45,7 +39,7 @@ pub fn abort(why: &str, status: c_int) -> ! {
     exit_with_failure(why, status)
 }
 
-fn exit_with_failure(why: &str, status: c_int) -> ! {
+pub fn exit_with_failure(why: &str, status: c_int) -> ! {
     let rank =
         communicator::get(MPI_COMM_WORLD).map(|world| format!(" rank {}:", world.wire.rank()));
     let line = format!("rankwire:{} {why}\n", rank.unwrap_or_default());
@@ -68,109 +62,7 @@ fn exit_with_failure(why: &str, status: c_int) -> ! {
     unsafe { libc::exit(status) }
 }
 
-fn init(level: c_int) -> Result {
-    if STARTED.get().is_some() {
-        fail!(MPI_ERR_OTHER, "MPI has been initialised already");
-    }
-    if !(MPI_THREAD_SINGLE..=MPI_THREAD_MULTIPLE).contains(&level) {
-        fail!(MPI_ERR_ARG, "{level} is not a thread level");
-    }
-    // SAFETY: the name is a terminated string.
-    if !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"ompi_mpi_comm_world".as_ptr()) }.is_null() {
-        fail!(MPI_ERR_OTHER, "this program was built for Open MPI; build it with MPICH's mpicc");
-    }
-    communicator::start(rankwire::init().wait()?)?;
-    STARTED.get_or_init(|| (thread::current().id(), level));
-    seconds();
-    Ok(())
-}
-
-fn started() -> Result<&'static (ThreadId, c_int)> {
-    STARTED.get().ok_or_else(|| Error::new(MPI_ERR_OTHER, "MPI has not been initialised"))
-}
-
-/// Whether a signal handler has interrupted this thread while it held the engine.
-fn has_interrupted_engine() -> Result<bool> {
-    if !exit::is_in_signal_handler() {
-        return Ok(false);
-    }
-    let (world, (answer, answered)) = (communicator::get(MPI_COMM_WORLD)?, mpsc::channel());
-    let _ = thread::Builder::new().spawn(move || answer.send(world.wire.counters()).ok());
-    Ok(answered.recv_timeout(ENGINE).is_err())
-}
-
-fn finalize() -> Result {
-    started()?;
-    if IS_FINALIZED.load(Ordering::Relaxed) {
-        fail!(MPI_ERR_OTHER, "MPI has been finalised already");
-    }
-    // After an abort, an exit handler must not tell the others that all is well.
-    if ABORTED.get().is_some() || has_interrupted_engine()? {
-        IS_FINALIZED.store(true, Ordering::Relaxed);
-        return Ok(());
-    }
-    for comm in [MPI_COMM_SELF, MPI_COMM_WORLD] {
-        communicator::get(comm)?.common.attributes.clear(comm.0)?;
-    }
-    // Nobody leaves before all are here: in MPI, probing for a rank that has finished is no error.
-    // A plain barrier would match one that the program has left over.
-    let world = communicator::get(MPI_COMM_WORLD)?.wire.clone();
-    let met = world.allreduce(vec![0_u128], BitOr).wait();
-    request::finish();
-    let ended = world.shutdown().wait();
-    IS_FINALIZED.store(true, Ordering::Relaxed);
-    met?;
-    match ended {
-        // MPICH lets a freed send go unreceived and a root broadcast alone, and programs rely on it.
-        Err(error) if matches!(error.kind(), ErrorKind::PeerLeft | ErrorKind::Mismatch) => {
-            let _ = writeln!(io::stderr(), "rankwire: warning: {error}");
-            Ok(())
-        }
-        ended => Ok(ended?),
-    }
-}
-
 export!(
-    fn MPI_Init(_count: Address, _arguments: Address) -> Result {
-        init(MPI_THREAD_SINGLE)
-    }
-
-    fn MPI_Init_thread(
-        _count: Address,
-        _arguments: Address,
-        level: c_int,
-        provided: Ptr<c_int>,
-    ) -> Result {
-        init(level)?;
-        provided.set(level)
-    }
-
-    fn MPI_Finalize() -> Result {
-        finalize()
-    }
-
-    fn MPI_Abort(_comm: MPI_Comm, code: c_int) -> Result {
-        exit_with_failure(&format!("the program called MPI_Abort with code {code}"), code)
-    }
-
-    fn MPI_Initialized(flag: Ptr<c_int>) -> Result {
-        // A module that was loaded after `MPI_Init` calls this first.
-        crate::boundary::hide_stubs();
-        flag.set(STARTED.get().is_some().into())
-    }
-
-    fn MPI_Finalized(flag: Ptr<c_int>) -> Result {
-        flag.set(IS_FINALIZED.load(Ordering::Relaxed).into())
-    }
-
-    fn MPI_Query_thread(level: Ptr<c_int>) -> Result {
-        level.set(started()?.1)
-    }
-
-    fn MPI_Is_thread_main(flag: Ptr<c_int>) -> Result {
-        flag.set((started()?.0 == thread::current().id()).into())
-    }
-
     fn MPI_Get_version(version: Ptr<c_int>, subversion: Ptr<c_int>) -> Result {
         version.set(MPI_VERSION)?;
         subversion.set(MPI_SUBVERSION)

@@ -4,22 +4,26 @@
 //! loads it in MPICH's place. Only `boundary` and `view` turn the program's pointers into memory.
 
 mod abi;
-mod attribute;
 mod boundary;
 mod collective;
 mod common;
 mod communicator;
+mod creation;
 mod datatype;
+mod entry;
 mod environment;
 mod error;
+mod error_codes;
 mod group;
-mod handler;
-mod hints;
 mod info;
+mod init;
 mod message;
+mod object;
 mod op;
+mod pack;
 mod request;
 mod status;
+mod sync;
 mod table;
 mod topology;
 mod view;
@@ -38,7 +42,8 @@ mod prelude {
     pub(crate) use crate::error::fail;
     pub use crate::error::{Error, Result};
     pub use crate::request::Operation;
-    pub use crate::table::{Ref, Table, lock};
+    pub use crate::sync::lock;
+    pub use crate::table::{Ref, Table};
     pub use crate::view::View;
     pub(crate) use crate::{communicator, datatype, info, request, window};
 }

@@ -1,5 +1,6 @@
 //! What a program learns of a completed operation.
 
+use crate::boundary::set_or_undefined;
 use crate::prelude::*;
 
 impl MPI_Status {
@@ -52,11 +53,6 @@ impl Ptr<MPI_Status> {
     fn change(self, change: impl FnOnce(&mut MPI_Status)) -> Result {
         self.slice_mut(1).map(|status| change(&mut status[0]))
     }
-}
-
-/// Sets a result, or `MPI_UNDEFINED` if there is none or it does not fit.
-pub fn set_or_undefined<N: Integer>(place: Ptr<N>, value: Option<usize>) -> Result {
-    place.set(value.and_then(|value| int(value).ok()).map_or_else(|| int(MPI_UNDEFINED), Ok)?)
 }
 
 fn get_elements(

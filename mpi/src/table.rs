@@ -5,21 +5,16 @@
 
 use std::ffi::c_int;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use slab::Slab;
 
 use crate::abi::*;
 use crate::error::{Result, fail};
+use crate::sync::lock;
 
 const MADE: c_int = 0xc000_0000_u32.cast_signed();
 const NUMBERS: c_int = 1 << 26;
-
-/// Every change under a lock leaves its data whole, so a panic elsewhere need not spread.
-#[inline]
-pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Values by handle, for use under a lock.
 pub struct Slots<T> {

@@ -1,27 +1,16 @@
-//! Where C calls Rust: exported symbols, and the program's pointers and integers.
+//! Where C calls Rust: the `export!` macro, and the program's pointers and integers.
 //!
 //! A [`Ptr`] or an [`Address`] comes only from the program, which MPI obliges to pass valid ones.
-//! That promise is what makes their methods safe. No panic leaves an exported function.
+//! That promise is what makes their methods safe.
 
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-mod hiding;
 mod pointer;
-mod symbols;
 
-use std::any::Any;
 use std::ffi::c_int;
 use std::fmt::Display;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::abi::*;
-use crate::error::{Error, Result, fail};
-use crate::{handler, request};
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-pub use hiding::hide_stubs;
+use crate::error::{Result, fail};
 pub use pointer::{Address, Ptr};
-
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-pub fn hide_stubs() {}
 
 /// Exports each function as `MPI_X` and `PMPI_X`, and raises its error on the handler of the first
 /// window or communicator among its arguments.
@@ -51,9 +40,9 @@ macro_rules! export {
 
             #[inline(never)]
             fn guarded($($arg: $type),*) -> ::std::ffi::c_int {
-                match $crate::boundary::catch(|| run($($arg),*)) {
+                match $crate::entry::catch(|| run($($arg),*)) {
                     Ok(()) => 0,
-                    Err(error) => $crate::boundary::raise(stringify!($name), error, &[$(&$arg),*]),
+                    Err(error) => $crate::entry::raise(stringify!($name), error, &[$(&$arg),*]),
                 }
             }
 
@@ -70,30 +59,6 @@ macro_rules! export {
     };
 }
 pub(crate) use export;
-
-#[inline(always)]
-pub fn catch(body: impl FnOnce() -> Result) -> Result {
-    let call = || body().inspect(|()| request::finish_orphans());
-    catch_unwind(AssertUnwindSafe(call))
-        .unwrap_or_else(|_| Err(Error::new(MPI_ERR_INTERN, "Rankwire has a fault, printed above")))
-}
-
-#[cold]
-pub fn raise(function: &str, error: Error, arguments: &[&dyn Any]) -> c_int {
-    let object = arguments.iter().find_map(|argument| match argument.downcast_ref() {
-        Some(&MPI_Win(handle)) => Some(handle),
-        None => argument.downcast_ref().map(|&MPI_Comm(handle)| handle),
-    });
-    // What is to be freed comes by a pointer, as the only argument.
-    let freed = || match arguments {
-        [only] => match only.downcast_ref::<Ptr<MPI_Win>>() {
-            Some(win) => Some(win.get().ok()?.0),
-            None => Some(only.downcast_ref::<Ptr<MPI_Comm>>()?.get().ok()?.0),
-        },
-        _ => None,
-    };
-    handler::raise(function, error, object.or_else(freed))
-}
 
 /// A count or a displacement, in either of the widths that MPI passes them in.
 pub trait Integer: Copy + Display + Into<i64> + TryFrom<i64> + Send + Sync + 'static {}
@@ -117,4 +82,9 @@ pub fn int<N: Integer>(value: impl TryInto<i64> + Copy + Display) -> Result<N> {
         Some(value) => Ok(value),
         None => fail!(MPI_ERR_VALUE_TOO_LARGE, "{value} does not fit; call the function's _c form"),
     }
+}
+
+/// Sets a result, or `MPI_UNDEFINED` if there is none or it does not fit.
+pub fn set_or_undefined<N: Integer>(place: Ptr<N>, value: Option<usize>) -> Result {
+    place.set(value.and_then(|value| int(value).ok()).map_or_else(|| int(MPI_UNDEFINED), Ok)?)
 }

@@ -9,7 +9,7 @@ use crate::op::{self, Operator};
 use crate::prelude::*;
 
 /// Who gets which result.
-pub(super) enum Shape {
+pub(super) enum Recipients {
     Root(Rank),
     All,
     Scan,
@@ -21,7 +21,7 @@ pub(super) enum Shape {
 /// A reduction whose arguments have been checked.
 pub(super) struct Reduction {
     pub comm: Ref<Comm>,
-    pub shape: Shape,
+    pub recipients: Recipients,
     pub input: View,
     /// Nothing on a rank that gets no result.
     pub output: Option<View>,
@@ -53,22 +53,26 @@ impl Reducing {
 impl Reduction {
     #[inline]
     fn call(self, op: OnBytes) -> Call {
-        let Self { comm, shape, input, output } = self;
-        let plan = match &shape {
-            Shape::Root(root) => Plan::reduce(&comm.wire, *root, op),
-            Shape::All => Plan::allreduce(&comm.wire, op),
-            Shape::Scan => Plan::scan(&comm.wire, op),
-            Shape::ExclusiveScan => Plan::exclusive_scan(&comm.wire, op),
-            Shape::Scattered(blocks) => Plan::reduce_scatterv(&comm.wire, blocks, op),
+        let Self { comm, recipients, input, output } = self;
+        let plan = match &recipients {
+            Recipients::Root(root) => Plan::reduce(&comm.wire, *root, op),
+            Recipients::All => Plan::allreduce(&comm.wire, op),
+            Recipients::Scan => Plan::scan(&comm.wire, op),
+            Recipients::ExclusiveScan => Plan::exclusive_scan(&comm.wire, op),
+            Recipients::Scattered(blocks) => Plan::reduce_scatterv(&comm.wire, blocks, op),
         };
-        match (output, shape) {
-            (None, Shape::ExclusiveScan) => {
+        match (output, recipients) {
+            (None, Recipients::ExclusiveScan) => {
                 let (input, unused) = (Side::Whole(input.clone()), Side::Whole(input));
                 Call::apart(comm, plan, input, unused).with(Effect::Discards)
             }
-            (Some(output), Shape::Root(_) | Shape::All | Shape::Scan | Shape::ExclusiveScan)
-                if output.address() == input.address() =>
-            {
+            (
+                Some(output),
+                Recipients::Root(_)
+                | Recipients::All
+                | Recipients::Scan
+                | Recipients::ExclusiveScan,
+            ) if output.address() == input.address() => {
                 Call::in_place(comm, plan, Side::Whole(output))
             }
             (output, _) => Call::apart(
@@ -83,7 +87,7 @@ impl Reduction {
 
 #[inline]
 fn whole<N: Integer>(
-    shape: Shape,
+    recipients: Recipients,
     from: Address,
     (to, count, datatype): Buffer<N>,
     op: MPI_Op,
@@ -91,11 +95,11 @@ fn whole<N: Integer>(
 ) -> Result<Reducing> {
     let comm = communicator::get(comm)?;
     let rank = comm.wire.rank();
-    let is_root = !matches!(shape, Shape::Root(root) if root != rank);
-    let has_output = is_root && !(matches!(shape, Shape::ExclusiveScan) && rank == 0);
+    let is_root = !matches!(recipients, Recipients::Root(root) if root != rank);
+    let has_output = is_root && !(matches!(recipients, Recipients::ExclusiveScan) && rank == 0);
     let input = View::new(if is_root && from.is_in_place() { to } else { from }, count, datatype)?;
     let output = has_output.then(|| View::new(to, count, datatype)).transpose()?;
-    Ok(Reducing(Reduction { comm, shape, input, output }, op::get(op, datatype)?))
+    Ok(Reducing(Reduction { comm, recipients, input, output }, op::get(op, datatype)?))
 }
 
 fn to_root<N: Integer>(
@@ -105,7 +109,7 @@ fn to_root<N: Integer>(
     op: MPI_Op,
     comm: MPI_Comm,
 ) -> Result<Reducing> {
-    whole(Shape::Root(rooted(comm, root)?.1), from, to, op, comm)
+    whole(Recipients::Root(rooted(comm, root)?.1), from, to, op, comm)
 }
 
 fn scattered<N: Integer>(
@@ -121,8 +125,9 @@ fn scattered<N: Integer>(
         View::new(if from.is_in_place() { to } else { from }, int::<i64>(total)?, datatype)?;
     let output = Some(View::new(to, int::<i64>(counts[comm.wire.rank()])?, datatype)?);
     let size = input.datatype().size();
-    let shape = Shape::Scattered(Layout::from_counts(counts.iter().map(|count| count * size)));
-    Ok(Reducing(Reduction { comm, shape, input, output }, op::get(op, datatype)?))
+    let recipients =
+        Recipients::Scattered(Layout::from_counts(counts.iter().map(|count| count * size)));
+    Ok(Reducing(Reduction { comm, recipients, input, output }, op::get(op, datatype)?))
 }
 
 fn size(comm: MPI_Comm) -> Result<usize> {
@@ -166,7 +171,7 @@ export!(
         op: MPI_Op,
         comm: MPI_Comm,
     ) -> Result {
-        whole(Shape::All, from, (to, count, datatype), op, comm)?.run()
+        whole(Recipients::All, from, (to, count, datatype), op, comm)?.run()
     }
 
     #[large]
@@ -179,7 +184,7 @@ export!(
         comm: MPI_Comm,
         request: Ptr<MPI_Request>,
     ) -> Result {
-        whole(Shape::All, from, (to, count, datatype), op, comm)?.start(request)
+        whole(Recipients::All, from, (to, count, datatype), op, comm)?.start(request)
     }
 
     #[large]
@@ -191,7 +196,7 @@ export!(
         op: MPI_Op,
         comm: MPI_Comm,
     ) -> Result {
-        whole(Shape::Scan, from, (to, count, datatype), op, comm)?.run()
+        whole(Recipients::Scan, from, (to, count, datatype), op, comm)?.run()
     }
 
     #[large]
@@ -204,7 +209,7 @@ export!(
         comm: MPI_Comm,
         request: Ptr<MPI_Request>,
     ) -> Result {
-        whole(Shape::Scan, from, (to, count, datatype), op, comm)?.start(request)
+        whole(Recipients::Scan, from, (to, count, datatype), op, comm)?.start(request)
     }
 
     #[large]
@@ -216,7 +221,7 @@ export!(
         op: MPI_Op,
         comm: MPI_Comm,
     ) -> Result {
-        whole(Shape::ExclusiveScan, from, (to, count, datatype), op, comm)?.run()
+        whole(Recipients::ExclusiveScan, from, (to, count, datatype), op, comm)?.run()
     }
 
     #[large]
@@ -229,7 +234,7 @@ export!(
         comm: MPI_Comm,
         request: Ptr<MPI_Request>,
     ) -> Result {
-        whole(Shape::ExclusiveScan, from, (to, count, datatype), op, comm)?.start(request)
+        whole(Recipients::ExclusiveScan, from, (to, count, datatype), op, comm)?.start(request)
     }
 
     #[large]

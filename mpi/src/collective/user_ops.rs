@@ -8,7 +8,7 @@ use std::iter::repeat_n;
 
 use rankwire::Layout;
 
-use super::reducing::{Reduction, Shape};
+use super::reducing::{Recipients, Reduction};
 use crate::op::{Operand, UserOp};
 use crate::prelude::*;
 
@@ -20,7 +20,7 @@ impl Reduction {
     pub(super) fn run(self, op: UserOp) -> Result {
         let (wire, len) = (&self.comm.wire, self.input.len());
         let is_short = len.saturating_mul(wire.size()) <= GATHERED_BYTES || wire.size() <= 2;
-        if is_short || matches!(self.shape, Shape::Scattered(_)) {
+        if is_short || matches!(self.recipients, Recipients::Scattered(_)) {
             return self.start(op)?.wait();
         }
         let (rank, size, count) = (wire.rank(), wire.size(), self.input.count());
@@ -31,17 +31,18 @@ impl Reduction {
         wire.alltoallv_slice(&self.input.bytes(), &shares, &mut operands, &each)?;
 
         let mut result = vec![0; len];
-        match self.shape {
-            Shape::Root(root) => {
+        match self.recipients {
+            Recipients::Root(root) => {
                 wire.gatherv_slice(root, &combine(&op, &operands, own)?, &mut result, &shares)?;
             }
-            Shape::All => {
+            Recipients::All => {
                 wire.allgatherv_slice(&combine(&op, &operands, own)?, &mut result, &shares)?
             }
             _ => {
                 // Block `i` becomes what rank `i` gets. Rank 0 ignores its own in an exclusive scan.
                 let mut prefixes = Vec::with_capacity(own * (size + 1));
-                prefixes.resize(if matches!(self.shape, Shape::Scan) { 0 } else { own }, 0);
+                prefixes
+                    .resize(if matches!(self.recipients, Recipients::Scan) { 0 } else { own }, 0);
                 fold(&op, &operands, own, |prefix| prefixes.extend(op.packed(prefix)))?;
                 wire.alltoallv_slice(&prefixes, &each, &mut result, &shares)?;
             }
@@ -51,21 +52,21 @@ impl Reduction {
     }
 
     pub(super) fn start(self, op: UserOp) -> Result<Operation> {
-        let Self { comm, shape, input, output } = self;
+        let Self { comm, recipients, input, output } = self;
         let (wire, input) = (&comm.wire, input.lend::<u8>()?);
         let own = output.as_ref().map_or(0, View::len);
         let room = |len| vec![0_u8; len * wire.size()];
-        let (operands, moving) = match &shape {
-            Shape::Root(root) => (wire.size(), wire.gather(*root, input, room(own))),
-            Shape::Scattered(blocks) => {
+        let (operands, moving) = match &recipients {
+            Recipients::Root(root) => (wire.size(), wire.gather(*root, input, room(own))),
+            Recipients::Scattered(blocks) => {
                 let each = Layout::from_counts(repeat_n(own, wire.size()));
                 (wire.size(), wire.alltoallv(input, blocks, room(own), &each))
             }
-            Shape::All | Shape::Scan | Shape::ExclusiveScan => {
+            Recipients::All | Recipients::Scan | Recipients::ExclusiveScan => {
                 let (room, before) = (room(input.len()), wire.rank());
-                let operands = match shape {
-                    Shape::Scan => before + 1,
-                    Shape::ExclusiveScan => before,
+                let operands = match recipients {
+                    Recipients::Scan => before + 1,
+                    Recipients::ExclusiveScan => before,
                     _ => wire.size(),
                 };
                 (operands, wire.allgather(input, room))

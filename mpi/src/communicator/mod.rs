@@ -1,30 +1,28 @@
 //! Communicators. Each wraps one of Rankwire's, with the same ranks. There are no intercommunicators.
 
-mod creation;
+pub mod topology;
 
 use std::sync::{Arc, OnceLock};
 
 use rankwire::{Communicator, Rank};
 
-use crate::boundary;
-use crate::group::Group;
 use crate::prelude::*;
-use crate::topology::Topology;
+use topology::Topology;
 
-static COMMS: Table<Entry> = Table::new(MPI_COMM_NULL.0);
+pub static COMMS: Table<Entry> = Table::new(MPI_COMM_NULL.0);
 static PREDEFINED: OnceLock<Predefined> = OnceLock::new();
 
-struct Entry {
-    common: Arc<Common>,
+pub struct Entry {
+    pub common: Arc<Common>,
     /// Empty while `MPI_Comm_idup` is making it.
-    comm: OnceLock<Arc<Comm>>,
+    pub comm: OnceLock<Arc<Comm>>,
 }
 
-struct Predefined {
+pub struct Predefined {
     world: Comm,
     alone: Comm,
     /// A duplicate of the world that carries none of the program's messages.
-    private: Communicator,
+    pub private: Communicator,
 }
 
 pub struct Comm {
@@ -34,7 +32,6 @@ pub struct Comm {
 }
 
 pub fn start(world: Communicator) -> Result {
-    boundary::hide_stubs();
     let (private, alone) = (world.duplicate().wait()?, world.subset(&[world.rank()], 0)?);
     let named = |wire, name| Comm { wire, common: Common::named(name).into(), topology: None };
     let (world, alone) = (named(world, "MPI_COMM_WORLD"), named(alone, "MPI_COMM_SELF"));
@@ -43,7 +40,7 @@ pub fn start(world: Communicator) -> Result {
 }
 
 #[inline]
-fn predefined() -> Result<&'static Predefined> {
+pub fn predefined() -> Result<&'static Predefined> {
     match PREDEFINED.get() {
         Some(predefined) => Ok(predefined),
         None => fail!(MPI_ERR_OTHER, "MPI has not been initialised"),
@@ -106,6 +103,14 @@ impl Comm {
     }
 }
 
+impl Error {
+    /// Has it raised on this communicator, unless the call's arguments name an object.
+    #[cold]
+    pub fn on(self, comm: &Comm) -> Self {
+        self.with_handler(*lock(&comm.common.handler))
+    }
+}
+
 #[inline]
 pub fn checked_rank(rank: c_int, size: usize) -> Result<Rank> {
     match usize::try_from(rank) {
@@ -131,17 +136,6 @@ export!(
 
     fn MPI_Comm_size(comm: MPI_Comm, size: Ptr<c_int>) -> Result {
         size.set(int(get(comm)?.wire.size())?)
-    }
-
-    fn MPI_Comm_group(comm: MPI_Comm, group: Ptr<MPI_Group>) -> Result {
-        Group::of(&get(comm)?.wire).publish(group)
-    }
-
-    fn MPI_Comm_compare(comm: MPI_Comm, other: MPI_Comm, result: Ptr<c_int>) -> Result {
-        result.set(match Group::of(&get(comm)?.wire).compare(&Group::of(&get(other)?.wire)) {
-            MPI_IDENT if comm != other => MPI_CONGRUENT,
-            likeness => likeness,
-        })
     }
 
     fn MPI_Comm_test_inter(comm: MPI_Comm, is_inter: Ptr<c_int>) -> Result {

@@ -3,7 +3,6 @@
 mod arrays;
 mod constructors;
 mod map;
-mod pack;
 mod predefined;
 mod recipe;
 
@@ -11,8 +10,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::boundary::set_or_undefined;
 use crate::prelude::*;
-use crate::status::set_or_undefined;
 use map::Map;
 use recipe::Recipe;
 

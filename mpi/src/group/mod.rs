@@ -125,6 +125,21 @@ pub fn entries(count: c_int) -> Result<usize> {
 }
 
 export!(
+    fn MPI_Comm_group(comm: MPI_Comm, group: Ptr<MPI_Group>) -> Result {
+        Group::of(&communicator::get(comm)?.wire).publish(group)
+    }
+
+    fn MPI_Comm_compare(comm: MPI_Comm, other: MPI_Comm, result: Ptr<c_int>) -> Result {
+        result.set(
+            match Group::of(&communicator::get(comm)?.wire)
+                .compare(&Group::of(&communicator::get(other)?.wire))
+            {
+                MPI_IDENT if comm != other => MPI_CONGRUENT,
+                likeness => likeness,
+            },
+        )
+    }
+
     fn MPI_Group_size(group: MPI_Group, size: Ptr<c_int>) -> Result {
         size.set(int(get(group)?.members.len())?)
     }

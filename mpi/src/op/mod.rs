@@ -7,7 +7,8 @@ mod x87;
 
 use std::ffi::c_void;
 
-use rankwire::op::OnBytes;
+use rankwire::Element;
+use rankwire::op::{Custom, OnBytes};
 
 use crate::prelude::*;
 pub use predefined::{name_of, predefined};
@@ -54,6 +55,10 @@ fn reduce_local(left: &View, right: &View, operator: Operator) -> Result {
         }
     }
     Ok(())
+}
+
+fn commutative<T: Element>(op: impl Fn(T, T) -> T + Send + Sync + 'static) -> OnBytes {
+    OnBytes::of(Custom::new(op).commutative())
 }
 
 export!(

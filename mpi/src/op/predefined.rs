@@ -4,6 +4,7 @@ use half::f16;
 use rankwire::op::*;
 use rankwire::{Complex, Element};
 
+use super::commutative;
 use crate::prelude::*;
 
 pub fn name_of(op: MPI_Op) -> Result<&'static str> {
@@ -101,10 +102,6 @@ fn on(basic: MPI_Datatype, op: MPI_Op) -> Option<OnBytes> {
         #[cfg(not(target_arch = "x86_64"))]
         _ => None,
     }
-}
-
-pub(super) fn commutative<T: Element>(op: impl Fn(T, T) -> T + Send + Sync + 'static) -> OnBytes {
-    OnBytes::of(Custom::new(op).commutative())
 }
 
 fn logical<T: Element + PartialEq + From<bool>>(op: MPI_Op) -> Option<OnBytes> {

@@ -5,7 +5,7 @@ use std::arch::asm;
 
 use rankwire::op::OnBytes;
 
-use super::predefined::commutative as of;
+use super::commutative as of;
 use crate::prelude::*;
 
 /// Ten bytes of value and six of padding.

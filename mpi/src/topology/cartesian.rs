@@ -2,7 +2,8 @@
 
 use rankwire::{Grid, Rank};
 
-use super::{Topology, lowest, place, write_some};
+use super::{lowest, place, write_some};
+use crate::communicator::topology::Topology;
 use crate::group::entries;
 use crate::prelude::*;
 

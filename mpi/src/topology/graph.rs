@@ -2,17 +2,11 @@
 
 use rankwire::{Layout, Neighbours, Rank};
 
-use super::{Shape, Topology, lowest, place, write_some};
+use super::{lowest, place, write_some};
 use crate::communicator::checked_rank;
+use crate::communicator::topology::{Kind, Topology, Whole};
 use crate::group::entries;
 use crate::prelude::*;
-
-#[derive(Clone)]
-pub(super) struct Whole {
-    /// Where each rank's edges end.
-    ends: Vec<usize>,
-    edges: Vec<Rank>,
-}
 
 /// The other ends of a rank's edges in one direction, each with its weight.
 type Edges = Vec<(Rank, c_int)>;
@@ -35,15 +29,15 @@ impl Whole {
 }
 
 fn whole(comm: &Comm) -> Result<&Whole> {
-    match &comm.topology()?.shape {
-        Shape::Graph(graph) => Ok(graph),
+    match &comm.topology()?.kind {
+        Kind::Graph(graph) => Ok(graph),
         _ => fail!(MPI_ERR_TOPOLOGY, "the communicator does not come from MPI_Graph_create"),
     }
 }
 
 fn distributed(comm: &Comm) -> Result<(&Neighbours, Option<&[Vec<c_int>; 2]>)> {
     match comm.topology()? {
-        Topology { shape: Shape::Distributed(weights), neighbours } => {
+        Topology { kind: Kind::Distributed(weights), neighbours } => {
             Ok((neighbours, weights.as_ref()))
         }
         _ => fail!(MPI_ERR_TOPOLOGY, "the communicator's topology is not a distributed graph"),
@@ -64,8 +58,8 @@ fn read_edges(
 fn publish(comm: &Comm, edges: [Edges; 2], is_weighted: bool, new: Ptr<MPI_Comm>) -> Result {
     let [(sources, incoming), (destinations, outgoing)]: [(Vec<_>, Vec<_>); 2] =
         edges.map(|edges| edges.into_iter().unzip());
-    let shape = Shape::Distributed(is_weighted.then_some([incoming, outgoing]));
-    let topology = Topology { shape, neighbours: Neighbours::new(sources, destinations) };
+    let kind = Kind::Distributed(is_weighted.then_some([incoming, outgoing]));
+    let topology = Topology { kind, neighbours: Neighbours::new(sources, destinations) };
     comm.publish(Some((comm.wire.duplicate().wait()?, Some(topology))), new)
 }
 
@@ -103,7 +97,7 @@ export!(
         let made = lowest(&comm, graph.ends.len())?.map(|wire| {
             let own = || graph.edges_of(wire.rank()).iter().copied();
             let neighbours = Neighbours::new(own(), own());
-            (wire, Some(Topology { shape: Shape::Graph(graph), neighbours }))
+            (wire, Some(Topology { kind: Kind::Graph(graph), neighbours }))
         });
         comm.publish(made, new)
     }

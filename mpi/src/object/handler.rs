@@ -1,69 +1,26 @@
-//! Error handlers, and raising an error on one.
-#![allow(unsafe_code)]
+//! Setting an object's error handler, and raising an error on the right one.
 
-use crate::common::with_common;
+use super::with_common;
+use crate::error::handler::{Callback, Handler, Plain, WithState};
 use crate::prelude::*;
 use crate::{environment, error};
-
-type Plain = unsafe extern "C" fn(*mut c_int, *mut c_int, ...);
-type WithState = unsafe extern "C" fn(c_int, c_int, usize);
-
-#[derive(Clone, Copy)]
-enum Callback {
-    Plain(Plain),
-    WithState(WithState, usize),
-}
-
-impl Callback {
-    fn identity(self) -> (usize, usize) {
-        match self {
-            Self::Plain(function) => (function as usize, 0),
-            Self::WithState(function, state) => (function as usize, state),
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Handler {
-    /// Stays valid for the life of the process, so that every object can give it out again.
-    handle: MPI_Errhandler,
-    callback: Option<Callback>,
-    /// The object that it is set on, as the program knows it.
-    object: c_int,
-}
-
-impl Handler {
-    pub const FATAL: Self = Self { handle: MPI_ERRORS_ARE_FATAL, callback: None, object: 0 };
-
-    fn get(handle: MPI_Errhandler, object: c_int) -> Result<Self> {
-        let callback = match handle {
-            MPI_ERRORS_ARE_FATAL | MPI_ERRORS_ABORT | MPI_ERRORS_RETURN => None,
-            _ => Some(
-                *CALLBACKS
-                    .get(handle.0)
-                    .ok_or_else(|| Error::bad_handle(MPI_ERR_ARG, "an error handler", handle.0))?,
-            ),
-        };
-        Ok(Self { handle, callback, object })
-    }
-
-    fn call(self, object: Option<c_int>, mut code: c_int, abort: impl FnOnce()) {
-        let mut object = object.unwrap_or(self.object);
-        match self.callback {
-            // SAFETY: the program gave this function for this purpose.
-            Some(Callback::Plain(function)) => unsafe { function(&mut object, &mut code) },
-            // SAFETY: as above.
-            Some(Callback::WithState(function, state)) => unsafe { function(object, code, state) },
-            None if self.handle == MPI_ERRORS_RETURN => {}
-            None => abort(),
-        }
-    }
-}
 
 static CALLBACKS: Table<Callback> = Table::new(MPI_ERRHANDLER_NULL.0);
 /// One handle for each function, however often the program makes and frees it.
 static MADE: std::sync::Mutex<Vec<((usize, usize), MPI_Errhandler)>> =
     std::sync::Mutex::new(Vec::new());
+
+fn look_up(handle: MPI_Errhandler, object: c_int) -> Result<Handler> {
+    let callback = match handle {
+        MPI_ERRORS_ARE_FATAL | MPI_ERRORS_ABORT | MPI_ERRORS_RETURN => None,
+        _ => Some(
+            *CALLBACKS
+                .get(handle.0)
+                .ok_or_else(|| Error::bad_handle(MPI_ERR_ARG, "an error handler", handle.0))?,
+        ),
+    };
+    Ok(Handler { handle, callback, object })
+}
 
 fn of(object: c_int) -> Result<Handler> {
     with_common(object, |common| Ok(*lock(&common.handler)))
@@ -74,7 +31,7 @@ fn of(object: c_int) -> Result<Handler> {
 /// An error of no object goes to `MPI_COMM_SELF` if the program has set a handler there, and to
 /// `MPI_COMM_WORLD` otherwise.
 pub fn raise(function: &str, error: Error, object: Option<c_int>) -> c_int {
-    let own = error.communicator().map(|comm| (*lock(&comm.common.handler), None));
+    let own = error.handler().map(|handler| (handler, None));
     let named = || Some((of(object?).ok()?, object));
     let fallback = || {
         let chosen = of(MPI_COMM_SELF.0).ok().filter(|it| it.handle != MPI_ERRORS_ARE_FATAL);
@@ -111,7 +68,7 @@ fn create(callback: Option<Callback>, handler: Ptr<MPI_Errhandler>) -> Result {
 }
 
 fn set(object: c_int, handler: MPI_Errhandler) -> Result {
-    let handler = Handler::get(handler, object)?;
+    let handler = look_up(handler, object)?;
     with_common(object, |common| {
         *lock(&common.handler) = handler;
         Ok(())
@@ -183,7 +140,7 @@ export!(
     }
 
     fn MPI_Errhandler_free(handler: Ptr<MPI_Errhandler>) -> Result {
-        Handler::get(handler.get()?, 0)?;
+        look_up(handler.get()?, 0)?;
         handler.set(MPI_ERRHANDLER_NULL)
     }
 );

@@ -4,10 +4,11 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering};
 
-use super::{Address, Ptr};
 use crate::abi::*;
+use crate::boundary::{Address, Ptr};
+use crate::environment;
 use crate::error::Error;
-use crate::{environment, handler};
+use crate::object::handler;
 
 /// Exports an expression as `MPI_X` and `PMPI_X`.
 macro_rules! values {

@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use rankwire::{Communicator, MAX_TAG, Rank};
 
-use super::{COMMS, Comm, Entry, common, get, predefined};
+use crate::communicator::topology::Topology;
+use crate::communicator::{COMMS, Entry, common, get, predefined};
 use crate::group;
 use crate::prelude::*;
-use crate::topology::Topology;
 
 /// The key that names a piece of hardware, and the values that mean a host.
 const RESOURCE: &str = "mpi_hw_resource_type";

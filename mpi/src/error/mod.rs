@@ -2,14 +2,17 @@
 //!
 //! A code is a class in the low seven bits, and above them a serial number that finds its message.
 
+pub mod handler;
+
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::AtomicI32;
 
 use rankwire::ErrorKind;
 
 use crate::prelude::*;
+use handler::Handler;
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
@@ -27,8 +30,8 @@ pub struct Error(Box<Details>);
 struct Details {
     class: c_int,
     message: String,
-    /// Whose handler to raise it on, where the function's arguments don't say.
-    communicator: Option<Ref<Comm>>,
+    /// The handler to raise it on, where the function's arguments name no object.
+    handler: Option<Handler>,
 }
 
 /// Returns an error of this class, with a formatted message.
@@ -42,7 +45,7 @@ pub(crate) use fail;
 impl Error {
     #[cold]
     pub fn new(class: c_int, message: impl Display) -> Self {
-        Self(Box::new(Details { class, message: message.to_string(), communicator: None }))
+        Self(Box::new(Details { class, message: message.to_string(), handler: None }))
     }
 
     /// `what` has its article.
@@ -60,8 +63,8 @@ impl Error {
     }
 
     #[cold]
-    pub fn on(mut self, communicator: &Ref<Comm>) -> Self {
-        self.0.communicator = Some(communicator.clone());
+    pub fn with_handler(mut self, handler: Handler) -> Self {
+        self.0.handler = Some(handler);
         self
     }
 
@@ -76,8 +79,8 @@ impl Error {
         self.0.class
     }
 
-    pub fn communicator(&self) -> Option<&Ref<Comm>> {
-        self.0.communicator.as_ref()
+    pub fn handler(&self) -> Option<Handler> {
+        self.0.handler
     }
 
     pub fn describe(&self, function: &str) -> String {
@@ -126,19 +129,19 @@ fn class_name(class: c_int) -> &'static str {
     found.map_or("an unknown class of error", |(name, _)| name)
 }
 
-fn added<R>(code: c_int, visit: impl FnOnce(&mut (c_int, Vec<u8>)) -> R) -> Option<R> {
+pub fn added<R>(code: c_int, visit: impl FnOnce(&mut (c_int, Vec<u8>)) -> R) -> Option<R> {
     let index = usize::try_from(code.checked_sub(MPI_ERR_LASTCODE + 1)?).ok()?;
     lock(&ADDED).get_mut(index).map(visit)
 }
 
-fn add(class: Option<c_int>) -> c_int {
+pub fn add(class: Option<c_int>) -> c_int {
     let mut added = lock(&ADDED);
     let code = MPI_ERR_LASTCODE + 1 + added.len() as c_int;
     added.push((class.unwrap_or(code), Vec::new()));
     code
 }
 
-fn class_of(code: c_int) -> Option<c_int> {
+pub fn class_of(code: c_int) -> Option<c_int> {
     match code {
         MPI_ERR_LASTCODE => Some(code),
         0..MPI_ERR_LASTCODE => Some(code % CLASSES),
@@ -153,33 +156,3 @@ pub fn text_of(code: c_int) -> Vec<u8> {
         message.unwrap_or(class_name(class_of(code).unwrap_or(code))).into()
     })
 }
-
-fn unknown(code: c_int) -> Error {
-    Error::new(MPI_ERR_ARG, format_args!("{code} is not an error code that this call accepts"))
-}
-
-export!(
-    fn MPI_Error_class(code: c_int, class: Ptr<c_int>) -> Result {
-        class.set(class_of(code).ok_or_else(|| unknown(code))?)
-    }
-
-    fn MPI_Error_string(code: c_int, text: Ptr<c_char>, len: Ptr<c_int>) -> Result {
-        len.set(int(text.put_text(text_of(code), MPI_MAX_ERROR_STRING as usize)?)?)
-    }
-
-    fn MPI_Add_error_class(class: Ptr<c_int>) -> Result {
-        let added = add(None);
-        LAST_CLASS.fetch_max(added, Ordering::Relaxed);
-        class.set(added)
-    }
-
-    fn MPI_Add_error_code(class: c_int, code: Ptr<c_int>) -> Result {
-        class_of(class).filter(|&own| own == class).ok_or_else(|| unknown(class))?;
-        code.set(add(Some(class)))
-    }
-
-    fn MPI_Add_error_string(code: c_int, text: Ptr<c_char>) -> Result {
-        let text = text.bytes()?.to_vec();
-        added(code, |entry| entry.1 = text).ok_or_else(|| unknown(code))
-    }
-);

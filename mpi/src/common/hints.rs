@@ -5,7 +5,7 @@
 
 use std::sync::Mutex;
 
-use crate::common::{KIND, with_common};
+use super::KIND;
 use crate::prelude::*;
 
 /// A key, its default, and what makes a value canonical if it is valid.
@@ -59,37 +59,14 @@ impl Hints {
         }
         Ok(())
     }
-}
 
-fn set(object: c_int, info: MPI_Info) -> Result {
-    with_common(object, |common| common.hints.update(info))
-}
-
-fn get(object: c_int, used: Ptr<MPI_Info>) -> Result {
-    let known = if object & KIND == MPI_WIN_NULL.0 { OF_WINDOWS } else { OF_COMMUNICATORS };
-    with_common(object, |common| {
-        let hints = lock(&common.hints.0);
+    /// A new info object, with every hint that is known for this kind of object.
+    pub fn in_effect(&self, object: c_int) -> Result<MPI_Info> {
+        let known = if object & KIND == MPI_WIN_NULL.0 { OF_WINDOWS } else { OF_COMMUNICATORS };
+        let hints = lock(&self.0);
         let in_effect = known.iter().map(|&(key, default, _)| {
             (key, hints.iter().find(|hint| hint.0 == key).map_or(default, |hint| &hint.1))
         });
-        used.set(info::create(&in_effect.collect::<Vec<_>>())?)
-    })
+        info::create(&in_effect.collect::<Vec<_>>())
+    }
 }
-
-export!(
-    fn MPI_Comm_set_info(comm: MPI_Comm, hints: MPI_Info) -> Result {
-        set(comm.0, hints)
-    }
-
-    fn MPI_Win_set_info(win: MPI_Win, hints: MPI_Info) -> Result {
-        set(win.0, hints)
-    }
-
-    fn MPI_Comm_get_info(comm: MPI_Comm, used: Ptr<MPI_Info>) -> Result {
-        get(comm.0, used)
-    }
-
-    fn MPI_Win_get_info(win: MPI_Win, used: Ptr<MPI_Info>) -> Result {
-        get(win.0, used)
-    }
-);

@@ -1,40 +1,11 @@
-//! What communicators, windows and datatypes all have: a name, attributes, hints and an error
-//! handler.
+//! The calls that work alike on communicators, windows and datatypes.
 
-use std::sync::Mutex;
+mod attribute;
+pub mod handler;
+mod hints;
 
-use crate::attribute::Attributes;
-use crate::handler::Handler;
-use crate::hints::Hints;
+use crate::common::KIND;
 use crate::prelude::*;
-
-/// The bits of a handle that give its kind. They equal the kind's null handle.
-pub const KIND: c_int = 0x3c00_0000;
-
-pub struct Common {
-    pub attributes: Attributes,
-    pub handler: Mutex<Handler>,
-    pub hints: Hints,
-    name: Mutex<Vec<u8>>,
-}
-
-impl Common {
-    pub fn named(name: &str) -> Self {
-        let (handler, name) = (Mutex::new(Handler::FATAL), Mutex::new(name.into()));
-        Self { attributes: Attributes::default(), handler, hints: Hints::default(), name }
-    }
-
-    /// For an object made from this one, which inherits only its error handler.
-    pub fn child(&self) -> Self {
-        Self { handler: Mutex::new(*lock(&self.handler)), ..Self::default() }
-    }
-}
-
-impl Default for Common {
-    fn default() -> Self {
-        Self::named("")
-    }
-}
 
 /// Visits a window, a datatype or a communicator.
 pub fn with_common<R>(object: c_int, visit: impl FnOnce(&Common) -> Result<R>) -> Result<R> {

@@ -1,0 +1,42 @@
+//! What surrounds every exported function, and the symbols that `export!` does not make.
+//!
+//! No panic leaves an exported function.
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod hiding;
+mod symbols;
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::object::handler;
+use crate::prelude::*;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub use hiding::hide_stubs;
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+pub fn hide_stubs() {}
+
+#[inline(always)]
+pub fn catch(body: impl FnOnce() -> Result) -> Result {
+    let call = || body().inspect(|()| request::finish_orphans());
+    catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|_| Err(Error::new(MPI_ERR_INTERN, "Rankwire has a fault, printed above")))
+}
+
+#[cold]
+pub fn raise(function: &str, error: Error, arguments: &[&dyn Any]) -> c_int {
+    let object = arguments.iter().find_map(|argument| match argument.downcast_ref() {
+        Some(&MPI_Win(handle)) => Some(handle),
+        None => argument.downcast_ref().map(|&MPI_Comm(handle)| handle),
+    });
+    // What is to be freed comes by a pointer, as the only argument.
+    let freed = || match arguments {
+        [only] => match only.downcast_ref::<Ptr<MPI_Win>>() {
+            Some(win) => Some(win.get().ok()?.0),
+            None => Some(only.downcast_ref::<Ptr<MPI_Comm>>()?.get().ok()?.0),
+        },
+        _ => None,
+    };
+    handler::raise(function, error, object.or_else(freed))
+}

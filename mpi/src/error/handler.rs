@@ -1,0 +1,49 @@
+//! An error handler, and calling it.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+
+use crate::abi::*;
+
+pub type Plain = unsafe extern "C" fn(*mut c_int, *mut c_int, ...);
+pub type WithState = unsafe extern "C" fn(c_int, c_int, usize);
+
+#[derive(Clone, Copy)]
+pub enum Callback {
+    Plain(Plain),
+    WithState(WithState, usize),
+}
+
+impl Callback {
+    pub fn identity(self) -> (usize, usize) {
+        match self {
+            Self::Plain(function) => (function as usize, 0),
+            Self::WithState(function, state) => (function as usize, state),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Handler {
+    /// Stays valid for the life of the process, so that every object can give it out again.
+    pub handle: MPI_Errhandler,
+    pub callback: Option<Callback>,
+    /// The object that it is set on, as the program knows it.
+    pub object: c_int,
+}
+
+impl Handler {
+    pub const FATAL: Self = Self { handle: MPI_ERRORS_ARE_FATAL, callback: None, object: 0 };
+
+    pub fn call(self, object: Option<c_int>, mut code: c_int, abort: impl FnOnce()) {
+        let mut object = object.unwrap_or(self.object);
+        match self.callback {
+            // SAFETY: the program gave this function for this purpose.
+            Some(Callback::Plain(function)) => unsafe { function(&mut object, &mut code) },
+            // SAFETY: as above.
+            Some(Callback::WithState(function, state)) => unsafe { function(object, code, state) },
+            None if self.handle == MPI_ERRORS_RETURN => {}
+            None => abort(),
+        }
+    }
+}

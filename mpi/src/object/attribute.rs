@@ -1,0 +1,163 @@
+//! The calls on attributes and their keys.
+
+use std::sync::atomic::AtomicI32;
+
+use super::with_common;
+use crate::common::KIND;
+use crate::common::attribute::{Copier, Deleter, create_key, free_key, key};
+use crate::error::LAST_CLASS;
+use crate::prelude::*;
+
+/// The address of the integer that a predefined key has on every communicator.
+fn of_job(handle: c_int) -> Result<Option<usize>> {
+    static TAG_UB: AtomicI32 = AtomicI32::new(rankwire::MAX_TAG as c_int);
+    static HOST: AtomicI32 = AtomicI32::new(MPI_PROC_NULL);
+    static IO: AtomicI32 = AtomicI32::new(MPI_ANY_SOURCE);
+    static ZERO: AtomicI32 = AtomicI32::new(0);
+    let integer = match handle {
+        MPI_TAG_UB => &TAG_UB,
+        MPI_HOST => &HOST,
+        MPI_IO => &IO,
+        MPI_WTIME_IS_GLOBAL | MPI_APPNUM => &ZERO,
+        MPI_LASTUSEDCODE => &LAST_CLASS,
+        MPI_UNIVERSE_SIZE => return Ok(None),
+        _ => return key(handle, MPI_COMM_NULL.0).map(|_| None),
+    };
+    Ok(Some(integer.as_ptr().expose_provenance()))
+}
+
+fn set(object: c_int, handle: c_int, value: usize) -> Result {
+    with_common(object, |common| common.attributes.set(object, handle, value))
+}
+
+fn get(object: c_int, handle: c_int, value: Ptr<usize>, is_set: Ptr<c_int>) -> Result {
+    let found = match with_common(object, |common| Ok(common.attributes.value(handle)))? {
+        Some(value) => Some(value),
+        None if object & KIND == MPI_COMM_NULL.0 => of_job(handle)?,
+        None => key(handle, object).map(|_| None)?,
+    };
+    is_set.set(found.is_some().into())?;
+    found.map_or(Ok(()), |found| value.set(found))
+}
+
+fn delete(object: c_int, handle: c_int) -> Result {
+    key(handle, object)?;
+    with_common(object, |common| common.attributes.delete(object, handle))
+}
+
+export!(
+    fn MPI_Comm_create_keyval(
+        copy: Option<Copier>,
+        delete: Option<Deleter>,
+        key: Ptr<c_int>,
+        state: usize,
+    ) -> Result {
+        create_key(MPI_COMM_NULL.0, (copy, delete), key, state)
+    }
+
+    fn MPI_Keyval_create(
+        copy: Option<Copier>,
+        delete: Option<Deleter>,
+        key: Ptr<c_int>,
+        state: usize,
+    ) -> Result {
+        create_key(MPI_COMM_NULL.0, (copy, delete), key, state)
+    }
+
+    fn MPI_Win_create_keyval(
+        copy: Option<Copier>,
+        delete: Option<Deleter>,
+        key: Ptr<c_int>,
+        state: usize,
+    ) -> Result {
+        create_key(MPI_WIN_NULL.0, (copy, delete), key, state)
+    }
+
+    fn MPI_Type_create_keyval(
+        copy: Option<Copier>,
+        delete: Option<Deleter>,
+        key: Ptr<c_int>,
+        state: usize,
+    ) -> Result {
+        create_key(MPI_DATATYPE_NULL.0, (copy, delete), key, state)
+    }
+
+    fn MPI_Comm_free_keyval(key: Ptr<c_int>) -> Result {
+        free_key(MPI_COMM_NULL.0, key)
+    }
+
+    fn MPI_Win_free_keyval(key: Ptr<c_int>) -> Result {
+        free_key(MPI_WIN_NULL.0, key)
+    }
+
+    fn MPI_Type_free_keyval(key: Ptr<c_int>) -> Result {
+        free_key(MPI_DATATYPE_NULL.0, key)
+    }
+
+    fn MPI_Keyval_free(key: Ptr<c_int>) -> Result {
+        free_key(MPI_COMM_NULL.0, key)
+    }
+
+    fn MPI_Comm_set_attr(object: MPI_Comm, key: c_int, value: usize) -> Result {
+        set(object.0, key, value)
+    }
+
+    fn MPI_Win_set_attr(object: MPI_Win, key: c_int, value: usize) -> Result {
+        set(object.0, key, value)
+    }
+
+    fn MPI_Type_set_attr(object: MPI_Datatype, key: c_int, value: usize) -> Result {
+        set(object.0, key, value)
+    }
+
+    fn MPI_Attr_put(object: MPI_Comm, key: c_int, value: usize) -> Result {
+        set(object.0, key, value)
+    }
+
+    fn MPI_Comm_get_attr(
+        object: MPI_Comm,
+        key: c_int,
+        value: Ptr<usize>,
+        is_set: Ptr<c_int>,
+    ) -> Result {
+        get(object.0, key, value, is_set)
+    }
+
+    fn MPI_Win_get_attr(
+        object: MPI_Win,
+        key: c_int,
+        value: Ptr<usize>,
+        is_set: Ptr<c_int>,
+    ) -> Result {
+        get(object.0, key, value, is_set)
+    }
+
+    fn MPI_Type_get_attr(
+        object: MPI_Datatype,
+        key: c_int,
+        value: Ptr<usize>,
+        is_set: Ptr<c_int>,
+    ) -> Result {
+        get(object.0, key, value, is_set)
+    }
+
+    fn MPI_Attr_get(object: MPI_Comm, key: c_int, value: Ptr<usize>, is_set: Ptr<c_int>) -> Result {
+        get(object.0, key, value, is_set)
+    }
+
+    fn MPI_Comm_delete_attr(object: MPI_Comm, key: c_int) -> Result {
+        delete(object.0, key)
+    }
+
+    fn MPI_Win_delete_attr(object: MPI_Win, key: c_int) -> Result {
+        delete(object.0, key)
+    }
+
+    fn MPI_Type_delete_attr(object: MPI_Datatype, key: c_int) -> Result {
+        delete(object.0, key)
+    }
+
+    fn MPI_Attr_delete(object: MPI_Comm, key: c_int) -> Result {
+        delete(object.0, key)
+    }
+);

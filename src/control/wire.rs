@@ -21,7 +21,7 @@ use crate::Rank;
 /// Changes with the layout of anything here, of a rank's endpoint info, or of an agent's orders.
 pub(crate) const VERSION: u32 = 2;
 
-/// The longest frame other than [`Down::Endpoints`]. Endpoint info with 1024 CPUs takes about 2.2 KiB.
+/// The longest frame other than [`Down::Endpoints`]. Endpoint info with 1024 CPUs is 2.2 KiB.
 pub(crate) const MAX_FRAME: usize = 8 << 10;
 
 /// The most characters in a cause. At four bytes each, they fill half a frame.

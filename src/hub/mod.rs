@@ -110,13 +110,13 @@ impl Hub {
 
     fn handle(&mut self, event: Event) -> Option<AgentEvent> {
         let now = Instant::now();
+        let flag = |connection: &Connection| (connection.id, connection.probed.clone());
         match event {
             Event::Opened(connection, Role::Rank { rank, size, host }) => {
                 match self.roster.enter(rank, size, host, now) {
                     Ok(()) => {
                         connection.send(&Down::Welcome { one_host: self.one_host });
-                        self.probe_flags
-                            .insert(Caller::Rank(rank), (connection.id, connection.probed.clone()));
+                        self.probe_flags.insert(Caller::Rank(rank), flag(&connection));
                         self.ranks.insert(connection.id, (rank, connection));
                     }
                     Err(reason) => connection.send(&Down::Refused(reason)),
@@ -125,8 +125,7 @@ impl Hub {
             }
             Event::Opened(connection, Role::Agent { index }) => {
                 self.agents.insert(connection.id, index);
-                self.probe_flags
-                    .insert(Caller::Agent(index), (connection.id, connection.probed.clone()));
+                self.probe_flags.insert(Caller::Agent(index), flag(&connection));
                 Some(AgentEvent::Arrived(index, connection))
             }
             Event::Opened(connection, Role::Probe(caller)) => {

@@ -21,8 +21,8 @@ use crate::Rank;
 use crate::system::network;
 use crate::system::variables::{DECOY_NAMESPACE, is_decoy};
 
-/// A caller says its rank's number, which is a random base plus the rank, so that another program can't
-/// end the job. PMI takes a C `int`, and these leave room for any rank.
+/// A caller says its rank's number, which is a random base plus the rank, so that another program
+/// can't end the job. PMI takes a C `int`, and these leave room for any rank.
 const BASES: RangeInclusive<u32> = 1_000_000_000..=2_000_000_000;
 const DIGITS: usize = 10;
 

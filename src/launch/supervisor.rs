@@ -22,7 +22,7 @@ use crate::control::listener::EXTRA_PENDING;
 use crate::control::wire::{End, signal_name};
 use crate::hub::Hub;
 use crate::hub::roster::Failure;
-use crate::system::limits::{GRACE, MAX_RANKS, reserve_descriptors};
+use crate::system::limits::{GRACE, check_size, reserve_descriptors};
 use crate::system::signals::Catcher;
 use crate::system::{self, sleep_until};
 use crate::{Rank, Settings};
@@ -98,11 +98,7 @@ pub(super) async fn supervise(job: &Job, mode: Mode) -> io::Result<Report> {
 impl Supervisor {
     fn open(job: &Job, mode: Mode) -> io::Result<Self> {
         let size = job.size;
-        if !(1..=MAX_RANKS).contains(&size) {
-            return Err(io::Error::other(format!(
-                "a job has from 1 to {MAX_RANKS} ranks, not {size}"
-            )));
-        }
+        check_size(size)?;
         let work = Work::new(job, mode == Mode::Command)?;
         // A bad setting is refused here once, and not by every rank.
         let settings = Settings::new().overridden(work.env.iter().cloned())?;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bootstrap::{self, Bytes32, Location, Meeting};
 use super::{LOOPBACK, Scheduler};
-use crate::system::limits::MAX_RANKS;
+use crate::system::limits::check_size;
 use crate::system::network;
 use crate::{Rank, Settings};
 
@@ -83,9 +83,7 @@ pub(super) fn arrange(
 }
 
 pub(super) fn check_place(rank: Rank, size: usize) -> io::Result<()> {
-    if !(1..=MAX_RANKS).contains(&size) {
-        return Err(io::Error::other(format!("a job has from 1 to {MAX_RANKS} ranks, not {size}")));
-    }
+    check_size(size)?;
     if rank >= size {
         return Err(io::Error::other(format!("a job of {size} ranks has no rank {rank}")));
     }

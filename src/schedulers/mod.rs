@@ -5,9 +5,9 @@
 //! 1. [`detect`] reads from the environment who started this process.
 //! 2. The ranks learn where rank 0 listens: from an address that the user gave, or through an
 //!    [`exchange`] over [`pmi`], [`pmix`] or the program's own allgather.
-//! 3. Each connects as a [`client`] to rank 0's bootstrap [`server`]. That shows whether the job has several
-//!    hosts, and which of rank 0's addresses they reach.
-//! 4. Rank 0 starts the hub in a process of its own ([`hub_process`]), and sends all its address.
+//! 3. Each connects as a [`client`] to rank 0's bootstrap [`server`]. That shows whether the job
+//!    has several hosts, and which of rank 0's addresses they reach.
+//! 4. Rank 0 starts the hub in a process of its own ([`hub_process`]), and gives out its address.
 //!
 //! From then on the scheduler is not spoken to, and rank 0 is a rank like any other.
 

@@ -32,8 +32,8 @@ const BANNER_TIMEOUT: Duration = Duration::from_millis(500);
 struct Client {
     stream: TcpStream,
     host: String,
-    /// The address that it reached, if it called from another host.
-    reached_remotely: Option<IpAddr>,
+    /// The address that it reached, if it connected from another host.
+    outward: Option<IpAddr>,
 }
 
 /// By rank. Rank 0's own entry stays empty.
@@ -53,8 +53,7 @@ pub(super) async fn serve(
 
     // Ranks on this host take the address that the other hosts reached, since each rank goes on to
     // listen on the interface that leads to the hub.
-    let outward =
-        Vec::from_iter(clients.iter().flatten().filter_map(|client| client.reached_remotely));
+    let outward = Vec::from_iter(clients.iter().flatten().filter_map(|client| client.outward));
     let here = outward.first().copied().unwrap_or(LOOPBACK.into());
     let opened = gathered.and_then(|()| {
         let salt = bootstrap::random()?;
@@ -69,7 +68,7 @@ pub(super) async fn serve(
     for client in clients.iter_mut().flatten() {
         let answer: Answer = match &opened {
             &Ok((salt, _, _, port)) => {
-                let hub = SocketAddr::new(client.reached_remotely.unwrap_or(here), port);
+                let hub = SocketAddr::new(client.outward.unwrap_or(here), port);
                 Ok(HubInfo { hub, hub_host: hub_host.clone(), salt })
             }
             Err(error) => Err(clip(error.to_string())),
@@ -126,10 +125,10 @@ async fn listen(
 fn hosts(clients: &Clients) -> Vec<String> {
     let here = system::hostname();
     let name = |client: &Option<Client>| match client {
-        Some(Client { host, reached_remotely: Some(_), .. }) if *host == here => {
+        Some(Client { host, outward: Some(_), .. }) if *host == here => {
             format!("another {host}")
         }
-        Some(Client { host, reached_remotely: Some(_), .. }) => host.clone(),
+        Some(Client { host, outward: Some(_), .. }) => host.clone(),
         _ => here.clone(),
     };
     clients.iter().map(name).collect()
@@ -163,8 +162,8 @@ async fn gather(
                     (deadline, timeout) = (Instant::now() + claim.timeout, claim.timeout);
                 }
                 let reached = stream.local_addr()?.ip().to_canonical();
-                let reached_remotely = (claim.stack != stack && !reached.is_loopback()).then_some(reached);
-                let client = Client { stream, host: claim.host, reached_remotely };
+                let outward = (claim.stack != stack && !reached.is_loopback()).then_some(reached);
+                let client = Client { stream, host: claim.host, outward };
                 if clients[claim.rank].replace(client).is_none() {
                     missing.set(missing.get() - 1);
                 }

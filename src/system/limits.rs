@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Every rank is sent every rank's endpoint info, about 200 bytes, so a job this large starts by moving 3 GiB.
+/// Each rank gets 200 bytes of endpoint info from each, so a job this large starts by moving 3 GiB.
 pub(crate) const MAX_RANKS: usize = 4096;
 
 /// How long ranks have to see their errors and end by themselves, once the job has failed.
@@ -13,6 +13,12 @@ pub(crate) const GRACE: Duration = Duration::from_secs(2);
 
 /// Stands for no timeout, and can be added to any `Instant` without overflow.
 pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// Refuses a size that no job can have.
+pub(crate) fn check_size(size: usize) -> io::Result<()> {
+    let refusal = || io::Error::other(format!("a job has from 1 to {MAX_RANKS} ranks, not {size}"));
+    (1..=MAX_RANKS).contains(&size).then_some(()).ok_or_else(refusal)
+}
 
 /// Makes room for `needed` descriptors, or says that there is none. `who` needs them.
 pub(crate) fn reserve_descriptors(needed: usize, who: &str) -> io::Result<()> {

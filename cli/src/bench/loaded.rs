@@ -34,7 +34,7 @@ struct Stream<'a> {
 }
 
 impl Stream<'_> {
-    /// Takes one turn, and tells whether the whole stream has passed.
+    /// Tests its requests once, and tells whether the whole stream has passed.
     fn advance(&mut self) -> Result<bool> {
         let (world, payload) = (&self.comm.world, Payload::new(0, 0));
         if matches!(self.transfer, Transfer::None) && self.finished < self.count {

@@ -184,7 +184,7 @@ pub async fn incast(comm: &Comm, plan: &Plan) -> Result<Record> {
         .with("mb_per_s", ((comm.ranks - 1) * plan.size) as f64 / samples.mean() / 1e6))
 }
 
-/// The neighbours are dealt round the other ranks, so that every message crosses the link. The arithmetic's length
+/// The neighbours are spread over the other ranks, so that every message crosses the network. The arithmetic's length
 /// comes from the wire and not from a measurement, so that it is the same for every library.
 pub async fn halo(comm: &Comm, plan: &Plan) -> Result<Record> {
     let distance = |direction| 1 + direction % (comm.ranks - 1);

@@ -136,7 +136,7 @@ fn frames(hosts: &[Facts]) -> Vec<String> {
 }
 
 fn links(worked: &[(&str, &[Measurement])]) -> Vec<String> {
-    // Every transport would tell of the same cable, so one sentence is kept for each pair.
+    // Every transport would report the same faulty link, so one sentence is kept for each pair.
     let mut advice = BTreeMap::new();
     for &(name, pairs) in worked.iter().rev() {
         let usual = medians(pairs).1;

@@ -65,8 +65,8 @@ pub fn run(patience: Duration) -> Result<bool> {
     Ok(true)
 }
 
-/// Takes what to say if the next step never ends, and ends the rank with it. A transport itself waits
-/// for minutes, since to it a firewall looks like a peer that is stopped.
+/// Is sent an error before each step, and ends the rank with it if the step times out. A transport
+/// itself would wait for minutes, since a firewall looks like a peer that is stopped.
 fn watchdog(patience: Duration) -> Result<Sender<(String, u32)>> {
     let (sender, steps) = mpsc::channel::<(String, u32)>();
     thread::Builder::new().spawn(move || {
@@ -101,7 +101,7 @@ impl Probe {
             )?;
             world.recv_slice(peer, GREETING, &mut [0_usize])?;
         }
-        // Whoever waits here for others leaves it to them to say what is wrong.
+        // If this wait for other ranks times out, they report the cause.
         let stand_by = || self.watchdog.send(("another host did not finish".into(), 4));
         stand_by()?;
         world.barrier().wait()?;

@@ -109,7 +109,7 @@ impl Side {
         }
     }
 
-    /// Takes in what was lent, once it has been written.
+    /// Unpacks the buffer that was lent, once it has been written.
     #[inline]
     pub fn settle(&self, mut bytes: &[u8]) {
         match self {
@@ -125,7 +125,7 @@ impl Side {
     }
 }
 
-/// Once a displacement has been added, a view can no longer tell.
+/// Checks the bare address, since a view sees only the address plus a displacement.
 fn refuse_in_place(address: Address) -> Result {
     if address.is_in_place() {
         fail!(MPI_ERR_BUFFER, "this buffer can't be MPI_IN_PLACE");

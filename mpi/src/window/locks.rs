@@ -13,7 +13,7 @@ use crate::prelude::*;
 
 /// A waiter first asks again at once, this many times: a short holder needs three round trips.
 const EAGER_TRIES: u32 = 16;
-/// After that it naps, so that it costs the owner little and leaves its core to the holder.
+/// After that it sleeps, so that it costs the owner little and leaves its core to the holder.
 const NAP: Duration = Duration::from_micros(50);
 
 /// The locks that each rank owns. The value is the place of the counter of requests.
@@ -73,7 +73,7 @@ impl Locks {
     }
 }
 
-/// Turns the engine once. Accesses to a rank's own part end without that, so a loop of them could
+/// Makes progress once. Accesses to a rank's own part end without that, so a loop of them could
 /// keep the access that it waits for from being served.
 pub(super) fn serve_others(wire: &Communicator) -> Result {
     wire.try_probe(wire.rank(), 0)?;

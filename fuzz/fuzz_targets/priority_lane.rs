@@ -1,4 +1,4 @@
 //! The engine's parser of the frames on the priority lane.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| rankwire_runtime::node::fuzz_priority_lane(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| rankwire_runtime::fuzzing::fuzz_priority_lane(bytes));

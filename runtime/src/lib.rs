@@ -1,43 +1,36 @@
 //! Rankwire's engine. Programs use it through the `rankwire` crate.
+//!
+//! The modules form layers, and each imports only from lower ones. `docs/architecture.md` draws them.
 
 mod api;
+mod base;
 mod collective;
-mod element;
 mod engine;
-mod error;
-mod fuzzing;
-mod group;
-mod loopback;
-mod matcher;
-mod memory;
+mod flow;
+#[doc(hidden)]
+pub mod fuzzing;
+mod matching;
+mod membership;
 #[doc(hidden)]
 pub mod node;
 mod observe;
-#[doc(hidden)]
-pub mod os;
+mod peer;
 mod progress;
-mod protocol;
 #[doc(hidden)]
 pub mod recovery;
 mod remote;
+mod request;
+mod tagged;
+mod transfer;
 pub mod transport;
-mod tuning;
-mod value;
 mod wire;
 
 pub use api::*;
-pub use collective::op;
-pub use element::{Element, ElementType, Plain};
-pub use error::{Error, ErrorKind, Result};
-pub use memory::{Buffer, Foreign, MemoryKind, RecvBuffer, SendBuffer, Truncating};
+#[doc(hidden)]
+pub use base::os;
+pub use base::{Buffer, Foreign, MemoryKind, RecvBuffer, SendBuffer, Truncating};
+pub use base::{Element, ElementType, Error, ErrorKind, MAX_TAG, Plain, Rank, Result, Tag};
+pub use collective::{Layout, Neighbours, op};
 pub use num_complex::Complex;
 pub use observe::{Counters, LaneCounters, PeerCounters};
-#[cfg(target_os = "linux")]
-pub use remote::SharedArray;
-pub use remote::{Integer, Window};
-
-/// A process's number within a communicator, from zero.
-pub type Rank = usize;
-
-/// With a fixed seed, so that a simulation replays.
-type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+pub use request::CompletionQueue;

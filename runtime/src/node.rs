@@ -5,31 +5,19 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::engine::{Engine, Wires};
-use crate::error::Fault;
-pub use crate::error::{sign_errors, take_setback};
-pub use crate::fuzzing::fuzz_priority_lane;
+use crate::api::Communicator;
+use crate::base::{Error, ErrorKind, Fault, Rank, Result};
+pub use crate::base::{Peer, Stage, Standing, Tuning, sign_errors, take_setback};
+use crate::engine::{Engine, Protocol};
 pub use crate::observe::{Batch, Event, Passage, Row, monotonic};
-pub use crate::progress::{Clock, is_in_chore};
+pub use crate::progress::{Clock, Report, is_in_chore};
 use crate::progress::{Shared, measure_slowness};
-use crate::protocol::Protocol;
 use crate::recovery::{Activity, Ruling, Snapshot, Witness};
-use crate::transport::Transport;
-pub use crate::tuning::Tuning;
+use crate::transport::{Transport, TransportTable};
 pub use crate::wire::WIRE_VERSION;
-use crate::{Communicator, Error, ErrorKind, Rank, Result};
 
 /// How long a rank that exits with an error tries to deliver what it has sent.
 const LAST_WORDS: Duration = Duration::from_millis(200);
-
-/// One rank of the job.
-#[derive(Clone, Debug)]
-pub struct Peer {
-    /// Ranks with equal names share a host.
-    pub host: Arc<str>,
-    /// Which of [`Config::transports`] reaches it. Ignored for this rank itself.
-    pub transport: usize,
-}
 
 /// Everything that a rank needs to run.
 pub struct Config {
@@ -42,29 +30,6 @@ pub struct Config {
     /// The engine's settings.
     pub tuning: Tuning,
 }
-
-/// How far this rank is on its way out. Every other rank must be told, as a [`Standing`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    /// It sends no more envelopes. May be skipped.
-    Leaving,
-    /// It needs and gives nothing more.
-    Done,
-}
-
-/// What the control channel knows of a peer.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
-    /// See [`Stage::Leaving`].
-    Leaving,
-    /// See [`Stage::Done`].
-    Done,
-    /// It has died. The text continues "rank 3 (node2) ".
-    Dead(String),
-}
-
-/// Is told of each [`Stage`], outside the engine's lock and on any thread.
-pub type Report = Box<dyn Fn(Stage) + Send + Sync>;
 
 /// A running rank.
 #[derive(Clone)]
@@ -94,13 +59,13 @@ impl Node {
         now: Instant,
         share: impl FnOnce(Engine) -> Result<Arc<Shared>>,
     ) -> Result<(Self, Communicator)> {
-        let wires = Wires::new(rank, &peers, transports);
-        let names = wires.transports().map(|transport| transport.profile().name).collect();
+        let transports = TransportTable::new(rank, &peers, transports);
+        let names = transports.iter().map(|transport| transport.profile().name).collect();
         let peers = peers.into_iter().enumerate();
         let peers: Arc<[_]> =
-            peers.map(|(at, peer)| Peer { transport: wires.route(at), ..peer }).collect();
+            peers.map(|(at, peer)| Peer { transport: transports.route(at), ..peer }).collect();
         let shared_cores = tuning.shared_cores;
-        let shared = share(Engine::new(rank, peers.clone(), wires, tuning, now))?;
+        let shared = share(Engine::new(rank, peers.clone(), transports, tuning, now))?;
         Ok((Self(shared.clone()), Communicator::world(shared, rank, peers, names, shared_cores)))
     }
 
@@ -114,11 +79,11 @@ impl Node {
     pub fn peer_is(&self, rank: Rank, standing: Standing) {
         if let Standing::Dead(_) = standing {
             // Its last messages may have arrived already.
-            self.0.glance(|_| ());
+            self.0.test(|_| ());
         }
         self.0.call(|engine| {
-            if rank != engine.protocol.rank {
-                engine.protocol.observer.note_standing(rank, &standing);
+            if rank != engine.protocol.port.rank {
+                engine.protocol.port.observer.note_standing(rank, &standing);
                 engine.protocol.on_standing(rank, standing);
             }
         });
@@ -126,7 +91,7 @@ impl Node {
 
     /// What the timeline has gained since the last call, if there is one.
     pub fn take_batch(&self) -> Option<Batch> {
-        self.0.look(|engine, _| engine.protocol.take_batch(&engine.wires))
+        self.0.look(|engine, _| engine.protocol.port.take_batch(&engine.transports))
     }
 
     /// Says where votes go. Without it, only a rank that is alone can `agree` or `shrink`.
@@ -167,12 +132,12 @@ impl Node {
     /// Delivers what was sent before the process ends: all of it after a success, and what it can
     /// in a moment otherwise.
     pub fn exit(&self, success: bool) {
-        if !success && self.0.call(|engine| engine.protocol.is_open()) {
+        if !success && self.0.call(|engine| engine.protocol.port.membership.is_open()) {
             return self.deliver_last_words();
         }
         let op = self.0.call(|engine| engine.protocol.exit());
         self.0.wait(op, (!success).then(|| Instant::now() + LAST_WORDS));
-        let unreported = self.0.call(|engine| engine.protocol.operations.take_unreported());
+        let unreported = self.0.call(|engine| engine.protocol.take_unreported());
         if let Some(fault) = unreported.filter(|_| success) {
             // Past the standard library's lock, which the thread that called `exit` may hold.
             let line = format!("rankwire: {}\n", fault.cause);
@@ -184,11 +149,11 @@ impl Node {
     fn deliver_last_words(&self) {
         let began = Instant::now();
         let wait = |limit, is_over: fn(&Protocol) -> bool| {
-            while !self.0.glance(|engine| is_over(&engine.protocol)) && began.elapsed() < limit {
+            while !self.0.test(|engine| is_over(&engine.protocol)) && began.elapsed() < limit {
                 std::thread::sleep(Duration::from_micros(200));
             }
         };
-        wait(LAST_WORDS / 2, Protocol::has_delivered_bulk);
+        wait(LAST_WORDS / 2, |protocol| protocol.port.has_delivered_bulk());
         self.ping_all();
         wait(LAST_WORDS, Protocol::are_pings_answered);
     }

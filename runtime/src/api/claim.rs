@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::point_to_point::{Filter, status};
-use crate::group::Group;
-use crate::protocol::Wanted;
-use crate::{Communicator, Message, Rank, RecvBuffer, Request, Result, Source, Status, TagFilter};
+use super::{Communicator, Message, Request, Source, Status, TagFilter};
+use crate::base::{Group, Rank, RecvBuffer, Result};
+use crate::tagged::Wanted;
 
 /// A message that no other receive or probe can see. Dropping the claim offers it to them again.
 #[must_use = "dropping a claim gives its message back"]
@@ -25,9 +25,9 @@ impl Communicator {
         tag: impl Into<TagFilter>,
     ) -> Result<Option<Claim>> {
         let filter = Filter(source.into(), tag.into());
-        let found = self.shared().glance(|engine| {
-            engine.protocol.check_open()?;
-            engine.protocol.set_aside(self.wanted(filter)?)
+        let found = self.shared().test(|engine| {
+            engine.protocol.port.membership.check_open()?;
+            engine.protocol.receiver().set_aside(self.wanted(filter)?)
         });
         Ok(found.map_err(|fault| fault.during("try_claim"))?.map(|(delivery, hideout)| Claim {
             communicator: self.clone(),
@@ -56,7 +56,9 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.communicator.shared().call(|engine| engine.protocol.put_back(self.wanted()));
+        self.communicator
+            .shared()
+            .call(|engine| engine.protocol.receiver().put_back(self.wanted()));
     }
 }
 

@@ -6,11 +6,8 @@ use std::{fmt, thread};
 
 use super::Request;
 use super::collectives::Schedules;
-use crate::Rank;
+use crate::base::{Fault, Group, Peer, Rank};
 use crate::collective::Team;
-use crate::error::Fault;
-use crate::group::Group;
-use crate::node::Peer;
 use crate::progress::Shared;
 
 /// A group of ranks that exchange messages.

@@ -5,16 +5,13 @@
 //! A call into the engine never unwinds: a panic there aborts the process.
 #![allow(unsafe_code)]
 
-use super::request::Started;
 use super::{Communicator, Message, Request, Status};
-use crate::element::{Plain, pack_all, unpack_all};
+use crate::base::{
+    Element, ErrorKind, Fault, Fuse, Group, Plain, RecvBuffer, Region, Result, SendBuffer,
+    pack_all, unpack_all,
+};
 use crate::engine::Engine;
-use crate::error::Fault;
-use crate::group::Group;
-use crate::memory::Region;
-use crate::progress::Fuse;
-use crate::protocol::{Delivery, OpId, Outcome};
-use crate::{Element, ErrorKind, RecvBuffer, Result, SendBuffer};
+use crate::request::{Delivery, OpId, Outcome, Started};
 
 /// What an operation reads and what it writes.
 #[derive(Clone, Copy)]
@@ -119,7 +116,7 @@ impl Communicator {
         // SAFETY: all three move into a closure that is neither called nor dropped before the end.
         let (staging, regions) = unsafe { Staging::lend(&input, &mut output, old) };
         let started = self.shared().call_moving(regions.len(), |engine| {
-            engine.protocol.check_open()?;
+            engine.protocol.port.membership.check_open()?;
             start(engine, regions)
         });
         self.request(
@@ -149,7 +146,7 @@ impl Communicator {
         // SAFETY: the buffer moves into a draft that is neither used nor dropped before the end.
         let region = unsafe { Region::writing(plain.bytes_mut(&mut data)) };
         let started = self.shared().call_moving(region.len(), |engine| {
-            engine.protocol.check_open()?;
+            engine.protocol.port.membership.check_open()?;
             start(engine, region)
         });
         let status = Status { source: 0, tag: 0, len: 0 };
@@ -166,7 +163,7 @@ impl Communicator {
         // SAFETY: the borrow outlasts the step, which is the region's only user.
         let region = unsafe { Region::reading(bytes) };
         self.shared().call_moving(bytes.len(), |engine| {
-            engine.protocol.check_open()?;
+            engine.protocol.port.membership.check_open()?;
             step(engine, region)
         })
     }
@@ -184,7 +181,7 @@ impl Communicator {
         let (staging, regions) = unsafe { Staging::lend(input, output, old) };
         let fuse = Fuse::arm();
         let started = self.shared().call_moving(regions.len(), |engine| {
-            engine.protocol.check_open()?;
+            engine.protocol.port.membership.check_open()?;
             start(engine, regions)
         });
         let outcome = match started {

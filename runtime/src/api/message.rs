@@ -1,12 +1,6 @@
 //! How messages are addressed and described.
 
-use crate::Rank;
-
-/// A number from zero to [`MAX_TAG`] that tells messages apart.
-pub type Tag = u32;
-
-/// The highest tag.
-pub const MAX_TAG: Tag = i32::MAX as Tag;
+use crate::base::{Rank, Tag};
 
 /// Whom a receive accepts a message from. A plain rank converts to this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,17 +3,19 @@
 mod claim;
 mod collectives;
 mod communicator;
-mod completion_queue;
-pub(crate) mod loan;
+mod counters;
+mod loan;
 mod message;
 mod point_to_point;
 mod recovery;
-pub(crate) mod request;
+mod request;
+mod windows;
 
-pub use crate::collective::{Layout, Neighbours};
 pub use claim::Claim;
 pub use collectives::{Grid, Plan};
 pub use communicator::Communicator;
-pub use completion_queue::CompletionQueue;
-pub use message::{MAX_TAG, Message, Source, Status, Tag, TagFilter};
+pub use message::{Message, Source, Status, TagFilter};
 pub use request::Request;
+#[cfg(target_os = "linux")]
+pub use windows::SharedArray;
+pub use windows::{Integer, Window};

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::group::Group;
+use super::{Communicator, Request};
+use crate::base::{Group, Rank};
 use crate::recovery::{Series, Verdict};
-use crate::{Communicator, Rank, Request};
 
 /// Tells the engine for as long as it lives that messages may come for an unknown context.
 struct Shrinking {
@@ -21,12 +21,8 @@ impl Shrinking {
 
 impl Drop for Shrinking {
     fn drop(&mut self) {
-        self.old.shared().call(|engine| {
-            if let Some(context) = self.made {
-                engine.protocol.note_descent(context, self.old.group().context, true);
-            }
-            engine.protocol.end_making_context(self.made);
-        });
+        let old = self.old.group().context;
+        self.old.shared().call(|engine| engine.protocol.end_making_context(self.made, old, true));
     }
 }
 
@@ -63,7 +59,7 @@ impl Communicator {
     /// what came before. A rank whose work has failed calls [`shrink`](Self::shrink) instead, and
     /// the error is then [`Revoked`](crate::ErrorKind::Revoked). A death does not fail it.
     pub fn agree(&self) -> Request<Vec<Rank>> {
-        self.ballot("agree", Series::Agree, 0, |_, survivors| survivors)
+        self.agreement("agree", Series::Agree, 0, |_, survivors| survivors)
     }
 
     /// A communicator of the ranks that are left, in their old order. All of them must call it.
@@ -76,14 +72,14 @@ impl Communicator {
     /// operation, and the result can be shrunk in turn. If live ranks can't reach each other, enough
     /// of them are left out, and get [`Closed`](crate::ErrorKind::Closed).
     pub fn shrink(&self) -> Request<Self> {
-        self.shared().call(|engine| engine.protocol.begin_making_context());
+        self.shared().call(|engine| engine.protocol.port.membership.contexts.begin_making());
         let shrinking = Shrinking { old: self.clone(), made: None };
-        self.ballot("shrink", Series::Shrink, self.propose_context(), |context, survivors| {
+        self.agreement("shrink", Series::Shrink, self.propose_context(), |context, survivors| {
             shrinking.finish(context, survivors)
         })
     }
 
-    fn ballot<T: 'static>(
+    fn agreement<T: 'static>(
         &self,
         name: &'static str,
         series: Series,

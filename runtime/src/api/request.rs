@@ -6,13 +6,11 @@ use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::{Communicator, CompletionQueue};
-use crate::Result;
+use super::Communicator;
+use crate::base::{Fault, Group, Result};
 use crate::engine::Engine;
-use crate::error::Fault;
-use crate::group::Group;
 use crate::progress::{Polled, Shared};
-use crate::protocol::{Delivery, Keepsake, OpId, Outcome};
+use crate::request::{CompletionQueue, Delivery, KeepAlive, OpId, Outcome, Started};
 
 /// A task whose requests are always ready lets other tasks run after this many.
 const READY_STREAK: u32 = 128;
@@ -48,7 +46,7 @@ struct Pending<T> {
     op: OpId,
     finish: Finish<T>,
     /// Lets `Drop` give `finish` to the engine with no bound on `T`.
-    keepsake: fn(Finish<T>) -> Keepsake,
+    keep_alive: fn(Finish<T>) -> KeepAlive,
 }
 
 /// Holds the operation's buffers, and makes its result from them.
@@ -70,9 +68,6 @@ impl<T> Finish<T> {
         }
     }
 }
-
-/// An operation's id, or nothing if it completed as it started.
-pub(crate) type Started = Result<Option<OpId>, Fault>;
 
 impl Communicator {
     /// Starts an operation that borrows no memory.
@@ -101,7 +96,7 @@ impl Communicator {
                 name,
                 op,
                 finish: Finish::Closure(Box::new(finish)),
-                keepsake: |finish| match finish {
+                keep_alive: |finish| match finish {
                     Finish::Closure(closure) => Box::new(closure),
                     Finish::Amend(..) => unreachable!("it was made with a closure"),
                 },
@@ -125,7 +120,7 @@ impl Communicator {
                 name,
                 op,
                 finish: Finish::Amend(draft, amend),
-                keepsake: |finish| Box::new(finish),
+                keep_alive: |finish| Box::new(finish),
             }),
             Err(fault) => State::Ended(amend(self.group(), draft, Err(fault))),
         })
@@ -150,7 +145,7 @@ impl<T> Request<T> {
     /// If the result has already been returned.
     #[track_caller]
     pub fn test(&mut self) -> Option<Result<T>> {
-        self.collect(|shared, op| shared.glance(|engine| engine.protocol.operations.collect(op)))
+        self.collect(|shared, op| shared.test(|engine| engine.protocol.port.operations.collect(op)))
     }
 
     /// Like [`test`](Self::test), but does no work for the operation, and so costs less. Of many
@@ -162,7 +157,7 @@ impl<T> Request<T> {
     #[track_caller]
     pub fn check(&mut self) -> Option<Result<T>> {
         self.collect(|shared, op| {
-            shared.call_moving(0, |engine| engine.protocol.operations.collect(op))
+            shared.call_moving(0, |engine| engine.protocol.port.operations.collect(op))
         })
     }
 
@@ -182,7 +177,7 @@ impl<T> Request<T> {
     /// its buffer. Anything else runs on, and ends as it would have.
     pub fn cancel(&mut self) -> bool {
         let State::Pending(Pending { communicator, op, .. }) = &*self.0 else { return false };
-        communicator.shared().call(|engine| engine.protocol.cancel(*op))
+        communicator.shared().call(|engine| engine.protocol.receiver().cancel(*op))
     }
 
     /// Takes the result. For a pending operation, only if `look` finds its outcome.
@@ -193,7 +188,8 @@ impl<T> Request<T> {
         look: impl FnOnce(&Shared, OpId) -> Option<Outcome>,
     ) -> Option<Result<T>> {
         if let State::Pending(Pending { communicator, op, .. }) = &*self.0 {
-            let outcome = look(communicator.shared(), *op)?;
+            let shared = communicator.shared();
+            let outcome = shared.collect(*op).or_else(|| look(shared, *op))?;
             let State::Pending(pending) = self.take() else { unreachable!("it was just seen") };
             return Some(pending.finish.run(pending.communicator.group(), outcome));
         }
@@ -216,9 +212,10 @@ impl<T> Request<T> {
 
     #[inline(never)]
     fn abandon(&mut self) {
-        if let State::Pending(Pending { communicator, name, op, finish, keepsake }) = self.take() {
-            let keepsake = keepsake(finish);
-            communicator.shared().call(|engine| engine.protocol.abandon(op, name, keepsake));
+        if let State::Pending(Pending { communicator, name, op, finish, keep_alive }) = self.take()
+        {
+            let keep_alive = keep_alive(finish);
+            communicator.shared().call(|engine| engine.protocol.abandon(op, name, keep_alive));
         }
     }
 }

@@ -10,20 +10,18 @@ use std::time::Instant;
 
 use slab::Slab;
 
-use super::agreement::STALL;
-use super::ledger::Ledger;
+use super::Place;
+use super::checks::STALL;
+use super::history::CallTable;
 use super::op::{Closure, Kernel, Reduction};
 use super::pairing::Caller;
 use super::place::Area;
 use super::schedule::{Action, Schedule, StepId};
-use super::{Place, Signature};
-use crate::engine::Wires;
-use crate::error::Fault;
-use crate::group::Group;
-use crate::memory::{Block, Region};
-use crate::protocol::{Arrival, Chore, Mode, OpId, Outgoing, Owner, Protocol};
-use crate::wire::{CollectiveId, Label};
-use crate::{ErrorKind, Map, Rank};
+use crate::base::{Block, CollectiveId, ErrorKind, Fault, Group, Map, Rank, Region};
+use crate::request::{Callback, OpId, Owner, StepOf};
+use crate::transfer::{Arrival, Mode, Outgoing, Port};
+use crate::transport::TransportTable;
+use crate::wire::{Label, Signature};
 
 /// The bytes copied or reduced in one advance: some 30 us of work.
 const LOCAL_BUDGET: usize = 256 << 10;
@@ -65,37 +63,23 @@ pub(crate) struct Call {
     pub found: Option<Found>,
 }
 
-/// One step of one run.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct StepOf {
-    pub(super) run: usize,
-    pub(super) step: StepId,
-}
-
 /// A reduction by a user's closure. Its step stays under way, and so its memory valid, until the
 /// result is reported.
-pub(crate) struct Combination {
-    step: StepOf,
-    closure: Closure,
+fn combine(
+    closure: &Closure,
     from: Region,
-    into: Region,
+    mut into: Region,
     from_first: bool,
-}
-
-impl Combination {
-    pub fn run(self) -> (StepOf, Result<(), Fault>) {
-        let Self { step, closure, from, mut into, from_first } = self;
-        let combine = AssertUnwindSafe(|| closure(into.bytes_mut(), from.bytes(), from_first));
-        let result = catch_unwind(combine).unwrap_or_else(|panic| {
-            let message = panic.downcast_ref::<String>().map(String::as_str);
-            let message = message.or(panic.downcast_ref().copied()).unwrap_or("no message");
-            let fault = Fault::new(ErrorKind::Panicked, message);
-            // Its destructor is users' code too, and must not keep the step from ending.
-            let _ = catch_unwind(AssertUnwindSafe(|| drop(panic))).map_err(std::mem::forget);
-            Err(fault)
-        });
-        (step, result)
-    }
+) -> Result<(), Fault> {
+    let combine = AssertUnwindSafe(|| closure(into.bytes_mut(), from.bytes(), from_first));
+    catch_unwind(combine).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str);
+        let message = message.or(panic.downcast_ref().copied()).unwrap_or("no message");
+        let fault = Fault::new(ErrorKind::Panicked, message);
+        // Its destructor is users' code too, and must not keep the step from ending.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(panic))).map_err(std::mem::forget);
+        Err(fault)
+    })
 }
 
 pub(super) enum State {
@@ -155,7 +139,7 @@ impl Run {
 pub(crate) struct Collectives {
     pub(super) runs: Slab<Run>,
     pub(super) running: Map<CollectiveId, usize>,
-    pub(super) ledger: Ledger,
+    pub(super) calls: CallTable,
     pub(super) next_stall_check: Option<Instant>,
     /// The first that a peer has left without calling, though it went well here.
     pub lone: Option<Fault>,
@@ -164,7 +148,12 @@ pub(crate) struct Collectives {
     ready: VecDeque<StepOf>,
     /// Copies and reductions, with the bytes that each has done.
     local: VecDeque<(StepOf, usize)>,
-    ended: VecDeque<(StepOf, Result<(), Fault>)>,
+}
+
+/// The collectives, at work on a port.
+pub(crate) struct Executor<'a> {
+    pub collectives: &'a mut Collectives,
+    pub port: &'a mut Port,
 }
 
 impl Collectives {
@@ -174,15 +163,11 @@ impl Collectives {
 
     #[inline]
     pub fn has_work(&self) -> bool {
-        !(self.ready.is_empty() & self.local.is_empty() & self.ended.is_empty())
-    }
-
-    pub fn step_ended(&mut self, step: StepOf, result: Result<(), Fault>) {
-        self.ended.push_back((step, result));
+        !(self.ready.is_empty() & self.local.is_empty())
     }
 
     /// Copies and reduces up to the budget, and returns what is left of it.
-    fn work_locally(&mut self, budget: usize) -> usize {
+    fn work_locally(&mut self, budget: usize, port: &mut Port) -> usize {
         let Some((step, done)) = self.local.pop_front() else { return budget };
         let run = &self.runs[step.run];
         let action = run.action(step.step);
@@ -207,10 +192,10 @@ impl Collectives {
             (Action::Identity { .. }, Some(Reduction { identity: Some(fill), .. })) => {
                 fill(part(into).bytes_mut());
             }
-            _ => unreachable!("a closure runs as a chore, and has no identity"),
+            _ => unreachable!("a closure runs as a callback, and has no identity"),
         }
         if done + len == into.len || result.is_err() {
-            self.step_ended(step, result);
+            port.ended.steps.push_back((step, result));
         } else {
             self.local.push_front((step, done + len));
         }
@@ -218,7 +203,7 @@ impl Collectives {
     }
 }
 
-impl Protocol {
+impl Executor<'_> {
     /// Starts the communicator's next collective.
     pub fn start_collective(&mut self, call: Call) -> Result<OpId, Fault> {
         let (len, signature) = (call.schedule.scratch, call.schedule.signature);
@@ -231,10 +216,10 @@ impl Protocol {
                 Fault::new(ErrorKind::Limit, format_args!("no memory for {len} bytes of scratch"));
             return Err(self.refuse_collective(&call.group, signature, fault));
         };
-        let (id, is_retry) = self.collectives.ledger.begin(call.group.context, signature);
-        self.observer.begin_collective(id, || signature.kind.name());
-        self.collectives.next_stall_check.get_or_insert(self.now + STALL);
-        let op = self.operations.start_collective(id);
+        let (id, is_retry) = self.collectives.calls.begin(call.group.context, signature);
+        self.port.observer.begin_collective(id, || signature.kind.name());
+        self.collectives.next_stall_check.get_or_insert(self.port.now + STALL);
+        let op = self.port.operations.start_collective(id);
         let collectives = &mut self.collectives;
         let run = collectives.runs.vacant_key();
         let steps = &call.schedule.steps;
@@ -248,7 +233,7 @@ impl Protocol {
             id,
             states,
             fault: None,
-            quiet_since: Some(self.now),
+            quiet_since: Some(self.port.now),
             // One more, so that the run outlasts what follows here.
             under_way: collectives.ready.len() - queued + 1,
             unfinished: steps.len(),
@@ -267,25 +252,25 @@ impl Protocol {
     }
 
     #[inline]
-    pub fn run_schedules(&mut self, wires: &mut Wires) {
+    pub fn run_schedules(&mut self, transports: &mut TransportTable) {
         let mut budget = LOCAL_BUDGET;
         loop {
-            if let Some((step, result)) = self.collectives.ended.pop_front() {
+            if let Some((step, result)) = self.port.ended.steps.pop_front() {
                 self.finish_step(step, result);
             } else if let Some(step) = self.collectives.ready.pop_front() {
-                self.start_step(wires, step);
+                self.start_step(transports, step);
             } else if budget > 0 && !self.collectives.local.is_empty() {
-                budget = self.collectives.work_locally(budget);
+                budget = self.collectives.work_locally(budget, self.port);
             } else {
                 return;
             }
         }
     }
 
-    fn start_step(&mut self, wires: &mut Wires, step: StepOf) {
+    fn start_step(&mut self, transports: &mut TransportTable, step: StepOf) {
         let run = &mut self.collectives.runs[step.run];
         if run.fault.is_some() {
-            return self.collectives.step_ended(step, Ok(()));
+            return self.port.ended.steps.push_back((step, Ok(())));
         }
         let state = std::mem::replace(&mut run.states[step.step as usize], State::Started);
         match (run.action(step.step), state) {
@@ -295,20 +280,21 @@ impl Protocol {
                 let label = Label::Step { sequence, index, signature };
                 let payload = run.region(from);
                 let message = Outgoing { peer, context, label, payload, mode: Mode::Prompt };
-                if self.send_eager(wires, &message) {
-                    self.collectives.step_ended(step, Ok(()));
+                if self.port.send_eager(transports, &message) {
+                    self.port.ended.steps.push_back((step, Ok(())));
                 } else {
-                    self.announce(wires, &message, Owner::Step(step));
+                    self.port.announce(transports, &message, Owner::Step(step));
                 }
-                self.links
+                self.port
+                    .links
                     .steps(peer)
                     .into_iter()
                     .for_each(|steps| steps.count_sent(signature.kind));
             }
             (Action::Receive { into }, State::Blocked(_, Some(arrival))) => {
                 match self.make_room_for_step(step, into, arrival.peer, arrival.envelope.len) {
-                    Some(room) => self.deliver(*arrival, room, Owner::Step(step)),
-                    None => self.discard(*arrival),
+                    Some(room) => self.port.deliver(*arrival, room, Owner::Step(step)),
+                    None => self.port.discard(*arrival),
                 }
             }
             (Action::Receive { .. }, _) => {
@@ -318,8 +304,8 @@ impl Protocol {
             (action, _) => match (action, run.closure()) {
                 (Action::Reduce { from, into, from_first }, Some(closure)) => {
                     let (from, into) = (run.region(from), run.region(into));
-                    let combination = Combination { step, closure, from, into, from_first };
-                    self.operations.chores.push(Chore::Combine(combination));
+                    let combine = Box::new(move || combine(&closure, from, into, from_first));
+                    self.port.operations.callbacks.push(Callback::Combine(step, combine));
                 }
                 _ => self.collectives.local.push_back((step, 0)),
             },
@@ -335,11 +321,11 @@ impl Protocol {
         peer: Rank,
         len: u64,
     ) -> Option<Region> {
-        self.links.steps(peer).into_iter().for_each(|steps| steps.taken += 1);
+        self.port.links.steps(peer).into_iter().for_each(|steps| steps.taken += 1);
         let run = &mut self.collectives.runs[step.run];
         let Area::Found(area) = into.area else { return Some(run.region(into)) };
         let (limit, align) =
-            (self.tuning.max_allocation, run.call.found.as_ref().expect("it finds").align);
+            (self.port.tuning.max_allocation, run.call.found.as_ref().expect("it finds").align);
         let what = if len > limit as u64 {
             format!("and a receive may allocate {limit}; raise RANKWIRE_MAX_ALLOCATION")
         } else if let Some(mut block) = Block::zeroed(len as usize, align) {
@@ -348,9 +334,9 @@ impl Protocol {
             "more than memory holds".to_owned()
         };
         let what = format_args!("sent {len} bytes, {what}");
-        let fault = self.membership.blame(peer, ErrorKind::Limit, what);
+        let fault = self.port.membership.blame(peer, ErrorKind::Limit, what);
         self.fail_run(step.run, fault);
-        self.collectives.step_ended(step, Ok(()));
+        self.port.ended.steps.push_back((step, Ok(())));
         None
     }
 
@@ -358,7 +344,7 @@ impl Protocol {
         if let Err(mut fault) = result {
             if fault.kind == ErrorKind::Panicked {
                 let what = format_args!("panicked in its closure: {}", fault.cause);
-                fault = self.membership.blame(self.rank, fault.kind, what);
+                fault = self.port.membership.blame(self.port.rank, fault.kind, what);
             }
             self.fail_run(key, fault);
         }
@@ -383,9 +369,9 @@ impl Protocol {
             let collectives = &mut self.collectives;
             let mut run = collectives.runs.remove(key);
             collectives.running.remove(&run.id);
-            self.observer.end_collective(run.id);
+            self.port.observer.end_collective(run.id);
             if let Some(Reduction { kernel: Kernel::Custom(closure), .. }) = run.call.reduction {
-                self.operations.chores.push(Chore::Release(Box::new(closure)));
+                self.port.operations.callbacks.push(Callback::Release(Box::new(closure)));
             }
             if let Some(found) = run.call.found {
                 found.replace(run.found.into_iter().map(|area| Some(area?.1)).collect());
@@ -397,7 +383,7 @@ impl Protocol {
             if run.scratch.len() == SMALL_SCRATCH && collectives.spare_scratch.len() < SPARES {
                 collectives.spare_scratch.push(run.scratch_block);
             }
-            self.part_ended(run.op, run.fault.map_or(Ok(()), Err));
+            self.port.part_ended(run.op, run.fault.map_or(Ok(()), Err));
         }
     }
 }

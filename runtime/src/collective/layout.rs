@@ -5,8 +5,8 @@ use std::hash::{Hash, Hasher};
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use super::digest;
-use crate::Rank;
+use crate::base::Rank;
+use crate::wire::digest;
 
 /// Where the blocks of a buffer lie: one range of elements for each rank or neighbour.
 ///

@@ -1,12 +1,12 @@
 //! Finding calls that have the same signature on every rank, or meet none, and still don't belong
 //! together: those that threads race to start, and those that only some ranks make.
 //!
-//! A call that is repeated after a timeout is found by its signature, which the ledger marks.
+//! A call that is repeated after a timeout is found by its signature, which the call table marks.
 
-use super::{Kind, Signature};
-use crate::error::Fault;
-use crate::protocol::{OpId, Protocol};
-use crate::{ErrorKind, Rank};
+use super::Executor;
+use crate::base::{ErrorKind, Fault, Rank};
+use crate::request::OpId;
+use crate::wire::{Kind, Signature};
 
 /// Tells live threads apart, at less cost than their ids.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,36 +20,7 @@ impl Caller {
     }
 }
 
-/// The messages of all collectives between this rank and one peer.
-#[derive(Default)]
-pub(crate) struct StepCounts {
-    sent: u64,
-    last_sent: Option<Kind>,
-    /// Those of the peer's that a collective here has taken.
-    pub taken: u64,
-    /// The same count at the peer, from its goodbye.
-    taken_by_peer: u64,
-}
-
-impl StepCounts {
-    #[inline]
-    pub(super) fn count_sent(&mut self, kind: Kind) {
-        self.sent += 1;
-        self.last_sent = Some(kind);
-    }
-
-    /// The peer gives no count if it has met a failure, which excuses what it left out.
-    pub fn settle(&mut self, taken_by_peer: Option<u64>) {
-        self.taken_by_peer = taken_by_peer.unwrap_or(u64::MAX);
-    }
-
-    /// The last collective, if the peer is not known to have taken all of its messages.
-    pub fn unsettled(&self) -> Option<Kind> {
-        self.last_sent.filter(|_| self.sent > self.taken_by_peer)
-    }
-}
-
-impl Protocol {
+impl Executor<'_> {
     /// Fails the collectives like this one in which other threads are blocked, and says why.
     #[inline]
     pub(super) fn fail_rivals(&mut self, context: u64, signature: Signature) -> Option<Fault> {
@@ -60,7 +31,7 @@ impl Protocol {
         let caller = Caller::current();
         let rivals = self.collectives.runs.iter().filter(|(_, run)| {
             run.caller != caller
-                && self.operations.is_blocking(run.op)
+                && self.port.operations.is_blocking(run.op)
                 && (run.id.context, run.call.schedule.signature) == (context, signature)
         });
         let rivals: Vec<_> = rivals.map(|(key, _)| key).collect();
@@ -68,8 +39,9 @@ impl Protocol {
             "called {signature} on two threads at once, so the ranks may pair the calls up \
              differently; give each thread a duplicate of the communicator"
         );
-        let fault =
-            rivals.first().map(|_| self.membership.blame(self.rank, ErrorKind::Mismatch, what))?;
+        let fault = rivals
+            .first()
+            .map(|_| self.port.membership.blame(self.port.rank, ErrorKind::Mismatch, what))?;
         rivals.into_iter().for_each(|key| self.fail_and_end(key, fault.clone()));
         Some(fault)
     }
@@ -78,7 +50,7 @@ impl Protocol {
     #[inline]
     pub fn check_for_rivals(&mut self, op: OpId) {
         if self.collectives.runs.len() > 1
-            && let Some(id) = self.operations.subject(op).collective()
+            && let Some(id) = self.port.operations.subject(op).collective()
             && let Some(&key) = self.collectives.running.get(&id)
             && let run = &self.collectives.runs[key]
             && run.caller == Caller::current()
@@ -90,10 +62,10 @@ impl Protocol {
 
     /// Notes a collective that has ended well here, and that the departing peer never called.
     pub fn check_for_lone_collective(&mut self, peer: Rank) {
-        if let Some(kind) = self.links.steps(peer).and_then(|steps| steps.unsettled())
+        if let Some(kind) = self.port.links.steps(peer).and_then(|steps| steps.unsettled())
             && self.collectives.lone.is_none()
         {
-            let (name, me) = (kind.name(), self.membership.name(self.rank));
+            let (name, me) = (kind.name(), self.port.membership.name(self.port.rank));
             let what = match kind {
                 Kind::Exchange | Kind::ExchangeAlloc => format!(
                     "left without taking its block of an {name} from {me}: they disagree on the \
@@ -101,7 +73,8 @@ impl Protocol {
                 ),
                 _ => format!("left the job without calling the {name} that {me} called"),
             };
-            self.collectives.lone = Some(self.membership.blame(peer, ErrorKind::Mismatch, what));
+            self.collectives.lone =
+                Some(self.port.membership.blame(peer, ErrorKind::Mismatch, what));
         }
     }
 }

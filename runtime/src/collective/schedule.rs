@@ -8,10 +8,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::op::Operator;
 use super::place::Area;
-use super::{Place, Signature, Team};
-use crate::{Map, Rank};
+use super::{Place, Team};
+use crate::base::{Map, Rank};
+use crate::wire::{Operator, Signature};
 
 pub(super) type StepId = u32;
 

@@ -4,13 +4,12 @@
 
 use std::sync::Arc;
 
-use super::op::{Operator, Reduction};
+use super::algorithms;
+use super::op::Reduction;
 use super::place::Area;
-use super::{Algorithm, Builder, Kind, Layout, Neighbours, Place, Schedule, Signature, Team};
-use super::{algorithms, digest};
-use crate::element::Shape;
-use crate::error::Fault;
-use crate::{Element, ElementType, Rank};
+use super::{Builder, Layout, Neighbours, Place, Schedule, Team};
+use crate::base::{Element, ElementType, Fault, Rank, Shape};
+use crate::wire::{Algorithm, Kind, Operator, Signature, digest};
 
 /// A collective's arguments, other than its buffers.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use crate::{Map, Rank};
+use crate::base::{Map, Rank};
 
 /// A communicator's ranks, or some of them in some order. Every member works out the same team.
 #[derive(Debug)]

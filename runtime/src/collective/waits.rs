@@ -1,9 +1,9 @@
 //! Whom each running collective is waiting for, to explain a job that is stuck.
 
-use super::{Collectives, StepOf};
+use super::Collectives;
+use crate::base::{CollectiveId, Map, Rank};
 use crate::recovery::{Call, RankSet, Series, Wait};
-use crate::wire::CollectiveId;
-use crate::{Map, Rank};
+use crate::request::StepOf;
 
 impl Collectives {
     /// `sends` are as for [`Self::waits`].

@@ -2,15 +2,19 @@
 
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod windows;
 
 use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::node::{Config, Node, Peer, Tuning};
-use crate::transport::{Inbox, Profile, Sink, Source, Transport};
-use crate::{Communicator, Rank, op};
+use crate::api::Communicator;
+use crate::base::{Peer, Rank, Sink, Source, Tuning};
+use crate::collective::op;
+use crate::node::{Config, Node};
+use crate::transport::{Inbox, Profile, Transport};
 
 /// Cuts the script at odd places.
 const PIECE: usize = 23;

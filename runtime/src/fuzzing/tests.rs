@@ -4,9 +4,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::{face, fuzz_priority_lane};
-use crate::collective::{Kind, Signature};
-use crate::wire::{CollectiveId, Envelope, Evidence, Frame, Label, Query};
-use crate::{ElementType, ErrorKind, Tag};
+use crate::base::{CollectiveId, ElementType, ErrorKind, Tag};
+use crate::wire::{Envelope, Evidence, Frame, Kind, Label, Query, Signature};
 
 fn tagged(tag: Tag, len: u64) -> Envelope {
     Envelope { context: 0, len, label: Label::Tagged { tag, element: ElementType::BYTES } }
@@ -29,10 +28,8 @@ fn encode(frames: &[Frame<'_>]) -> Vec<u8> {
 
 #[test]
 fn a_bad_frame_cuts_off_its_sender_and_spares_other_messages() {
-    let announce =
-        |envelope| Frame::Announce { envelope, transfer: 0, key: None, is_deferred: false };
-    let deferred =
-        |envelope| Frame::Announce { envelope, transfer: 0, key: None, is_deferred: true };
+    let announce = |envelope| Frame::Rts { envelope, transfer: 0, key: None, is_deferred: false };
+    let deferred = |envelope| Frame::Rts { envelope, transfer: 0, key: None, is_deferred: true };
     let cases = [
         (vec![1, 0, 200], "a frame that can't be read"),
         (vec![0, 0], "a frame that can't be read"),
@@ -44,8 +41,8 @@ fn a_bad_frame_cuts_off_its_sender_and_spares_other_messages() {
         (encode(&[announce(tagged(9, 1)); 101]), "RANKWIRE_MAX_UNEXPECTED"),
         (encode(&[Frame::Grant { transfer: 5, bytes: 1 }]), "never announced"),
         (encode(&[Frame::Grant { transfer: 0, bytes: 11 }]), "does not fit"),
-        (encode(&[Frame::Receipt { credits: 1, arrived: 0 }]), "more than it was sent"),
-        (encode(&[Frame::Receipt { credits: 0, arrived: 1 }]), "more than it was sent"),
+        (encode(&[Frame::Ack { credits: 1, arrived: 0 }]), "more than it was sent"),
+        (encode(&[Frame::Ack { credits: 0, arrived: 1 }]), "more than it was sent"),
         (encode(&[deferred(tagged(9, 1 << 40))]), "could never be eager"),
         (encode(&[Frame::Batch { transfers: &[0; 4] }]), "can't be batched"),
         (encode(&[Frame::Batch { transfers: &[0; 3] }]), "can't be batched"),
@@ -69,7 +66,7 @@ fn a_bad_frame_cuts_off_its_sender_and_spares_other_messages() {
 
 #[test]
 fn an_announced_length_alone_allocates_nothing() {
-    let script = encode(&[Frame::Announce {
+    let script = encode(&[Frame::Rts {
         envelope: tagged(0, 1 << 60),
         transfer: 0,
         key: None,
@@ -88,7 +85,7 @@ fn frame() -> impl Strategy<Value = Frame<'static>> {
     let number = || prop_oneof![8 => 0..3_u64, 4 => Just(4), 2 => 0..120_u64, 1 => Just(u64::MAX)];
     let signature = || {
         let own = Signature::new(Kind::Allreduce, ElementType::BYTES, 4);
-        let sum = Signature { operator: Some(crate::op::Operator::Sum), ..own };
+        let sum = Signature { operator: Some(crate::wire::Operator::Sum), ..own };
         prop_oneof![4 => Just(sum), 1 => Just(own)]
     };
     let collective = || number().prop_map(|sequence| CollectiveId { context: 0, sequence });
@@ -106,7 +103,7 @@ fn frame() -> impl Strategy<Value = Frame<'static>> {
         8 => envelope().prop_map(Frame::Eager),
         8 => (envelope(), number(), any::<(Option<[u8; 16]>, bool)>()).prop_map(
             |(envelope, transfer, (key, is_deferred))| {
-                Frame::Announce { envelope, transfer, key, is_deferred }
+                Frame::Rts { envelope, transfer, key, is_deferred }
             }
         ),
         2 => prop::sample::select(BATCHES).prop_map(|transfers| Frame::Batch { transfers }),
@@ -115,12 +112,12 @@ fn frame() -> impl Strategy<Value = Frame<'static>> {
         1 => Just(Frame::Flooded { cause: "why not" }),
         1 => any::<Option<u64>>().prop_map(|steps_taken| Frame::Goodbye { steps_taken }),
         2 => (0..2_u64, number()).prop_map(|(transfer, bytes)| Frame::Grant { transfer, bytes }),
-        1 => number().prop_map(|transfer| Frame::Taken { transfer }),
+        1 => number().prop_map(|transfer| Frame::Fin { transfer }),
         1 => number().prop_map(|transfer| Frame::Decline { transfer }),
-        1 => (number(), number()).prop_map(|(credits, arrived)| Frame::Receipt { credits, arrived }),
+        1 => (number(), number()).prop_map(|(credits, arrived)| Frame::Ack { credits, arrived }),
         1 => any::<u32>().prop_map(|round_trip_us| Frame::Probe { round_trip_us }),
         1 => any::<bool>().prop_map(|idle| Frame::Echo { idle }),
-        1 => Just(Frame::Hush),
+        1 => Just(Frame::LowLatency),
         2 => (collective(), signature(), 0..3_u32).prop_map(|(collective, signature, expects)| {
             Frame::Stalled { collective, signature, expects }
         }),

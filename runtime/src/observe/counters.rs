@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{Communicator, Rank};
+use crate::base::Rank;
 
 /// What this process has done since `init`, on all of its communicators.
 ///
@@ -66,18 +66,5 @@ impl PeerCounters {
         let lane = self.lane(bulk);
         lane.messages_received += 1;
         lane.bytes_received = lane.bytes_received.wrapping_add(bytes);
-    }
-}
-
-impl Communicator {
-    /// Reads this process's counters. They cover all communicators, and never fall.
-    ///
-    /// It holds up communication for a system call or two for each peer, so call it between phases
-    /// and not for each message.
-    pub fn counters(&self) -> Counters {
-        self.shared().look(|engine, now| Counters {
-            waiting: engine.protocol.observer.waited(now),
-            peers: engine.protocol.peer_counters(&engine.wires),
-        })
     }
 }

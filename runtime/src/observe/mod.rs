@@ -12,9 +12,7 @@ use std::time::{Duration, Instant};
 use tracing::Span;
 use tracing::level_filters::LevelFilter;
 
-use crate::node::Standing;
-use crate::wire::CollectiveId;
-use crate::{Map, Rank, Tag};
+use crate::base::{CollectiveId, Map, Rank, Standing, Tag};
 pub use counters::{Counters, LaneCounters, PeerCounters};
 pub(crate) use recorder::Call;
 use recorder::Recorder;

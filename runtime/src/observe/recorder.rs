@@ -15,8 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::Passage;
-use crate::wire::CollectiveId;
-use crate::{Map, Rank};
+use crate::base::{CollectiveId, Map, Rank};
 
 /// The shortest event that is kept once messages no longer are: a round trip on Ethernet.
 const FIRST_THRESHOLD: u64 = 20_000;

@@ -2,35 +2,37 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::io::{self, Write};
+use std::io;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
-use std::{mem, process, thread};
+use std::{mem, thread};
 
-use super::Fuse;
 use super::handover::{Driven, Handover};
 use super::sleeper::Sleeper;
 use super::waiting::Waiting;
+use crate::base::os::spawn_masked;
+use crate::base::{Fuse, SMALL, Stage, die};
 use crate::engine::Engine;
-use crate::node::{Report, Stage};
-use crate::os::spawn_masked;
-use crate::protocol::{Chore, SMALL};
+use crate::request::{Callback, FreeList, Owner};
 
 /// Long enough for a caller to get its core back and call again.
 const GRACE: Duration = Duration::from_micros(40);
 
 thread_local! {
-    static IS_IN_CHORE: Cell<bool> = const { Cell::new(false) };
+    static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Whether the engine has called the caller: a waker, a destructor or a reduction closure. The
 /// engine can't finish its work until that returns.
 pub fn is_in_chore() -> bool {
-    IS_IN_CHORE.get()
+    IS_IN_CALLBACK.get()
 }
+
+/// Is told of each [`Stage`], outside the engine's lock and on any thread.
+pub type Report = Box<dyn Fn(Stage) + Send + Sync>;
 
 /// The time of a simulation.
 pub type Clock = Arc<dyn Fn() -> Instant + Send + Sync>;
@@ -53,6 +55,7 @@ pub(crate) struct Shared {
     contenders: AtomicUsize,
     pub(super) drive: Drive,
     report: Report,
+    pub(super) collected: Arc<FreeList>,
 }
 
 /// The lock's guard. Users' code that came due runs when it is dropped, after unlocking.
@@ -63,7 +66,7 @@ pub(super) struct Locked<'a> {
 
 impl Shared {
     pub fn start(engine: Engine, spin: bool, report: Report) -> io::Result<Arc<Self>> {
-        let drive = Drive::Threads(Sleeper::new(&engine.wires)?);
+        let drive = Drive::Threads(Sleeper::new(&engine.transports)?);
         let shared = Self::new(engine, spin, report, drive);
         let served = shared.clone();
         spawn_masked(thread::Builder::new().name("rankwire".into()), move || {
@@ -79,9 +82,11 @@ impl Shared {
     }
 
     fn new(engine: Engine, spin: bool, report: Report, drive: Drive) -> Arc<Self> {
-        let waiting = Waiting::new(spin, engine.protocol.tuning.slowness, engine.protocol.now);
+        let waiting =
+            Waiting::new(spin, engine.protocol.port.tuning.slowness, engine.protocol.port.now);
+        let collected = engine.protocol.port.operations.collected.clone();
         let state = Mutex::new(State { engine, handover: Handover::new(), waiting });
-        Arc::new(Self { state, contenders: AtomicUsize::new(0), drive, report })
+        Arc::new(Self { state, contenders: AtomicUsize::new(0), drive, report, collected })
     }
 
     /// Starts or changes something, sends what that makes due, and leaves the rest in good hands.
@@ -100,17 +105,17 @@ impl Shared {
         waiting.note_call(bytes);
         let is_timed = waiting.is_reading_due() || bytes > SMALL || !handover.is_leased();
         if is_timed {
-            engine.protocol.now = self.now();
+            engine.protocol.port.now = self.now();
         }
         let result = change(engine);
-        if !is_timed && engine.protocol.is_moving_bulk() {
-            engine.protocol.now = self.now();
+        if !is_timed && engine.protocol.port.is_moving_bulk() {
+            engine.protocol.port.now = self.now();
         }
         engine.pump();
         if is_timed {
             self.after_timed_call(&mut state);
         }
-        if state.engine.protocol.is_over() {
+        if state.engine.protocol.port.is_over() {
             self.stop_thread(&mut state);
         }
         self.unlock(state);
@@ -121,7 +126,7 @@ impl Shared {
     #[inline(never)]
     fn after_timed_call(&self, State { engine, handover, waiting }: &mut State) {
         let Drive::Threads(sleeper) = &self.drive else { return };
-        let now = engine.protocol.now;
+        let now = engine.protocol.port.now;
         handover.extend(now, waiting.times.lease, engine, sleeper);
         handover.after_call(now, engine, sleeper);
         if !handover.is_leased() {
@@ -140,8 +145,8 @@ impl Shared {
         let engine = &mut self.lock().engine;
         engine.turn(now);
         engine.flush();
-        // Chores run after this, and may leave work behind.
-        if engine.protocol.operations.chores.is_empty() {
+        // Callbacks run after this, and may leave work behind.
+        if engine.protocol.port.operations.callbacks.is_empty() {
             engine.prepare_sleep(now)
         } else {
             Some(now)
@@ -173,9 +178,9 @@ impl Shared {
 
     #[inline(always)]
     fn unlock(&self, state: MutexGuard<'_, State>) {
-        if !state.engine.protocol.operations.chores.is_empty() {
+        if !state.engine.protocol.port.operations.callbacks.is_empty() {
             let fuse = Fuse::arm();
-            self.do_chores(state);
+            self.run_callbacks(state);
             fuse.disarm();
         }
     }
@@ -214,13 +219,15 @@ impl Shared {
                 if caller_is_inside {
                     waiting.habit.note_presence(now);
                     handover.extend(now, waiting.times.lease, engine, sleeper);
-                } else if mem::take(&mut waiting.leased_by_glance) && handover.is_leased() {
+                } else if mem::take(&mut waiting.leased_by_test) && handover.is_leased() {
                     // Likewise for a loop of tests that an interrupt caught between two of them.
                     handover.lease(now, GRACE, GRACE, sleeper);
                 }
+                engine.protocol.port.operations.publishes = false;
                 let may_sleep = handover.on_wake(now, engine, sleeper);
+                engine.protocol.port.operations.publishes = true;
                 waiting.habit.note_stay(now.elapsed());
-                if engine.protocol.is_over() {
+                if engine.protocol.port.is_over() {
                     return;
                 }
                 may_sleep
@@ -234,26 +241,27 @@ impl Shared {
     }
 
     #[cold]
-    fn do_chores(&self, mut state: MutexGuard<'_, State>) {
-        let mut chores = VecDeque::from(mem::take(&mut state.engine.protocol.operations.chores));
-        let was_in_chore = IS_IN_CHORE.replace(true);
+    fn run_callbacks(&self, mut state: MutexGuard<'_, State>) {
+        let mut callbacks =
+            VecDeque::from(mem::take(&mut state.engine.protocol.port.operations.callbacks));
+        let was_in_callback = IS_IN_CALLBACK.replace(true);
         drop(state);
-        while let Some(chore) = chores.pop_front() {
+        while let Some(callback) = callbacks.pop_front() {
             // A panic in a user's waker or destructor must not take the other operations with it.
-            let outcome = catch_unwind(AssertUnwindSafe(|| match chore {
-                Chore::Wake(waker) => waker.wake(),
-                Chore::Release(keepsake) => drop(keepsake),
-                Chore::Run(task) => task(),
-                Chore::Combine(combination) => {
-                    let (step, result) = combination.run();
+            let outcome = catch_unwind(AssertUnwindSafe(|| match callback {
+                Callback::Wake(waker) => waker.wake(),
+                Callback::Release(keep_alive) => drop(keep_alive),
+                Callback::Run(task) => task(),
+                Callback::Combine(step, combine) => {
+                    let result = combine();
                     // What follows from it joins this loop, so that the stack doesn't grow.
                     self.call(|engine| {
-                        engine.protocol.collectives.step_ended(step, result);
+                        engine.protocol.port.transfer_ended(Owner::Step(step), result);
                         engine.pump();
-                        chores.extend(engine.protocol.operations.chores.drain(..));
+                        callbacks.extend(engine.protocol.port.operations.callbacks.drain(..));
                     });
                 }
-                Chore::Report(stage) => {
+                Callback::Report(stage) => {
                     (self.report)(stage);
                     if stage == Stage::Done {
                         self.call(|engine| engine.protocol.on_done_reported());
@@ -265,17 +273,8 @@ impl Shared {
                 let _ = catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(mem::forget);
             }
         }
-        IS_IN_CHORE.set(was_in_chore);
+        IS_IN_CALLBACK.set(was_in_callback);
     }
-}
-
-/// An engine that has panicked may still point into users' memory, and its peers would wait for
-/// ever. A death is safe, and is reported to them.
-#[cold]
-pub(super) fn die() -> ! {
-    // Not `eprintln`, which would panic if nobody reads the errors.
-    let _ = writeln!(io::stderr(), "rankwire: the engine has panicked, so this rank aborts");
-    process::abort()
 }
 
 impl Deref for Locked<'_> {
@@ -300,5 +299,21 @@ impl Drop for Locked<'_> {
         if let Some(state) = self.state.take() {
             self.shared.unlock(state);
         }
+    }
+}
+
+impl Driven for Engine {
+    #[inline(always)]
+    fn turn(&mut self, now: Instant) -> bool {
+        self.turn(now)
+    }
+
+    #[inline(always)]
+    fn flush(&mut self) {
+        self.flush();
+    }
+
+    fn prepare_sleep(&mut self, now: Instant) -> Option<Instant> {
+        self.prepare_sleep(now)
     }
 }

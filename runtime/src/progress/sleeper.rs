@@ -5,8 +5,8 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use super::handover::Bell;
-use crate::engine::Wires;
-use crate::os::{Alarm, Interest, Poller, Ready};
+use crate::base::os::{Alarm, Interest, Poller, Ready};
+use crate::transport::TransportTable;
 
 pub(super) struct Sleeper {
     poller: Poller,
@@ -15,14 +15,14 @@ pub(super) struct Sleeper {
 }
 
 impl Sleeper {
-    pub fn new(wires: &Wires) -> io::Result<Self> {
+    pub fn new(transports: &TransportTable) -> io::Result<Self> {
         let (poller, alarm) = (Poller::new()?, Alarm::new()?);
-        let descriptors = wires.transports().filter_map(|transport| transport.descriptor());
-        let transports =
+        let descriptors = transports.iter().filter_map(|transport| transport.descriptor());
+        let watched =
             descriptors.map(|fd| fd.try_clone_to_owned()).collect::<io::Result<Vec<_>>>()?;
-        transports.iter().try_for_each(|fd| poller.add(fd, 0, Interest::READ))?;
+        watched.iter().try_for_each(|fd| poller.add(fd, 0, Interest::READ))?;
         poller.add(&alarm, 0, Interest::READ)?;
-        Ok(Self { poller, transports, alarm })
+        Ok(Self { poller, transports: watched, alarm })
     }
 
     pub fn sleep(&self, ready: &mut Vec<Ready>) {

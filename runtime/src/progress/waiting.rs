@@ -8,14 +8,14 @@ use std::task::{Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Fuse;
-use super::habit::Habit;
-use super::handover::{Driven, LEASE};
+use super::compute_detection::ComputeDetection;
+use super::handover::LEASE;
 use super::shared::{Drive, Locked, Shared, State};
 use super::sleeper::Sleeper;
 use super::times::Times;
+use crate::base::Fuse;
 use crate::engine::Engine;
-use crate::protocol::{OpId, Outcome};
+use crate::request::{Callback, OpId, Outcome};
 
 /// How long a slow yield is remembered.
 const CROWDED_FOR: Duration = Duration::from_millis(20);
@@ -35,10 +35,10 @@ pub(super) struct Waiting {
     polling: bool,
     /// The future that wakes itself to poll on.
     slicer: Option<Slicer>,
-    last_glance: Instant,
-    pub habit: Habit,
+    last_test: Instant,
+    pub habit: ComputeDetection,
     /// A glance has renewed the lease since the thread last found it expired.
-    pub leased_by_glance: bool,
+    pub leased_by_test: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -73,9 +73,9 @@ impl Waiting {
             crowded_until: now,
             polling: false,
             slicer: None,
-            last_glance: now,
-            habit: Habit::new(now, slowness),
-            leased_by_glance: false,
+            last_test: now,
+            habit: ComputeDetection::new(now, slowness),
+            leased_by_test: false,
         }
     }
 
@@ -95,6 +95,12 @@ impl Waiting {
 }
 
 impl Shared {
+    /// Takes the outcome of an operation that has ended well, if that needs no lock.
+    #[inline(always)]
+    pub fn collect(&self, op: OpId) -> Option<Outcome> {
+        op.collect(&self.collected).map(Ok)
+    }
+
     /// Blocks until the operation ends, or until the deadline.
     #[inline]
     pub fn wait(&self, op: OpId, deadline: Option<Instant>) -> Option<Outcome> {
@@ -105,7 +111,7 @@ impl Shared {
         let signal = Arc::new(Signal::default());
         self.watch(op, signal.clone().into()).or_else(|| {
             signal.wait(deadline);
-            self.lock().engine.protocol.operations.collect(op)
+            self.lock().engine.protocol.port.operations.collect(op)
         })
     }
 
@@ -120,18 +126,22 @@ impl Shared {
     /// Has the waker woken when the operation ends, unless it has.
     pub fn watch(&self, op: OpId, waker: Waker) -> Option<Outcome> {
         let protocol = &mut self.lock().engine.protocol;
-        protocol.watch(op, waker, || self.now());
-        protocol.operations.collect(op)
+        let outcome = protocol.port.operations.collect(op);
+        match outcome {
+            None => protocol.watch(op, waker, || self.now()),
+            Some(_) => protocol.port.operations.callbacks.push(Callback::Release(Box::new(waker))),
+        }
+        outcome
     }
 
     /// Turns once and looks. The lease is worth its cost only to calls that come close together.
-    pub fn glance<R>(&self, look: impl FnOnce(&mut Engine) -> R) -> R {
+    pub fn test<R>(&self, look: impl FnOnce(&mut Engine) -> R) -> R {
         let State { engine, handover, waiting } = &mut *self.lock();
         let Drive::Threads(sleeper) = &self.drive else { return look(engine) };
         let (now, fuse) = (Instant::now(), Fuse::arm());
-        let previous = std::mem::replace(&mut waiting.last_glance, now);
+        let previous = std::mem::replace(&mut waiting.last_test, now);
         if handover.is_leased() || now < previous + waiting.habit.longest_leased_pause() {
-            waiting.leased_by_glance = true;
+            waiting.leased_by_test = true;
             handover.lease(now, waiting.times.half_lease, waiting.times.lease, sleeper);
         }
         engine.turn(now);
@@ -155,7 +165,7 @@ impl Shared {
         let mut locked = self.lock();
         let State { engine, handover, waiting } = &mut *locked;
         let slicer = waiting.slicer.take_if(|slicer| slicer.op == op);
-        if let Some(outcome) = engine.protocol.operations.collect(op) {
+        if let Some(outcome) = engine.protocol.port.operations.collect(op) {
             if let Drive::Threads(sleeper) = &self.drive {
                 if !handover.is_leased() {
                     waiting.habit.note_visit(Instant::now());
@@ -191,14 +201,14 @@ impl Shared {
         let State { engine, waiting, .. } = &mut *locked;
         waiting.polling = true;
         waiting.habit.note_return(began);
-        engine.protocol.observer.begin_wait(|| began);
+        engine.protocol.port.observer.begin_wait(|| began);
         // Nothing, if the operation has ended.
         let unfinished = loop {
             let State { engine, handover, waiting } = &mut *locked;
-            let (times, is_moving_bulk) = (&waiting.times, engine.protocol.is_moving_bulk());
+            let (times, is_moving_bulk) = (&waiting.times, engine.protocol.port.is_moving_bulk());
             long_lease |= is_moving_bulk
                 && times.lease < times.long_lease
-                && engine.protocol.bulk_under_way() >= LONG_TURN_BYTES;
+                && engine.protocol.port.bulk_under_way() >= LONG_TURN_BYTES;
             let (least, most) = match (long_lease, now == began) {
                 (true, _) => (times.long_lease / 2, times.long_lease),
                 // Renewing takes 4 us, which cost least as a wait begins: no answer is here yet.
@@ -224,7 +234,7 @@ impl Shared {
                 break Some(Polled::HandedOver);
             }
             let slice = if long_lease { times.long_slice } else { times.slice };
-            let woke_others = !engine.protocol.operations.chores.is_empty();
+            let woke_others = !engine.protocol.port.operations.callbacks.is_empty();
             let is_bored = !moved && now >= idle_since + times.yield_after;
             if woke_others || is_bored || self.is_contended() {
                 (locked, now) = self.make_way(locked, now);
@@ -238,14 +248,14 @@ impl Shared {
         waiting.polling = false;
         let has_ended = unfinished.is_none();
         let now = if long_lease { Instant::now() } else { now };
-        engine.protocol.observer.end_wait(now, has_ended);
+        engine.protocol.port.observer.end_wait(now, has_ended);
         if waiting.habit.note_leaving(now, has_ended) {
             handover.release(now, engine, sleeper);
             waiting.habit.note_stay(now.elapsed());
         } else if long_lease && handover.is_leased() {
             handover.lease(now, Duration::ZERO, waiting.times.lease, sleeper);
         }
-        unfinished.unwrap_or_else(|| Polled::Ended(engine.protocol.operations.remove(op)))
+        unfinished.unwrap_or_else(|| Polled::Ended(engine.protocol.port.operations.remove(op)))
     }
 
     /// Lets others have the engine and the core. Returns the time afterwards too.
@@ -268,7 +278,7 @@ impl Shared {
 fn turn_until_news(engine: &mut Engine, op: OpId, now: Instant, turns: u32) -> Turned {
     for _ in 0..turns {
         let moved = engine.turn(now);
-        if engine.protocol.operations.has_ended(op) {
+        if engine.protocol.port.operations.has_ended(op) {
             return Turned::Ended;
         }
         if moved {

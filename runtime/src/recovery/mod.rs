@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::group::Group;
-use crate::{ErrorKind, Rank};
+pub use crate::base::Setback;
+use crate::base::{Group, Rank};
 pub use ranks::RankSet;
 pub use tally::Tally;
 
@@ -95,19 +95,6 @@ impl Ruling {
         };
         lost.into_iter().flat_map(RankSet::iter)
     }
-}
-
-/// An error that the program was given because a peer had left, died, panicked or disagreed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Setback {
-    /// `PeerLeft`, `PeerDied`, `Panicked` or `Mismatch`.
-    pub kind: ErrorKind,
-    /// The peer that the error names.
-    pub peer: Option<Rank>,
-    /// The error, as it prints.
-    pub text: String,
-    /// How long ago it was given.
-    pub age: Duration,
 }
 
 /// What shows whether a rank is getting anywhere. The totals mean something only as differences.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Rank;
+use crate::base::Rank;
 
 /// A set of ranks of the whole job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

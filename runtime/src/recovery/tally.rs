@@ -1,17 +1,17 @@
 //! The hub's count of the votes. No I/O and no clock.
 //!
-//! A ballot opens with its first vote, and closes once every member has answered or is gone.
+//! A agreement opens with its first vote, and closes once every member has answered or is gone.
 
 use std::collections::BTreeMap;
 
 use super::{Call, Choice, RankSet, Ruling, Step, Verdict, Vote};
-use crate::Rank;
+use crate::base::Rank;
 
-/// The open ballots of a job.
+/// The open agreements of a job.
 #[derive(Debug)]
 pub struct Tally {
     size: usize,
-    ballots: BTreeMap<Call, Ballot>,
+    agreements: BTreeMap<Call, Ballot>,
     gone: RankSet,
 }
 
@@ -29,7 +29,7 @@ struct Ballot {
 impl Tally {
     /// For a job of `size` ranks.
     pub fn new(size: usize) -> Self {
-        Self { size, ballots: BTreeMap::new(), gone: RankSet::default() }
+        Self { size, agreements: BTreeMap::new(), gone: RankSet::default() }
     }
 
     /// Counts a vote, and returns what all ranks must be told.
@@ -37,7 +37,7 @@ impl Tally {
         let mut rulings = Vec::new();
         if let Choice::Present { members, .. } = &choice
             && !self.gone.contains(voter)
-            && !self.ballots.contains_key(&call)
+            && !self.agreements.contains_key(&call)
         {
             let members: RankSet = members.iter().filter(|&rank| rank < self.size).collect();
             let mut awaited: RankSet =
@@ -45,23 +45,27 @@ impl Tally {
             awaited.insert(voter);
             rulings
                 .push(Ruling { call, step: Step::Opened { by: voter, members: members.clone() } });
-            self.ballots.insert(call, Ballot { members, awaited, ..Ballot::default() });
+            self.agreements.insert(call, Ballot { members, awaited, ..Ballot::default() });
         }
-        let Some(ballot) = self.ballots.get_mut(&call) else { return rulings };
-        if !ballot.awaited.remove(voter) {
+        let Some(agreement) = self.agreements.get_mut(&call) else { return rulings };
+        if !agreement.awaited.remove(voter) {
             return rulings;
         }
         match choice {
             Choice::Present { proposal, unreachable, .. } => {
-                ballot.present.insert(voter);
-                ballot.context = ballot.context.max(proposal);
-                ballot.complaints.extend((!unreachable.is_empty()).then_some((voter, unreachable)));
+                agreement.present.insert(voter);
+                agreement.context = agreement.context.max(proposal);
+                agreement
+                    .complaints
+                    .extend((!unreachable.is_empty()).then_some((voter, unreachable)));
             }
             Choice::Absent => {}
-            Choice::Veto => ballot.vetoed = true,
+            Choice::Veto => agreement.vetoed = true,
         }
-        if ballot.awaited.is_empty() {
-            rulings.extend(self.ballots.remove(&call).map(|ballot| ballot.close(call, &self.gone)));
+        if agreement.awaited.is_empty() {
+            rulings.extend(
+                self.agreements.remove(&call).map(|agreement| agreement.close(call, &self.gone)),
+            );
         }
         rulings
     }
@@ -70,10 +74,10 @@ impl Tally {
     pub fn strike(&mut self, rank: Rank) -> Vec<Ruling> {
         self.gone.insert(rank);
         let mut rulings = Vec::new();
-        self.ballots.retain(|&call, ballot| {
-            ballot.present.remove(rank);
-            let closes = ballot.awaited.remove(rank) && ballot.awaited.is_empty();
-            rulings.extend(closes.then(|| std::mem::take(ballot).close(call, &self.gone)));
+        self.agreements.retain(|&call, agreement| {
+            agreement.present.remove(rank);
+            let closes = agreement.awaited.remove(rank) && agreement.awaited.is_empty();
+            rulings.extend(closes.then(|| std::mem::take(agreement).close(call, &self.gone)));
             !closes
         });
         rulings
@@ -112,7 +116,7 @@ impl Ballot {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::group::Group;
+    use crate::base::Group;
     use crate::recovery::Series;
 
     fn present(size: usize, unreachable: &[Rank]) -> Vote {
@@ -148,7 +152,7 @@ mod tests {
                     verdicts += 1;
                 }
             }
-            assert!(verdicts == 1 && tally.ballots.is_empty(), "seed {seed}");
+            assert!(verdicts == 1 && tally.agreements.is_empty(), "seed {seed}");
         }
     }
 

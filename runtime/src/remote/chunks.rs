@@ -2,17 +2,14 @@
 //!
 //! A chunk ends when the owner has answered it and its transfer no longer uses that buffer.
 
-use super::frames::{ChunkLabel, Place, RemoteFrame, WindowId};
 use super::nic::NIC_CHUNK;
 use super::origin::{Action, Order};
-use super::{CHUNKS_IN_FLIGHT, ChunkEnd, Violation, Work};
-use crate::Rank;
-use crate::engine::Wires;
-use crate::error::Fault;
-use crate::memory::Region;
-use crate::protocol::{Arrival, Mode, Outgoing, Owner, Protocol};
-use crate::transport::RemoteKey;
-use crate::wire::{Frame, Label};
+use super::{CHUNKS_IN_FLIGHT, Rma, Work};
+use crate::base::{Fault, Rank, Region};
+use crate::request::{ChunkEnd, Owner};
+use crate::transfer::{Arrival, Mode, Outgoing};
+use crate::transport::{RemoteKey, TransportTable};
+use crate::wire::{ChunkLabel, Frame, Label, RemoteFrame, Violation, WindowAddress, WindowId};
 
 const UNASKED: Violation = "a chunk of a window that nobody asked for";
 
@@ -35,14 +32,14 @@ pub(super) struct Chunk {
 
 impl Order {
     fn split_at(self, len: usize) -> (Self, Self) {
-        let at = Place { offset: self.at.offset + len as u64, ..self.at };
+        let at = WindowAddress { offset: self.at.offset + len as u64, ..self.at };
         let rest = self.memory.part(len, self.memory.len() - len);
         (Self { memory: self.memory.part(0, len), ..self }, Self { at, memory: rest, ..self })
     }
 }
 
-impl Protocol {
-    pub(super) fn start_chunks(&mut self, wires: &mut Wires, owner: Rank) {
+impl Rma<'_> {
+    pub(super) fn start_chunks(&mut self, transports: &mut TransportTable, owner: Rank) {
         let chunk_len = self.remote.chunk_len();
         while let Some(queues) = self.remote.queues.get_mut(&owner)
             && let Some(&(access, large)) = queues.large.front()
@@ -70,7 +67,7 @@ impl Protocol {
                     }
                     match first.nic {
                         Some(key) => self.post((owner, key), Some(access), first, None),
-                        None => self.start_chunk(wires, owner, access, first),
+                        None => self.start_chunk(transports, owner, access, first),
                     }
                 }
                 Large::Flush(..) | Large::Move(..) => return,
@@ -78,7 +75,13 @@ impl Protocol {
         }
     }
 
-    fn start_chunk(&mut self, wires: &mut Wires, owner: Rank, access: usize, order: Order) {
+    fn start_chunk(
+        &mut self,
+        transports: &mut TransportTable,
+        owner: Rank,
+        access: usize,
+        order: Order,
+    ) {
         let is_moving = order.action == Action::Put;
         let key = self.remote.chunks.insert(Chunk {
             owner,
@@ -90,16 +93,16 @@ impl Protocol {
         let (Order { at, memory, .. }, chunk) = (order, key as u64);
         if is_moving {
             let label = ChunkLabel::Put { at, chunk };
-            self.announce_chunk(wires, owner, label, memory, ChunkEnd::Origin(key));
+            self.announce_chunk(transports, owner, label, memory, ChunkEnd::Origin(key));
         } else {
             let len = memory.len() as u32;
-            self.tell(owner, Frame::Remote(RemoteFrame::GetChunk { at, len, chunk }));
+            self.port.tell(owner, Frame::Remote(RemoteFrame::GetChunk { at, len, chunk }));
         }
     }
 
     pub(super) fn announce_chunk(
         &mut self,
-        wires: &mut Wires,
+        transports: &mut TransportTable,
         peer: Rank,
         label: ChunkLabel,
         payload: Region,
@@ -107,7 +110,7 @@ impl Protocol {
     ) {
         let label = Label::Chunk(label);
         let message = Outgoing { peer, context: 0, label, payload, mode: Mode::Prompt };
-        self.announce(wires, &message, Owner::Chunk(end));
+        self.port.announce(transports, &message, Owner::Chunk(end));
     }
 
     /// The owner's unanswered chunk of this number.
@@ -123,7 +126,7 @@ impl Protocol {
             return Err(UNASKED);
         }
         (chunk.awaits_answer, chunk.is_moving) = (false, true);
-        self.deliver(arrival, memory, Owner::Chunk(ChunkEnd::Origin(key as usize)));
+        self.port.deliver(arrival, memory, Owner::Chunk(ChunkEnd::Origin(key as usize)));
         Ok(())
     }
 

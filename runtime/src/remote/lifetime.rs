@@ -5,16 +5,13 @@
 
 use std::sync::Arc;
 
-use super::frames::{RemoteFrame, WindowId};
-use super::nic::{self, Offer};
+use super::Rma;
+use super::nic::{self, NicSupport};
 use super::part::Part;
-use crate::api::request::Started;
-use crate::engine::Wires;
-use crate::error::Fault;
-use crate::group::Group;
-use crate::protocol::{Chore, OpId, Protocol};
-use crate::wire::Frame;
-use crate::{Map, Rank};
+use crate::base::{Fault, Group, Map, Rank};
+use crate::request::{Callback, OpId, Started};
+use crate::transport::TransportTable;
+use crate::wire::{Frame, RemoteFrame, WindowId};
 
 pub(super) struct Exposed {
     /// Keeps the part within reach of the NIC, so it is dropped first.
@@ -39,24 +36,23 @@ impl super::Remote {
     }
 }
 
-impl Protocol {
+impl Rma<'_> {
     /// Starts serving a part, ahead of the collective that tells the other ranks of it.
-    pub(super) fn expose(
+    pub fn expose(
         &mut self,
-        wires: &mut Wires,
-        group: &Arc<Group>,
+        transports: &mut TransportTable,
+        (window, group): (WindowId, &Arc<Group>),
         mut part: Box<dyn Part>,
-    ) -> Result<(WindowId, Offer), Fault> {
-        self.check_open()?;
-        let window = self.collectives.next_id(group.context);
+    ) -> Result<(WindowId, NicSupport), Fault> {
+        self.port.membership.check_open()?;
         if self.remote.windows.contains_key(&window) {
             return Err(Fault::invalid(
                 "two threads are making windows on one communicator at once",
             ));
         }
-        let (offer, registration) = nic::register(wires, group, &mut *part);
+        let (offer, registration) = nic::register(transports, group, &mut *part);
         self.remote.has_nic |= !offer.routes.is_empty();
-        let active = group.peers().iter().filter(|&&peer| self.membership.is_active(peer));
+        let active = group.peers().iter().filter(|&&peer| self.port.membership.is_active(peer));
         let exposed = Exposed {
             registration,
             part,
@@ -71,36 +67,36 @@ impl Protocol {
     }
 
     /// Gives up a window that could not be made. Other ranks may never have heard of it.
-    pub(super) fn withdraw_window(&mut self, window: WindowId) {
+    pub fn withdraw_window(&mut self, window: WindowId) {
         self.drop_hold(window);
         self.remote.windows.remove(&window);
     }
 
     /// Drops the handle's hold. Returns an operation that ends with the part, unless that is gone.
-    pub(super) fn close_window(&mut self, window: WindowId, group: &Group) -> Started {
+    pub fn close_window(&mut self, window: WindowId, group: &Group) -> Started {
         let Some(exposed) = self.remote.windows.get_mut(&window) else {
-            return self.membership.loss_in(group).map_or(Ok(None), Err);
+            return self.port.membership.loss_in(group).map_or(Ok(None), Err);
         };
-        let op = *exposed.closing.insert(self.operations.start());
+        let op = *exposed.closing.insert(self.port.operations.start());
         self.drop_hold(window);
         Ok(Some(op))
     }
 
     #[inline]
-    pub(super) fn drop_hold(&mut self, window: WindowId) {
+    pub fn drop_hold(&mut self, window: WindowId) {
         let Some(exposed) = self.remote.windows.get_mut(&window) else { return };
         exposed.holds -= 1;
         if exposed.holds > 0 {
             return;
         }
         // A goodbye says the same, and so does the control channel.
-        if self.membership.is_active(self.rank) {
-            let (group, own) = (exposed.group.clone(), self.rank);
+        if self.port.membership.is_active(self.port.rank) {
+            let (group, own) = (exposed.group.clone(), self.port.rank);
             for &peer in group.peers().iter().filter(|&&peer| peer != own) {
-                self.tell(peer, Frame::Remote(RemoteFrame::Release { window }));
+                self.port.tell(peer, Frame::Remote(RemoteFrame::Release { window }));
             }
         }
-        self.remove_user(window, self.rank);
+        self.remove_user(window, self.port.rank);
     }
 
     pub(super) fn remove_user(&mut self, window: WindowId, peer: Rank) {
@@ -116,9 +112,9 @@ impl Protocol {
         };
         drop(registration);
         part.send_home();
-        self.operations.chores.push(Chore::Release(Box::new(part)));
+        self.port.operations.callbacks.push(Callback::Release(Box::new(part)));
         if let Some(op) = closing {
-            self.part_ended(op, self.membership.loss_in(&group).map_or(Ok(()), Err));
+            self.port.part_ended(op, self.port.membership.loss_in(&group).map_or(Ok(()), Err));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Remote memory: windows that other ranks read and write, and arrays that one host's ranks share.
+//! Remote memory: windows that other ranks read and write.
 //!
 //! Unless a NIC does the accesses (see [`nic`]), the owner's engine serves them, by plain copies
 //! under its lock:
@@ -11,60 +11,32 @@
 //! The rank that makes an access is its *origin*.
 
 mod chunks;
-mod directory;
-mod frames;
 mod lifetime;
 mod nic;
 mod origin;
 mod owner;
 mod part;
-#[cfg(target_os = "linux")]
-mod sealed;
-#[cfg(target_os = "linux")]
-mod shared_array;
-#[cfg(test)]
-mod tests;
-mod window;
 
 use std::collections::VecDeque;
 
 use slab::Slab;
 
-pub use frames::Atomic;
-pub(crate) use frames::{ChunkLabel, RemoteFrame};
-pub use nic::{Access, Nic};
-#[cfg(target_os = "linux")]
-pub use shared_array::SharedArray;
-pub use window::{Integer, Window};
+use crate::base::{Lender, Map, Rank};
+use crate::request::ChunkEnd;
+use crate::transfer::{Arrival, Port};
+use crate::transport::{Access, RemoteKey, TransportTable};
+use crate::wire::{ChunkLabel, RemoteFrame, Violation, WindowId};
+pub(crate) use nic::NicSupport;
+pub(crate) use origin::{Action, Order};
+pub(crate) use part::{Elements, Home, plain};
 
-use crate::engine::Wires;
-use crate::error::Fault;
-use crate::memory::Lender;
-use crate::protocol::{Arrival, Protocol};
-use crate::transport::RemoteKey;
-use crate::{Map, Rank};
-use frames::WindowId;
-
-/// The longest small access, in bytes: as for messages.
-pub(crate) const SMALL_ACCESS: usize = 4 << 10;
 /// The chunks that one origin may have under way at one owner. Together they fit its credits.
 const CHUNKS_IN_FLIGHT: usize = 4;
-
-/// What a peer did wrong.
-type Violation = &'static str;
-
-/// One end of a chunk's transfer.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum ChunkEnd {
-    Origin(usize),
-    Owner(usize),
-}
 
 /// What waits for the next advance.
 enum Work {
     StartChunks(Rank),
     ServeChunk(Rank),
-    Ended(ChunkEnd, Result<(), Fault>),
     Post {
         owner: Rank,
         key: RemoteKey,
@@ -94,8 +66,14 @@ pub(crate) struct Remote {
     /// Numbers the writes, so that a flush knows which it covers.
     writes: u64,
 
-    visitors: Map<Rank, owner::Visitor>,
-    staged: Slab<owner::Staged>,
+    origins: Map<Rank, owner::OriginQueue>,
+    bounce_buffers: Slab<owner::BounceBuffer>,
+}
+
+/// The windows, at work on a port.
+pub(crate) struct Rma<'a> {
+    pub remote: &'a mut Remote,
+    pub port: &'a mut Port,
 }
 
 impl Remote {
@@ -111,8 +89,8 @@ impl Remote {
             lender: Lender::default(),
             has_nic: false,
             writes: 0,
-            visitors: Map::default(),
-            staged: Slab::new(),
+            origins: Map::default(),
+            bounce_buffers: Slab::new(),
         }
     }
 
@@ -141,37 +119,34 @@ impl Remote {
     pub fn has_windows(&self) -> bool {
         !self.windows.is_empty()
     }
-
-    pub fn chunk_ended(&mut self, end: ChunkEnd, result: Result<(), Fault>) {
-        self.work.push_back(Work::Ended(end, result));
-    }
 }
 
-impl Protocol {
+impl Rma<'_> {
     /// Does what has become possible, until that has copied about one chunk.
     #[inline]
-    pub fn advance_remote(&mut self, wires: &mut Wires) {
+    pub fn advance_remote(&mut self, transports: &mut TransportTable) {
         let mut copied = 0;
-        while let Some(work) = self.remote.work.pop_front() {
-            match work {
-                Work::StartChunks(owner) => self.start_chunks(wires, owner),
-                Work::ServeChunk(origin) => copied += self.serve_chunk(wires, origin),
-                Work::Ended(ChunkEnd::Origin(chunk), result) => self.on_chunk_moved(chunk, result),
-                Work::Ended(ChunkEnd::Owner(staged), result) => {
-                    copied += self.unstage(staged, result.is_ok());
+        while copied < self.remote.chunk_len() {
+            if let Some((end, result)) = self.port.ended.chunks.pop_front() {
+                match end {
+                    ChunkEnd::Origin(chunk) => self.on_chunk_moved(chunk, result),
+                    ChunkEnd::Owner(key) => copied += self.free_bounce_buffer(key, result.is_ok()),
                 }
+                continue;
+            }
+            let Some(work) = self.remote.work.pop_front() else { return };
+            match work {
+                Work::StartChunks(owner) => self.start_chunks(transports, owner),
+                Work::ServeChunk(origin) => copied += self.serve_chunk(transports, origin),
                 Work::Post { owner, key, offset, what, number } => {
-                    let nic = wires.nic().expect("only a rank with a NIC has keys");
+                    let nic = transports.nic().expect("only a rank with a NIC has keys");
                     nic.access(owner, key, offset, what, number);
                 }
                 Work::FenceNic(peer) => {
-                    if wires.nic_route() != Some(wires.route(peer)) {
-                        wires.nic().into_iter().for_each(|nic| nic.fence(peer));
+                    if transports.nic_route() != Some(transports.route(peer)) {
+                        transports.nic().into_iter().for_each(|nic| nic.fence(peer));
                     }
                 }
-            }
-            if copied >= self.remote.chunk_len() {
-                return;
             }
         }
     }
@@ -184,9 +159,8 @@ impl Protocol {
             RemoteFrame::Atomic { at, atomic } => self.serve_atomic(peer, at, atomic),
             RemoteFrame::Answer { bytes } => self.on_answer(peer, Some(bytes)),
             RemoteFrame::Refusal => self.on_answer(peer, None),
-            RemoteFrame::GetChunk { at, len, chunk } => {
-                self.queue_chunk(peer, owner::Wish { at, len: len as usize, chunk, put: None })
-            }
+            RemoteFrame::GetChunk { at, len, chunk } => self
+                .queue_chunk(peer, owner::ChunkRequest { at, len: len as usize, chunk, put: None }),
             RemoteFrame::ChunkWritten { chunk } => self.on_chunk_written(peer, chunk),
             RemoteFrame::ChunkRefused { chunk } => self.on_chunk_refused(peer, chunk),
             RemoteFrame::Release { window } => {
@@ -204,7 +178,7 @@ impl Protocol {
         let (peer, len) = (arrival.peer, arrival.envelope.len as usize);
         match label {
             ChunkLabel::Put { at, chunk } => {
-                self.queue_chunk(peer, owner::Wish { at, len, chunk, put: Some(arrival) })
+                self.queue_chunk(peer, owner::ChunkRequest { at, len, chunk, put: Some(arrival) })
             }
             ChunkLabel::Got { chunk } => self.on_chunk_ready(chunk, arrival),
         }
@@ -212,8 +186,8 @@ impl Protocol {
 
     /// A peer that is no longer active has ended its own accesses. One that is gone serves none.
     pub fn on_remote_departure(&mut self, peer: Rank) {
-        if let Some(fault) = self.membership.gone(peer) {
-            self.remote.visitors.remove(&peer);
+        if let Some(fault) = self.port.membership.gone(peer) {
+            self.remote.origins.remove(&peer);
             self.fail_accesses(peer, &fault);
             self.remote.work.extend(self.remote.has_nic.then_some(Work::FenceNic(peer)));
         }

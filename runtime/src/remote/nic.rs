@@ -5,60 +5,19 @@
 //! CPU's, so those on one part all take the same way, the owner's own and its neighbours' too.
 #![allow(unsafe_code)]
 
-use super::frames::{Atomic, WindowId};
 use super::origin::{Action, Order};
 use super::part::Part;
-use super::{SMALL_ACCESS, Work};
-use crate::Rank;
-use crate::engine::Wires;
-use crate::group::Group;
-use crate::memory::{Sink, Source};
-use crate::protocol::Protocol;
-use crate::transport::{RemoteKey, Transport};
+use super::{Rma, Work};
+use crate::base::{Group, Rank};
+use crate::transport::{Access, RemoteKey, TransportTable};
+use crate::wire::WindowId;
 
 /// Long enough to hide its registration, and four in flight fit a small limit on locked memory.
 pub(super) const NIC_CHUNK: usize = 1 << 20;
 
-/// A transport that reads and writes peers' windows by itself.
-pub trait Nic: Transport {
-    /// Whether it does atomics on the peer, who may be this rank or on another transport.
-    fn has_atomics_for(&self, peer: Rank) -> bool;
-
-    /// Lets peers reach this memory until the returned value is dropped, or refuses.
-    ///
-    /// # Safety
-    /// The memory stays in place until then, and may hold any bytes.
-    unsafe fn register(&mut self, part: *mut [u8]) -> Option<(RemoteKey, Box<dyn Send>)>;
-
-    /// Starts an access. Small ones to one owner take effect and end in order. It comes back through
-    /// [`Inbox::accessed`](crate::transport::Inbox::accessed) once it is done, or the owner fenced.
-    fn access(&mut self, owner: Rank, key: RemoteKey, offset: u64, access: Access, number: usize);
-}
-
-/// What a [`Nic`] is to do.
-#[derive(Debug)]
-pub enum Access {
-    /// An empty one ends once all earlier puts are in the owner's memory.
-    Get(Sink),
-    /// Never empty.
-    Put(Source),
-    /// On eight aligned bytes. The sink takes their old value.
-    Atomic(Atomic, Sink),
-}
-
-impl Access {
-    /// Whether it keeps its order, and belongs on the priority lane.
-    pub fn is_small(&self) -> bool {
-        match self {
-            Self::Get(sink) | Self::Atomic(_, sink) => sink.len() <= SMALL_ACCESS,
-            Self::Put(source) => source.len() <= SMALL_ACCESS,
-        }
-    }
-}
-
 /// What this rank's NIC can do for a new window.
 #[derive(Default)]
-pub(super) struct Offer {
+pub(crate) struct NicSupport {
     /// Of this rank's part, if that is registered.
     pub key: Option<RemoteKey>,
     pub is_aligned: bool,
@@ -81,22 +40,23 @@ pub(super) struct Posted {
 ///
 /// The second result must be dropped before the part is sent home.
 pub(super) fn register(
-    wires: &mut Wires,
+    transports: &mut TransportTable,
     group: &Group,
     part: &mut dyn Part,
-) -> (Offer, Option<Box<dyn Send>>) {
-    let Some(route) = wires.nic_route() else { return Default::default() };
-    let routes: Vec<_> = group.peers().iter().map(|&peer| wires.route(peer) == route).collect();
-    let (Some(nic), bytes) = (wires.nic(), part.bytes()) else { return Default::default() };
+) -> (NicSupport, Option<Box<dyn Send>>) {
+    let Some(route) = transports.nic_route() else { return Default::default() };
+    let routes: Vec<_> =
+        group.peers().iter().map(|&peer| transports.route(peer) == route).collect();
+    let (Some(nic), bytes) = (transports.nic(), part.bytes()) else { return Default::default() };
     let is_wanted = routes.contains(&true) && !bytes.is_empty();
     // SAFETY: a part's elements are plain, and stay in place until it is sent home.
     let (key, registration) = is_wanted.then(|| unsafe { nic.register(bytes) }).flatten().unzip();
     let has_atomics_for_all = group.peers().iter().all(|&peer| nic.has_atomics_for(peer));
     let is_aligned = bytes.as_ptr().cast::<u64>().is_aligned();
-    (Offer { key, is_aligned, has_atomics_for_all, routes }, registration)
+    (NicSupport { key, is_aligned, has_atomics_for_all, routes }, registration)
 }
 
-impl Protocol {
+impl Rma<'_> {
     /// Hands an order to the NIC with the next advance. A small one has credits.
     pub(super) fn post(
         &mut self,
@@ -130,7 +90,7 @@ impl Protocol {
         };
         assert!(lent_as == number, "a transport must hand back an access under its own number");
         let Posted { owner, window, access, credits } = self.remote.posted.remove(number);
-        let gone = self.membership.gone(owner);
+        let gone = self.port.membership.gone(owner);
         match (&gone, credits) {
             (Some(_), _) => {}
             (None, Some(credits)) => self.on_landed(owner, credits),

@@ -9,21 +9,18 @@
 use std::collections::VecDeque;
 
 use super::chunks::Large;
-use super::frames::{Atomic, Place, RemoteFrame, WindowId};
-use super::{SMALL_ACCESS, Violation, Work};
-use crate::api::request::Started;
-use crate::error::Fault;
-use crate::memory::Region;
-use crate::protocol::{Mode, OpId, Protocol};
+use super::{Rma, Work};
+use crate::base::{ErrorKind, Fault, Rank, Region};
+use crate::request::{OpId, Started};
+use crate::transfer::Mode;
 use crate::transport::RemoteKey;
-use crate::wire::Frame;
-use crate::{ErrorKind, Rank};
+use crate::wire::{Atomic, Frame, RemoteFrame, SMALL_ACCESS, Violation, WindowAddress, WindowId};
 
 /// Charged for every small access, so that empty ones are bounded too.
 const FRAME_CREDIT: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Action {
+pub(crate) enum Action {
     Get,
     Put,
     Atomic(Atomic),
@@ -31,9 +28,9 @@ pub(super) enum Action {
 
 /// What to do at an owner, and the memory that is written to it or filled from it.
 #[derive(Clone, Copy)]
-pub(super) struct Order {
+pub(crate) struct Order {
     pub action: Action,
-    pub at: Place,
+    pub at: WindowAddress,
     pub memory: Region,
     /// The key of the part, if the NIC is to do it.
     pub nic: Option<RemoteKey>,
@@ -78,7 +75,12 @@ pub(super) struct Queues {
 impl Order {
     /// Reads nothing, so its answer says only that all before it has been served.
     pub fn confirmation(window: WindowId, nic: Option<RemoteKey>) -> Self {
-        Self { action: Action::Get, at: Place { window, offset: 0 }, memory: Region::EMPTY, nic }
+        Self {
+            action: Action::Get,
+            at: WindowAddress { window, offset: 0 },
+            memory: Region::EMPTY,
+            nic,
+        }
     }
 
     fn credits(&self) -> usize {
@@ -103,15 +105,15 @@ impl Queues {
     }
 }
 
-impl Protocol {
+impl Rma<'_> {
     /// Starts an access that lies within the owner's part.
     #[inline]
-    pub(super) fn access(&mut self, owner: Rank, order: Order) -> Started {
-        if let Some(fault) = self.membership.gone(owner) {
+    pub(crate) fn access(&mut self, owner: Rank, order: Order) -> Started {
+        if let Some(fault) = self.port.membership.gone(owner) {
             return Err(fault);
         }
         let (window, is_small) = (order.at.window, order.memory.len() <= SMALL_ACCESS);
-        if is_small && owner == self.rank && order.nic.is_none() && self.is_own_turn() {
+        if is_small && owner == self.port.rank && order.nic.is_none() && self.is_own_turn() {
             return self.access_own_part(order).map(|()| None).ok_or_else(|| self.refusal(owner));
         }
         if order.action != Action::Get
@@ -139,19 +141,23 @@ impl Protocol {
     /// Whether nothing that this rank has started on its own parts is still on its way.
     #[inline]
     fn is_own_turn(&self) -> bool {
-        !self.remote.has_nic || self.remote.queues.get(&self.rank).is_none_or(Queues::is_empty)
+        !self.remote.has_nic || self.remote.queues.get(&self.port.rank).is_none_or(Queues::is_empty)
     }
 
     /// Waits for this rank's writes to one owner, or to all. `nic` gives the key that puts use.
-    pub(super) fn flush_window(
+    pub(crate) fn flush_window(
         &mut self,
         window: WindowId,
         only: Option<Rank>,
         nic: impl Fn(Rank) -> Option<RemoteKey>,
     ) -> Started {
-        self.check_open()?;
+        self.port.membership.check_open()?;
         let Some(exposed) = self.remote.windows.get(&window) else {
-            return Err(self.membership.gone(self.rank).unwrap_or_else(|| self.refusal(self.rank)));
+            return Err(self
+                .port
+                .membership
+                .gone(self.port.rank)
+                .unwrap_or_else(|| self.refusal(self.port.rank)));
         };
         let owners: Vec<_> = match only {
             Some(owner) => exposed.unflushed.get(&owner).map(|_| owner).into_iter().collect(),
@@ -162,7 +168,7 @@ impl Protocol {
         }
         let (access, op) = self.begin_access(window, owners.len(), Some(self.remote.writes));
         for owner in owners {
-            match self.membership.gone(owner) {
+            match self.port.membership.gone(owner) {
                 Some(fault) => self.end_part(access, owner, Err(fault)),
                 None => self.queue_large(owner, access, Large::Flush(window, nic(owner))),
             }
@@ -180,7 +186,7 @@ impl Protocol {
         if let Some(exposed) = self.remote.windows.get_mut(&window) {
             exposed.holds += 1;
         }
-        let op = self.operations.start();
+        let op = self.port.operations.start();
         (self.remote.accesses.insert(Access { op, window, parts, fault: None, flushes }), op)
     }
 
@@ -199,7 +205,7 @@ impl Protocol {
         access.parts -= 1;
         if access.parts == 0 {
             let Access { op, window, fault, .. } = self.remote.accesses.remove(key);
-            self.part_ended(op, fault.map_or(Ok(()), Err));
+            self.port.part_ended(op, fault.map_or(Ok(()), Err));
             self.drop_hold(window);
         }
     }
@@ -260,7 +266,7 @@ impl Protocol {
             Action::Put => (RemoteFrame::Put { at, bytes: memory.bytes() }, Mode::Standard),
             Action::Atomic(atomic) => (RemoteFrame::Atomic { at, atomic }, Mode::Prompt),
         };
-        self.tell_small(owner, Frame::Remote(frame), mode);
+        self.port.tell_small(owner, Frame::Remote(frame), mode);
         let (credit, queues) = (self.remote.credit, self.queues(owner));
         queues.credits_spent += order.credits();
         queues.unasked += order.credits();
@@ -304,7 +310,7 @@ impl Protocol {
     #[cold]
     pub(super) fn refusal(&self, owner: Rank) -> Fault {
         let what = "no longer serves this window: it is leaving the job, or failed to make it";
-        self.membership.blame(owner, ErrorKind::PeerLeft, what)
+        self.port.membership.blame(owner, ErrorKind::PeerLeft, what)
     }
 
     /// Fails all that waits for an owner that is gone.

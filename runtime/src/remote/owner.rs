@@ -1,22 +1,21 @@
 //! Serving accesses to this rank's parts.
 //!
 //! An origin checks its ranges, so one that is wrong here is a broken peer, which is cut off. One
-//! origin makes this rank hold at most [`CHUNKS_IN_FLIGHT`] blocks, and as many wishes for more.
+//! origin makes this rank hold at most [`CHUNKS_IN_FLIGHT`] blocks, and as many requests for more.
 
 use std::collections::VecDeque;
 
-use super::frames::{Atomic, ChunkLabel, Place, RemoteFrame};
 use super::origin::{Action, Order};
-use super::{CHUNKS_IN_FLIGHT, ChunkEnd, Remote, SMALL_ACCESS, Violation, Work};
-use crate::Rank;
-use crate::engine::Wires;
-use crate::memory::Block;
-use crate::protocol::{Arrival, Mode, Owner, Protocol};
-use crate::wire::Frame;
+use super::{CHUNKS_IN_FLIGHT, Remote, Rma, Work};
+use crate::base::{Block, Rank};
+use crate::request::{ChunkEnd, Owner};
+use crate::transfer::{Arrival, Mode};
+use crate::transport::TransportTable;
+use crate::wire::{Atomic, ChunkLabel, Frame, RemoteFrame, SMALL_ACCESS, Violation, WindowAddress};
 
 /// A chunk that an origin wants to get or to put.
-pub(super) struct Wish {
-    pub at: Place,
+pub(super) struct ChunkRequest {
+    pub at: WindowAddress,
     pub len: usize,
     pub chunk: u64,
     /// The announcement of what to write.
@@ -25,15 +24,15 @@ pub(super) struct Wish {
 
 /// One origin's chunks. A block may be busy for a moment after the origin has had all its bytes.
 #[derive(Default)]
-pub(super) struct Visitor {
-    wishes: VecDeque<Wish>,
+pub(super) struct OriginQueue {
+    requests: VecDeque<ChunkRequest>,
     blocks: usize,
 }
 
 /// A chunk that is moving to or from a block.
-pub(super) struct Staged {
+pub(super) struct BounceBuffer {
     origin: Rank,
-    wish: Wish,
+    request: ChunkRequest,
     is_put: bool,
     block: Block,
 }
@@ -44,7 +43,7 @@ impl Remote {
     fn find(
         &mut self,
         origin: Rank,
-        at: Place,
+        at: WindowAddress,
         len: usize,
     ) -> Result<Option<&mut [u8]>, Violation> {
         let exposed = self.windows.get_mut(&at.window);
@@ -61,7 +60,7 @@ impl Remote {
     fn update(
         &mut self,
         origin: Rank,
-        at: Place,
+        at: WindowAddress,
         atomic: Atomic,
     ) -> Result<Option<([u8; 8], usize)>, Violation> {
         const NO_INTEGER: Violation = "an atomic on something that is not an integer";
@@ -74,17 +73,17 @@ impl Remote {
     }
 }
 
-impl Protocol {
+impl Rma<'_> {
     /// Does a small access of this rank's own at once.
     #[inline]
     pub(super) fn access_own_part(&mut self, order: Order) -> Option<()> {
         let Order { action, at, mut memory, .. } = order;
         if let Action::Atomic(atomic) = action {
-            let (old, size) = self.remote.update(self.rank, at, atomic).ok()??;
+            let (old, size) = self.remote.update(self.port.rank, at, atomic).ok()??;
             memory.bytes_mut().copy_from_slice(&old[..size]);
             return Some(());
         }
-        let own = self.remote.find(self.rank, at, memory.len()).ok()??;
+        let own = self.remote.find(self.port.rank, at, memory.len()).ok()??;
         match action {
             Action::Put => own.copy_from_slice(memory.bytes()),
             _ => memory.bytes_mut().copy_from_slice(own),
@@ -96,7 +95,7 @@ impl Protocol {
     pub(super) fn serve_get(
         &mut self,
         origin: Rank,
-        at: Place,
+        at: WindowAddress,
         len: usize,
     ) -> Result<(), Violation> {
         if len > SMALL_ACCESS {
@@ -105,11 +104,11 @@ impl Protocol {
         let bytes = self.remote.find(origin, at, len)?;
         let frame = bytes.map_or(RemoteFrame::Refusal, |bytes| RemoteFrame::Answer { bytes });
         let is_answer = matches!(frame, RemoteFrame::Answer { .. });
-        self.links.send(origin, Frame::Remote(frame));
+        self.port.links.send(origin, Frame::Remote(frame));
         if is_answer {
-            self.count_answer(origin, len);
+            self.port.count_answer(origin, len);
         }
-        self.make_way_for(origin);
+        self.port.note_small_message_sent(origin);
         Ok(())
     }
 
@@ -117,7 +116,7 @@ impl Protocol {
     pub(super) fn serve_put(
         &mut self,
         origin: Rank,
-        at: Place,
+        at: WindowAddress,
         bytes: &[u8],
     ) -> Result<(), Violation> {
         // If the window is not here, the origin's flush is refused.
@@ -131,7 +130,7 @@ impl Protocol {
     pub(super) fn serve_atomic(
         &mut self,
         origin: Rank,
-        at: Place,
+        at: WindowAddress,
         atomic: Atomic,
     ) -> Result<(), Violation> {
         let updated = self.remote.update(origin, at, atomic)?;
@@ -139,37 +138,41 @@ impl Protocol {
             Some((old, size)) => RemoteFrame::Answer { bytes: &old[..*size] },
             None => RemoteFrame::Refusal,
         };
-        self.tell_small(origin, Frame::Remote(frame), Mode::Prompt);
+        self.port.tell_small(origin, Frame::Remote(frame), Mode::Prompt);
         Ok(())
     }
 
-    pub(super) fn queue_chunk(&mut self, origin: Rank, wish: Wish) -> Result<(), Violation> {
-        if wish.len > self.remote.chunk_len() {
+    pub(super) fn queue_chunk(
+        &mut self,
+        origin: Rank,
+        request: ChunkRequest,
+    ) -> Result<(), Violation> {
+        if request.len > self.remote.chunk_len() {
             return Err("an oversized access");
         }
-        self.remote.find(origin, wish.at, wish.len)?;
-        let wishes = &mut self.remote.visitors.entry(origin).or_default().wishes;
-        if wishes.len() == CHUNKS_IN_FLIGHT {
+        self.remote.find(origin, request.at, request.len)?;
+        let requests = &mut self.remote.origins.entry(origin).or_default().requests;
+        if requests.len() == CHUNKS_IN_FLIGHT {
             return Err("more accesses than its credits allow");
         }
-        wishes.push_back(wish);
+        requests.push_back(request);
         self.remote.work.push_back(Work::ServeChunk(origin));
         Ok(())
     }
 
     /// Starts moving the origin's next chunk, if it may have a block. Returns the bytes copied.
-    pub(super) fn serve_chunk(&mut self, wires: &mut Wires, origin: Rank) -> usize {
-        let visitor = self.remote.visitors.get_mut(&origin);
-        let with_room = visitor.filter(|visitor| visitor.blocks < CHUNKS_IN_FLIGHT);
-        let Some(mut wish) = with_room.and_then(|visitor| visitor.wishes.pop_front()) else {
+    pub(super) fn serve_chunk(&mut self, transports: &mut TransportTable, origin: Rank) -> usize {
+        let queue = self.remote.origins.get_mut(&origin);
+        let with_room = queue.filter(|queue| queue.blocks < CHUNKS_IN_FLIGHT);
+        let Some(mut request) = with_room.and_then(|queue| queue.requests.pop_front()) else {
             return 0;
         };
-        let (at, len, chunk, put) = (wish.at, wish.len, wish.chunk, wish.put.take());
-        let serves = self.serves_large_accesses();
+        let (at, len, chunk, put) = (request.at, request.len, request.chunk, request.put.take());
+        let serves = self.port.membership.serves_large_accesses();
         let own = self.remote.find(origin, at, len).ok().flatten().filter(|_| serves);
         let Some((own, mut block)) = own.and_then(|own| Some((own, Block::pooled(len, 1)?))) else {
-            self.tell(origin, Frame::Remote(RemoteFrame::ChunkRefused { chunk }));
-            put.into_iter().for_each(|arrival| self.discard(arrival));
+            self.port.tell(origin, Frame::Remote(RemoteFrame::ChunkRefused { chunk }));
+            put.into_iter().for_each(|arrival| self.port.discard(arrival));
             self.remote.work.push_back(Work::ServeChunk(origin));
             return 0;
         };
@@ -177,29 +180,34 @@ impl Protocol {
         if !is_put {
             memory.bytes_mut().copy_from_slice(own);
         }
-        self.remote.visitors.entry(origin).or_default().blocks += 1;
-        let end =
-            ChunkEnd::Owner(self.remote.staged.insert(Staged { origin, wish, is_put, block }));
+        self.remote.origins.entry(origin).or_default().blocks += 1;
+        let end = ChunkEnd::Owner(self.remote.bounce_buffers.insert(BounceBuffer {
+            origin,
+            request,
+            is_put,
+            block,
+        }));
         match put {
-            Some(arrival) => self.deliver(arrival, memory, Owner::Chunk(end)),
-            None => self.announce_chunk(wires, origin, ChunkLabel::Got { chunk }, memory, end),
+            Some(arrival) => self.port.deliver(arrival, memory, Owner::Chunk(end)),
+            None => self.announce_chunk(transports, origin, ChunkLabel::Got { chunk }, memory, end),
         }
         if is_put { 0 } else { len }
     }
 
     /// Frees a chunk's block, once what a put brought is in the window. Returns the bytes copied.
-    pub(super) fn unstage(&mut self, key: usize, has_moved: bool) -> usize {
-        let Staged { origin, wish, is_put, mut block } = self.remote.staged.remove(key);
-        if let Some(visitor) = self.remote.visitors.get_mut(&origin) {
-            visitor.blocks -= 1;
-            if !visitor.wishes.is_empty() {
+    pub(super) fn free_bounce_buffer(&mut self, key: usize, has_moved: bool) -> usize {
+        let BounceBuffer { origin, request, is_put, mut block } =
+            self.remote.bounce_buffers.remove(key);
+        if let Some(queue) = self.remote.origins.get_mut(&origin) {
+            queue.blocks -= 1;
+            if !queue.requests.is_empty() {
                 self.remote.work.push_back(Work::ServeChunk(origin));
             }
         }
         if !(is_put && has_moved) {
             return 0;
         }
-        let Wish { at, len, chunk, .. } = wish;
+        let ChunkRequest { at, len, chunk, .. } = request;
         let frame = match self.remote.find(origin, at, len) {
             Ok(Some(own)) => {
                 own.copy_from_slice(&block.bytes()[..len]);
@@ -207,7 +215,7 @@ impl Protocol {
             }
             _ => RemoteFrame::ChunkRefused { chunk },
         };
-        self.tell(origin, Frame::Remote(frame));
+        self.port.tell(origin, Frame::Remote(frame));
         len
     }
 }

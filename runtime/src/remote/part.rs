@@ -2,21 +2,20 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::frames::Atomic;
-use crate::element::Plain;
-use crate::{Element, RecvBuffer};
+use crate::base::{Element, Plain, RecvBuffer};
+use crate::wire::Atomic;
 
 /// Where a part's buffer goes when the engine lets go of it.
-pub(super) type Home<B> = Arc<Mutex<Option<B>>>;
+pub(crate) type Home<B> = Arc<Mutex<Option<B>>>;
 
-pub(super) trait Part: Send {
+pub(crate) trait Part: Send {
     fn bytes(&mut self) -> &mut [u8];
     fn element_size(&self) -> usize;
     /// Gives the buffer back without freeing it, which could run users' code.
     fn send_home(&mut self);
 }
 
-pub(super) struct Elements<B: RecvBuffer> {
+pub(crate) struct Elements<B: RecvBuffer> {
     pub buffer: Option<B>,
     pub home: Home<B>,
 }
@@ -44,7 +43,7 @@ impl<B: RecvBuffer> Drop for Elements<B> {
 }
 
 /// Fails to compile unless any bytes that a peer writes are a valid `T`.
-pub(super) fn plain<T: Element>() -> Plain<T> {
+pub(crate) fn plain<T: Element>() -> Plain<T> {
     const {
         assert!(size_of::<T>() > 0, "remote memory can't hold a type with no bytes");
         T::PLAIN.expect("remote memory holds only plain types: no padding, bool, char or enum")
@@ -53,7 +52,7 @@ pub(super) fn plain<T: Element>() -> Plain<T> {
 
 impl Atomic {
     /// Changes an element of four or eight bytes. Returns false for any other.
-    pub(super) fn apply(self, element: &mut [u8]) -> bool {
+    pub(crate) fn apply(self, element: &mut [u8]) -> bool {
         macro_rules! apply_as {
             ($word:ty) => {
                 if let Ok(old) = (*element).try_into().map(<$word>::from_ne_bytes) {

@@ -16,19 +16,25 @@
 //! A transport that panics, or that hands back another source or sink than it was given, aborts its
 //! rank. One that never hands one back keeps that operation from ending.
 
+mod loopback;
+mod nic;
 mod ports;
 mod setup;
+mod table;
 
 use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use crate::Rank;
-pub use crate::memory::{Sink, Source};
+use crate::base::Rank;
+pub use crate::base::{Sink, Source};
 #[doc(hidden)]
-pub use crate::remote::{Access, Atomic, Nic};
+pub use crate::wire::Atomic;
+#[doc(hidden)]
+pub use nic::{Access, Nic};
 pub use ports::{SAFE_SEGMENT, bind_within};
 pub use setup::{JobKey, Setup};
+pub(crate) use table::TransportTable;
 
 /// Moves bytes between this rank and its peers. Peers are named by their rank in the whole job.
 pub trait Transport: Send {

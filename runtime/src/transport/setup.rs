@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 use std::{fmt, io};
 
-use crate::Rank;
+use crate::base::Rank;
 
 /// This rank's place in its job.
 #[derive(Clone, Debug)]

@@ -7,14 +7,13 @@ use serde::de::DeserializeOwned;
 
 use super::launch::Task;
 use crate::api::loan::{Output, corrupt};
-use crate::collective::{Found, Kind, Spec};
-use crate::element::{Shape, unpack_all};
-use crate::error::Fault;
-use crate::memory::{Block, Nothing};
-use crate::value::{decode, encode};
-use crate::{
-    Communicator, Element, ElementType, ErrorKind, Layout, Neighbours, Rank, Request, SendBuffer,
+use crate::api::{Communicator, Request};
+use crate::base::{
+    Block, Element, ElementType, ErrorKind, Fault, Nothing, Rank, SendBuffer, Shape, decode,
+    encode, unpack_all,
 };
+use crate::collective::{Found, Layout, Neighbours, Spec};
+use crate::wire::Kind;
 
 /// The input, and a vector from each source.
 type Vectors<S> = (S, Vec<Vec<<S as SendBuffer>::Element>>);

@@ -1,9 +1,11 @@
 //! The blocking collectives, on borrowed slices.
 
 use super::launch::Task;
+use crate::api::Communicator;
+use crate::base::{Element, Rank, Result};
 use crate::collective::op::Reduce;
-use crate::collective::{Kind, Spec};
-use crate::{Communicator, Element, Layout, Neighbours, Rank, Result};
+use crate::collective::{Layout, Neighbours, Spec};
+use crate::wire::Kind;
 
 /// # Blocking collectives
 ///

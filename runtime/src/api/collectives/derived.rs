@@ -4,10 +4,11 @@
 //! is taken. So none is reused, and the calls need no order among different communicators.
 
 use super::launch::Task;
+use crate::api::{Communicator, Request};
+use crate::base::{ErrorKind, Fault, Rank, Result, Tag};
+use crate::collective::Spec;
 use crate::collective::op::{Max, Reduce, Reduction};
-use crate::collective::{Kind, Spec, digest};
-use crate::error::Fault;
-use crate::{Communicator, ErrorKind, Rank, Request, Result, Tag};
+use crate::wire::{Kind, digest};
 
 /// Tells the engine for as long as it lives that messages may come for an unknown context.
 struct Making {
@@ -17,7 +18,7 @@ struct Making {
 
 impl Making {
     fn begin(parent: &Communicator) -> Self {
-        parent.shared().call(|engine| engine.protocol.begin_making_context());
+        parent.shared().call(|engine| engine.protocol.port.membership.contexts.begin_making());
         Self { parent: parent.clone(), made: None }
     }
 
@@ -29,12 +30,10 @@ impl Making {
 
 impl Drop for Making {
     fn drop(&mut self) {
-        self.parent.shared().call(|engine| {
-            if let Some(context) = self.made {
-                engine.protocol.note_descent(context, self.parent.group().context, false);
-            }
-            engine.protocol.end_making_context(self.made);
-        });
+        let parent = self.parent.group().context;
+        self.parent
+            .shared()
+            .call(|engine| engine.protocol.end_making_context(self.made, parent, false));
     }
 }
 

@@ -1,8 +1,9 @@
 //! Ranks arranged in a Cartesian grid.
 
-use crate::collective::{Kind, digest};
-use crate::error::Fault;
-use crate::{Communicator, Neighbours, Rank, Request, Result};
+use crate::api::{Communicator, Request};
+use crate::base::{Fault, Rank, Result};
+use crate::collective::Neighbours;
+use crate::wire::{Kind, digest};
 
 /// A communicator whose ranks form a grid, numbered so that the last axis varies fastest.
 #[derive(Clone, Debug)]

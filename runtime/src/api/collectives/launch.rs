@@ -3,13 +3,12 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::api::loan::{Output, Regions};
-use crate::api::request::Started;
+use crate::api::{Communicator, Request};
+use crate::base::{Element, Fault, Map, Nothing, RecvBuffer, Result, SendBuffer};
 use crate::collective::op::Reduction;
 use crate::collective::{Call, Found, Lengths, Schedule, Spec};
 use crate::engine::Engine;
-use crate::error::Fault;
-use crate::memory::Nothing;
-use crate::{Communicator, Element, Map, RecvBuffer, Request, Result, SendBuffer};
+use crate::request::Started;
 
 /// A program's inner loop uses few distinct collectives.
 const CACHED_SCHEDULES: usize = 64;
@@ -97,11 +96,11 @@ impl Communicator {
         move |engine, Regions { input, output }| {
             let group = self.group().clone();
             let schedule = schedule.map_err(|fault| {
-                engine.protocol.refuse_collective(&group, task.spec.signature(), fault)
+                engine.protocol.executor().refuse_collective(&group, task.spec.signature(), fault)
             })?;
             let (reduction, found) = (task.reduction.clone(), task.found.clone());
             let call = Call { group, schedule, reduction, input, output, found };
-            engine.protocol.start_collective(call).map(Some)
+            engine.protocol.executor().start_collective(call).map(Some)
         }
     }
 

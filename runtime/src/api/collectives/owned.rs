@@ -1,10 +1,11 @@
 //! The non-blocking collectives, on owned buffers.
 
 use super::launch::Task;
+use crate::api::{Communicator, Request};
+use crate::base::{Nothing, Rank, RecvBuffer, SendBuffer};
 use crate::collective::op::Reduce;
-use crate::collective::{Kind, Spec};
-use crate::memory::Nothing;
-use crate::{Communicator, Layout, Neighbours, Rank, RecvBuffer, Request, SendBuffer};
+use crate::collective::{Layout, Neighbours, Spec};
+use crate::wire::Kind;
 
 /// # Collectives
 ///

@@ -4,11 +4,11 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::launch::Task;
+use crate::api::{Communicator, Request};
+use crate::base::{Element, Rank, RecvBuffer, Result, SendBuffer};
 use crate::collective::op::Reduce;
-use crate::collective::{Kind, Spec};
-use crate::{
-    Communicator, Element, Layout, Neighbours, Rank, RecvBuffer, Request, Result, SendBuffer,
-};
+use crate::collective::{Layout, Neighbours, Spec};
+use crate::wire::Kind;
 
 /// A collective on elements of `T` that can be started many times, on any buffers.
 ///

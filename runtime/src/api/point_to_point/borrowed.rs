@@ -2,12 +2,11 @@
 
 use super::{Filter, To, block, status};
 use crate::api::loan::{Output, Regions};
-use crate::api::{Communicator, Source, Status, Tag, TagFilter};
-use crate::element::Shape;
+use crate::api::{Communicator, Source, Status, TagFilter};
+use crate::base::{Element, ElementType, Rank, Region, Result, Shape, Tag};
 use crate::engine::Engine;
-use crate::memory::Region;
-use crate::protocol::{Delivery, Mode, Target};
-use crate::{Element, ElementType, Rank, Result};
+use crate::request::{Delivery, Target};
+use crate::transfer::Mode;
 
 impl Communicator {
     /// The blocking form of [`send`](Self::send).

@@ -6,17 +6,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::loan::{Output, corrupt};
-use super::request::Started;
-use super::{Communicator, MAX_TAG, Message, Request, Source, Status, Tag, TagFilter};
-use crate::element::{Shape, unpack_all};
+use super::{Communicator, Message, Request, Source, Status, TagFilter};
+use crate::base::{
+    Block, Element, ElementType, ErrorKind, Fault, Group, MAX_TAG, Nothing, Rank, RecvBuffer,
+    Region, Result, SendBuffer, Shape, Tag, decode, encode, unpack_all,
+};
 use crate::engine::Engine;
-use crate::error::Fault;
-use crate::group::Group;
-use crate::memory::{Block, Nothing, Region};
-use crate::protocol::{Delivery, LONGEST_BUFFERED, Mode, OpId, Outgoing, Target, Wanted};
-use crate::value::{decode, encode};
+use crate::request::{Delivery, OpId, Started, Target};
+use crate::tagged::Wanted;
+use crate::transfer::{LONGEST_BUFFERED, Mode, Outgoing};
 use crate::wire::Label;
-use crate::{Element, ElementType, ErrorKind, Rank, RecvBuffer, Result, SendBuffer};
 
 /// Where a send goes, and what it holds.
 #[derive(Clone, Copy)]
@@ -155,7 +154,7 @@ impl Communicator {
         let decoded = decode(delivery.block.as_mut().expect("the receive allocated").bytes());
         if decoded.as_ref().is_err_and(|fault| fault.kind == ErrorKind::WrongType) {
             let context = self.group().context;
-            self.shared().call(|engine| engine.protocol.refuse_value(context, delivery));
+            self.shared().call(|engine| engine.protocol.receiver().refuse_value(context, delivery));
         }
         Ok(Message { data: decoded?, status })
     }
@@ -207,7 +206,7 @@ impl Communicator {
         tag: impl Into<TagFilter>,
     ) -> Result<Option<Status>> {
         let filter = Filter(source.into(), tag.into());
-        let found = self.shared().glance(|engine| self.peek(engine, filter));
+        let found = self.shared().test(|engine| self.peek(engine, filter));
         let found = found.map_err(|fault| fault.during("try_probe"))?;
         Ok(found.is_some().then(|| status(self.group(), &found, 1)))
     }
@@ -224,7 +223,7 @@ impl Communicator {
         const NAME: &str = "try_recv";
         let (filter, target) =
             (Filter(source.into(), tag.into()), Target::Allocate(Shape::of::<T>()));
-        let claimed = self.shared().glance(|engine| {
+        let claimed = self.shared().test(|engine| {
             let found = self.peek(engine, filter)?;
             let op = found.map(|_| self.post_receive(engine, filter, target)).transpose();
             engine.pump();
@@ -241,7 +240,9 @@ impl Communicator {
         buffer: B,
     ) -> Request<Message<B>> {
         const NAME: &str = "recv_into";
-        let post = |engine: &mut Engine, into| engine.protocol.receive(wanted?, target::<B>(into));
+        let post = |engine: &mut Engine, into| {
+            engine.protocol.receiver().receive(wanted?, target::<B>(into))
+        };
         match B::Element::PLAIN {
             Some(plain) => {
                 self.lend_to_receive(NAME, (buffer, plain), post, |group, draft, outcome| {
@@ -304,13 +305,13 @@ impl Communicator {
         filter: Filter,
         target: Target,
     ) -> Result<OpId, Fault> {
-        engine.protocol.check_open()?;
-        engine.protocol.receive(self.wanted(filter)?, target)
+        engine.protocol.port.membership.check_open()?;
+        engine.protocol.receiver().receive(self.wanted(filter)?, target)
     }
 
     fn peek(&self, engine: &mut Engine, filter: Filter) -> Result<Option<Delivery>, Fault> {
-        engine.protocol.check_open()?;
-        engine.protocol.peek(self.wanted(filter)?)
+        engine.protocol.port.membership.check_open()?;
+        engine.protocol.receiver().peek(self.wanted(filter)?)
     }
 
     fn post_both(

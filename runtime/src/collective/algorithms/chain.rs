@@ -1,6 +1,6 @@
 //! A pipelined chain: the message's own time, plus one segment's for each further rank.
 
-use crate::Rank;
+use crate::base::Rank;
 use crate::collective::{Builder, Place};
 
 /// Filling the pipeline then adds at most a sixteenth to the time.

@@ -3,11 +3,12 @@
 //! A choice uses only values that all ranks share, never a local measurement, and only arithmetic
 //! that rounds alike everywhere. It needs to be right only about where two algorithms cross.
 
-use super::Algorithm::{self, *};
 use super::chain;
 use super::pairwise::OVERLAP;
-use crate::collective::{Kind, Team};
-use crate::protocol::SMALL;
+use crate::base::SMALL;
+use crate::collective::Team;
+use crate::wire::Algorithm::*;
+use crate::wire::{Algorithm, Kind};
 
 /// All times are in microseconds.
 #[derive(Clone, Copy)]

@@ -4,8 +4,9 @@
 //! Operands stay in rank order only if each host's ranks are consecutive.
 
 use super::tree::{Tree, side_by_side};
-use super::{Algorithm, Builder, Place};
-use crate::Rank;
+use super::{Builder, Place};
+use crate::base::Rank;
+use crate::wire::Algorithm;
 
 struct Levels {
     locals: Vec<Rank>,

@@ -16,29 +16,13 @@ mod pairwise;
 mod ring;
 mod tree;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Builder, Kind, Place};
-use crate::Rank;
-use Algorithm::*;
+use super::{Builder, Place};
+use crate::base::Rank;
+use crate::wire::Algorithm::*;
+use crate::wire::{Algorithm, Kind};
 pub(super) use cost::available;
 pub(super) use pairwise::exchange;
 use tree::Tree;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Algorithm {
-    Direct,
-    Flat,
-    Binomial,
-    Dissemination,
-    Doubling,
-    Halving,
-    Bruck,
-    Chain,
-    Ring,
-    Pairwise,
-    Hosts,
-}
 
 type Forced = Option<Algorithm>;
 

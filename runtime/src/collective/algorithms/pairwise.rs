@@ -5,7 +5,7 @@
 //! alike. Short phases overlap, and blocks that stay within a host wait for none. A step waits only
 //! for earlier phases, so ranks need not agree on what waits.
 
-use crate::Rank;
+use crate::base::Rank;
 use crate::collective::place::Area;
 use crate::collective::schedule::StepId;
 use crate::collective::{Builder, Place};

@@ -6,9 +6,9 @@
 
 use std::ops::Range;
 
-use super::Algorithm;
-use crate::Rank;
+use crate::base::Rank;
 use crate::collective::{Builder, Place};
+use crate::wire::Algorithm;
 
 /// This rank's view of a tree.
 pub(super) struct Tree {

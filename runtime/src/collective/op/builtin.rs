@@ -10,7 +10,8 @@ use num_complex::Complex;
 use super::kernel::{combine, fill};
 use super::sealed::Sealed;
 use super::*;
-use crate::element::Shape;
+use crate::base::{Element, Shape};
+use crate::wire::Operator;
 
 macro_rules! reduction {
     ($operator:ident, $type:ty, $op:expr, $identity:expr) => {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::kernel::combine;
 use super::sealed::Sealed;
-use super::{Kernel, Operator, Reduction};
-use crate::Element;
-use crate::element::Shape;
+use super::{Kernel, Reduction};
+use crate::base::{Element, Shape};
+use crate::wire::Operator;
 
 /// An associative closure. Operands come in rank order, unless it is marked as commutative.
 ///

@@ -3,10 +3,8 @@
 
 use std::sync::Arc;
 
-use super::Operator;
-use crate::element::Shape;
-use crate::error::Fault;
-use crate::{Element, ElementType, ErrorKind};
+use crate::base::{Element, ElementType, ErrorKind, Fault, Shape};
+use crate::wire::Operator;
 
 /// An operation on one element type.
 #[derive(Clone)]

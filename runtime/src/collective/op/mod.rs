@@ -7,9 +7,7 @@ mod custom;
 mod kernel;
 mod on_bytes;
 
-use serde::{Deserialize, Serialize};
-
-use crate::Element;
+use crate::base::Element;
 pub use custom::Custom;
 pub(crate) use kernel::{Closure, Kernel, Reduction};
 pub use on_bytes::OnBytes;
@@ -22,39 +20,6 @@ impl<T: Element, O: sealed::Sealed<T>> Reduce<T> for O {}
 mod sealed {
     pub trait Sealed<T> {
         fn reduction(self) -> super::Reduction;
-    }
-}
-
-/// What the ranks compare of an operation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Operator {
-    Sum,
-    Product,
-    Min,
-    Max,
-    And,
-    Or,
-    Xor,
-    BitAnd,
-    BitOr,
-    BitXor,
-    MinLoc,
-    MaxLoc,
-    MinSkipNan,
-    MaxSkipNan,
-    MinLocSkipNan,
-    MaxLocSkipNan,
-    Custom,
-    CommutativeCustom,
-}
-
-impl Operator {
-    pub fn commutes(self) -> bool {
-        self != Self::Custom
-    }
-
-    pub fn has_identity(self) -> bool {
-        !matches!(self, Self::Custom | Self::CommutativeCustom)
     }
 }
 

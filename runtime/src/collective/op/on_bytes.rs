@@ -4,8 +4,7 @@ use std::fmt;
 
 use super::sealed::Sealed;
 use super::{Kernel, Reduce, Reduction};
-use crate::error::Fault;
-use crate::{Element, ElementType, Result};
+use crate::base::{Element, ElementType, Fault, Result};
 
 /// An operation on elements of some type, applied to buffers of their bytes. It lets a binding to
 /// another language choose both at run time.

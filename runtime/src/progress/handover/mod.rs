@@ -21,7 +21,7 @@ pub(crate) const LEASE: Duration = Duration::from_micros(300);
 pub(crate) trait Driven {
     /// Polls once, and returns whether anything moved.
     fn turn(&mut self, now: Instant) -> bool;
-    /// Sends what was waiting for company.
+    /// Flushes batched sends.
     fn flush(&mut self);
     /// Makes the descriptors report new work, and returns when to turn regardless.
     fn prepare_sleep(&mut self, now: Instant) -> Option<Instant>;

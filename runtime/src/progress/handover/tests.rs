@@ -109,7 +109,7 @@ enum Call {
     Poll,
     PollThenSleep,
     /// Polls without the lease, as a rare `test` does.
-    Glance,
+    Test,
     DeferSend,
 }
 
@@ -142,7 +142,7 @@ fn call(kernel: &Arc<Kernel>, locked: &Mutex<(Handover, Engine)>, call: Call) {
     match call {
         Call::Poll => {}
         Call::PollThenSleep => handover.release(now, engine, kernel),
-        Call::Glance | Call::DeferSend => handover.after_call(now, engine, kernel),
+        Call::Test | Call::DeferSend => handover.after_call(now, engine, kernel),
     }
 }
 
@@ -172,7 +172,7 @@ fn check(calls: [Call; 2]) {
 
 #[test]
 fn no_wake_up_is_lost_whatever_a_caller_does_and_whenever_it_leaves() {
-    let calls = [Call::Poll, Call::PollThenSleep, Call::Glance, Call::DeferSend];
+    let calls = [Call::Poll, Call::PollThenSleep, Call::Test, Call::DeferSend];
     for first in calls {
         for second in calls {
             check([first, second]);

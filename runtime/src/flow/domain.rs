@@ -1,0 +1,192 @@
+//! The peers that share a queue: those on one transport, on this host or off it.
+
+use std::collections::VecDeque;
+use std::ops::{Index, IndexMut};
+use std::time::{Duration, Instant};
+
+use super::window::{CongestionWindow, QUIET_DELAY};
+use crate::base::{Peer, Rank, Tuning};
+use crate::transport::{Profile, TransportTable};
+
+/// A steady stream pauses for one round trip this often, to measure it with our own queue empty.
+const PROBE_PERIOD: Duration = Duration::from_millis(250);
+/// On a long link, probing costs at most one round trip in this many.
+const ROUND_TRIPS_PER_PROBE: u32 = 100;
+/// No cluster is wider than this, so a longer answer means that the peer was stopped.
+const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(200);
+
+pub(crate) struct Domain {
+    pub profile: Profile,
+    pub incoming: CongestionWindow,
+    pub outgoing: CongestionWindow,
+    /// Peers with matched messages that need more grants.
+    pub wanting: Vec<Rank>,
+    /// Peers whose grants wait for room in the outgoing window, in the order of their turns.
+    pub granted: VecDeque<Rank>,
+    pub pieces_granted: u64,
+    pub round_trip: RoundTrip,
+    /// When the other receivers were last asked for a short queue.
+    pub low_latency_asked_at: Option<Instant>,
+}
+
+/// The round trip without our own queue. It includes other people's, or they would starve us.
+pub(crate) struct RoundTrip {
+    /// The least of these counts, so that one late answer changes nothing.
+    samples: [Duration; 3],
+    /// The same for a link that is never idle: the shortest answer ever, once there are as many.
+    shortest: Duration,
+    answers: usize,
+    next_probe: Instant,
+    /// To whom and when the last probe went, and whether we were sending no bulk.
+    probe: Option<(Rank, Instant, bool)>,
+}
+
+impl RoundTrip {
+    pub fn is_due(&self, now: Instant) -> bool {
+        now >= self.next_probe
+    }
+
+    fn get(&self) -> Duration {
+        let recent = self.samples.into_iter().min().unwrap_or_default();
+        if self.answers < self.samples.len() { recent } else { recent.max(self.shortest) }
+    }
+}
+
+impl Domain {
+    /// Returns the round trip that is known so far.
+    pub fn begin_probe(&mut self, peer: Rank, now: Instant) -> Duration {
+        let round_trip = self.round_trip.get();
+        self.round_trip.probe = Some((peer, now, self.outgoing.in_flight() == 0));
+        self.round_trip.next_probe = now + PROBE_PERIOD.max(round_trip * ROUND_TRIPS_PER_PROBE);
+        round_trip
+    }
+
+    /// Takes the peer's measure of the round trip, and returns whether no bulk is leaving.
+    pub fn answer_probe(&mut self, round_trip: Duration) -> bool {
+        self.outgoing.set_round_trip(round_trip.min(LONGEST_ROUND_TRIP));
+        self.outgoing.in_flight() == 0
+    }
+
+    pub fn on_echo(&mut self, peer: Rank, peer_idle: bool, now: Instant) {
+        let Self { round_trip, incoming, .. } = self;
+        let Some((_, sent_at, idle)) = round_trip.probe.take_if(|probe| probe.0 == peer) else {
+            return;
+        };
+        let mut sample = now.saturating_duration_since(sent_at).min(LONGEST_ROUND_TRIP);
+        let before = round_trip.get();
+        round_trip.shortest = round_trip.shortest.min(sample);
+        round_trip.answers += 1;
+        if !(idle && peer_idle) {
+            // Counting a queue of Rankwire's own would let two directions outgrow each other.
+            sample = sample.saturating_sub(2 * QUIET_DELAY);
+        }
+        round_trip.samples.rotate_right(1);
+        round_trip.samples[0] = sample;
+        if sample > 2 * before + QUIET_DELAY / 4 {
+            // Confirms a much longer round trip soon, and then tells it to the sender.
+            round_trip.next_probe = now;
+        }
+        incoming.set_round_trip(round_trip.get());
+    }
+
+    pub fn forget(&mut self, peer: Rank) {
+        self.wanting.retain(|&other| other != peer);
+        self.granted.retain(|&other| other != peer);
+        self.incoming.forget(peer);
+        self.outgoing.forget(peer);
+    }
+
+    /// When a silent peer should be set aside, if another is waiting for its share.
+    pub fn deadline(&self) -> Option<Instant> {
+        let waits = |window: &CongestionWindow, waiting: &mut dyn Iterator<Item = &Rank>| {
+            let first = *waiting.next()?;
+            let contested = waiting.next().is_some() || window.peers().any(|peer| peer != first);
+            contested.then(|| window.next_stall()).flatten()
+        };
+        let incoming = waits(&self.incoming, &mut self.wanting.iter());
+        incoming.into_iter().chain(waits(&self.outgoing, &mut self.granted.iter())).min()
+    }
+}
+
+pub(crate) struct Domains {
+    all: Vec<Domain>,
+    /// Each peer's index into `all`.
+    routes: Box<[u8]>,
+}
+
+impl Index<usize> for Domains {
+    type Output = Domain;
+
+    fn index(&self, index: usize) -> &Domain {
+        &self.all[index]
+    }
+}
+
+impl IndexMut<usize> for Domains {
+    fn index_mut(&mut self, index: usize) -> &mut Domain {
+        &mut self.all[index]
+    }
+}
+
+impl Domains {
+    #[inline(always)]
+    pub fn of(&mut self, peer: Rank) -> &mut Domain {
+        &mut self.all[usize::from(self.routes[peer])]
+    }
+
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Domain> {
+        self.all.iter()
+    }
+
+    pub fn new(
+        rank: Rank,
+        peers: &[Peer],
+        transports: &TransportTable,
+        tuning: &Tuning,
+        credit: usize,
+        now: Instant,
+    ) -> Self {
+        let is_local = |peer: &Peer| peer.host == peers[rank].host;
+        let local_ranks = peers.iter().filter(|peer| is_local(peer)).count();
+        let (mut kinds, mut domains) = (Vec::new(), Vec::new());
+        let routes = peers.iter().enumerate().map(|(index, peer)| {
+            let kind = (transports.route(index), is_local(peer));
+            kinds.iter().position(|known| *known == kind).unwrap_or_else(|| {
+                let mut profile = transports.profile(index);
+                profile.eager_limit =
+                    tuning.eager_limit.unwrap_or(profile.eager_limit).min(credit / 2);
+                let sharers = if is_local(peer) { 1 } else { local_ranks };
+                let window = || match profile.paced {
+                    true => {
+                        CongestionWindow::paced(profile.max_window, sharers, tuning.slowness, now)
+                    }
+                    false => CongestionWindow::fixed(profile.max_window, now),
+                };
+                kinds.push(kind);
+                domains.push(Domain {
+                    incoming: window(),
+                    outgoing: window(),
+                    profile,
+                    wanting: Vec::new(),
+                    granted: VecDeque::new(),
+                    pieces_granted: 0,
+                    round_trip: RoundTrip {
+                        samples: Default::default(),
+                        shortest: LONGEST_ROUND_TRIP,
+                        answers: 0,
+                        next_probe: now,
+                        probe: None,
+                    },
+                    low_latency_asked_at: None,
+                });
+                domains.len() - 1
+            }) as u8
+        });
+        let routes = routes.collect();
+        Self { all: domains, routes }
+    }
+}

@@ -1,0 +1,7 @@
+//! Flow control for large payloads: how much may be in flight, and among whom that is shared.
+
+mod domain;
+mod window;
+
+pub(crate) use domain::{Domain, Domains};
+pub(crate) use window::LOW_LATENCY_PERIOD;

@@ -1,0 +1,275 @@
+//! How many large bytes may be in flight in one direction of a domain.
+//!
+//! Switches and NICs queue in arrival order, so a small message waits behind every large byte that
+//! is in flight. The window is therefore the measured rate times the round trip plus the delay that
+//! we allow: short while small messages are about, and longer otherwise, since each refill costs a
+//! wake-up.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, Instant};
+
+use crate::base::{Map, Rank};
+
+/// The queue that bulk may build while no small message has been seen.
+pub(super) const QUIET_DELAY: Duration = Duration::from_micros(1500);
+/// The queue that it may build beside small messages.
+const LOW_LATENCY_DELAY: Duration = Duration::from_micros(150);
+/// How long a run of small messages keeps the window short.
+pub(crate) const LOW_LATENCY_PERIOD: Duration = Duration::from_millis(4);
+/// Where the window is fixed there is no queue, and a small message waits only for the piece being
+/// copied. Reading this much from another process takes 12 us, and 256 KiB takes 70.
+const LOW_LATENCY_COPY: usize = 32 << 10;
+/// One piece of this queue arrives while the grant for the next one travels.
+const PIECES: usize = 2;
+/// Pieces are whole pages, so that each is aligned as its message is.
+const PAGE: usize = 4096;
+/// Room for a quarter more than the round trip, so that the window can find a higher rate.
+const HEADROOM: f64 = 1.25;
+/// The least that keeps a gigabit link full.
+const FLOOR: usize = 32 << 10;
+/// Assumed until measured, in bytes a second: a gigabit.
+const FIRST_RATE: f64 = 120e6;
+/// A sample covers several windows, so that bytes which arrive in a bunch can't inflate it much.
+const WINDOWS_PER_SAMPLE: usize = 4;
+const LONGEST_SAMPLE: Duration = Duration::from_millis(50);
+/// The rate is the best of this many samples: a rank that lost its core says nothing of the link.
+const SAMPLES: usize = 6;
+/// A peer's bytes stop counting when none has arrived for this many times the expected delay.
+const PATIENCE: u32 = 3;
+
+/// The bytes in flight to or from one peer.
+struct Flow {
+    bytes: usize,
+    moved_at: Instant,
+    stalled: bool,
+}
+
+/// What was delivered while something was in flight.
+struct Sample {
+    bytes: usize,
+    busy: Duration,
+    since: Instant,
+    /// The window held something back, so the sample measures the domain and not the program.
+    limited: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Size {
+    window: usize,
+    piece: usize,
+}
+
+pub(crate) struct CongestionWindow {
+    floor: usize,
+    max: usize,
+    /// [`QUIET_DELAY`], stretched where the CPU is slow and a refill costs more.
+    quiet_delay: Duration,
+    rates: [f64; SAMPLES],
+    round_trip: Duration,
+    quiet: Size,
+    low_latency: Size,
+    both_ways: Size,
+    low_latency_until: Instant,
+    last_small: Option<Instant>,
+    /// Bulk flows the other way too, so grants and acks wait in a queue as long as ours.
+    pub two_way: bool,
+    flows: Map<Rank, Flow>,
+    /// The bytes of the flows that have not stalled.
+    in_flight: usize,
+    sample: Sample,
+}
+
+impl CongestionWindow {
+    /// A window that follows the domain, whose link `sharers` ranks of this host use.
+    pub fn paced(max: usize, sharers: usize, slowness: u32, now: Instant) -> Self {
+        let floor = (FLOOR / sharers).max(FLOOR / 4).min(max);
+        Self::new(floor, max, QUIET_DELAY * slowness, FIRST_RATE / sharers as f64, now)
+    }
+
+    pub fn fixed(size: usize, now: Instant) -> Self {
+        Self::new(size, size, QUIET_DELAY, FIRST_RATE, now)
+    }
+
+    fn new(floor: usize, max: usize, quiet_delay: Duration, rate: f64, now: Instant) -> Self {
+        let mut window = Self {
+            floor,
+            max,
+            quiet_delay,
+            rates: [rate; SAMPLES],
+            round_trip: Duration::ZERO,
+            quiet: Size::default(),
+            low_latency: Size::default(),
+            both_ways: Size::default(),
+            low_latency_until: now,
+            last_small: None,
+            two_way: false,
+            flows: Map::default(),
+            in_flight: 0,
+            sample: Sample { bytes: 0, busy: Duration::ZERO, since: now, limited: false },
+        };
+        window.resize();
+        window
+    }
+
+    fn size(&self, now: Instant) -> Size {
+        match (now < self.low_latency_until, self.two_way) {
+            (true, _) => self.low_latency,
+            (false, false) => self.quiet,
+            (false, true) => self.both_ways,
+        }
+    }
+
+    /// How much to ask for at once.
+    pub fn piece(&self, now: Instant) -> usize {
+        self.size(now).piece
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    pub fn in_flight_with(&self, peer: Rank) -> usize {
+        self.flows.get(&peer).map_or(0, |flow| flow.bytes)
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = Rank> {
+        self.flows.keys().copied()
+    }
+
+    pub fn is_stalled(&self, peer: Rank) -> bool {
+        self.flows.get(&peer).is_some_and(|flow| flow.stalled)
+    }
+
+    /// Whether `bytes` more fit. A refusal is remembered, since only then may the window grow.
+    pub fn admits(&mut self, bytes: usize, now: Instant) -> bool {
+        let fits = self.in_flight + bytes <= self.size(now).window;
+        self.sample.limited |= !fits;
+        fits
+    }
+
+    /// Notes a small message. A lone one, such as a barrier at the end of a transfer, foretells no
+    /// others, and shortening the queue for it cost the next 4 MiB exchange 4 ms.
+    pub fn enter_low_latency(&mut self, now: Instant) {
+        if self.last_small.replace(now).is_some_and(|last| now < last + LOW_LATENCY_PERIOD) {
+            self.low_latency_until = now + LOW_LATENCY_PERIOD;
+        }
+    }
+
+    pub fn set_round_trip(&mut self, round_trip: Duration) {
+        self.round_trip = round_trip;
+        self.resize();
+    }
+
+    pub fn depart(&mut self, peer: Rank, bytes: usize, now: Instant) {
+        if self.in_flight == 0 {
+            self.sample.since = now;
+        }
+        let flow =
+            self.flows.entry(peer).or_insert(Flow { bytes: 0, moved_at: now, stalled: false });
+        flow.bytes += bytes;
+        if !flow.stalled {
+            self.in_flight += bytes;
+        }
+    }
+
+    /// Returns false if the peer has fewer bytes than that in flight.
+    pub fn arrive(&mut self, peer: Rank, bytes: usize, now: Instant) -> bool {
+        let Some(flow) = self.flows.get_mut(&peer).filter(|flow| flow.bytes >= bytes) else {
+            return false;
+        };
+        flow.bytes -= bytes;
+        flow.moved_at = now;
+        let (left, was_stalled) = (flow.bytes, std::mem::take(&mut flow.stalled));
+        if left == 0 {
+            self.flows.remove(&peer);
+        }
+        if was_stalled {
+            if self.in_flight == 0 {
+                self.sample.since = now;
+            }
+            self.in_flight += left;
+        } else {
+            self.in_flight -= bytes;
+            self.measure(bytes, now);
+        }
+        true
+    }
+
+    pub fn forget(&mut self, peer: Rank) {
+        if let Some(Flow { bytes, stalled: false, .. }) = self.flows.remove(&peer) {
+            self.in_flight -= bytes;
+        }
+    }
+
+    /// Stops counting the peers that have gone silent, so that they hold nobody else up.
+    pub fn set_aside_stalled(&mut self, now: Instant) {
+        let patience = self.patience();
+        for flow in self.flows.values_mut() {
+            if !flow.stalled && now >= flow.moved_at + patience {
+                flow.stalled = true;
+                self.in_flight -= flow.bytes;
+            }
+        }
+    }
+
+    pub fn next_stall(&self) -> Option<Instant> {
+        let moving = self.flows.values().filter(|flow| !flow.stalled);
+        moving.map(|flow| flow.moved_at + self.patience()).min()
+    }
+
+    fn patience(&self) -> Duration {
+        (self.round_trip + self.quiet_delay) * PATIENCE
+    }
+
+    fn measure(&mut self, bytes: usize, now: Instant) {
+        let enough = WINDOWS_PER_SAMPLE * self.quiet.window;
+        let sample = &mut self.sample;
+        sample.bytes += bytes;
+        sample.busy += now.saturating_duration_since(sample.since);
+        sample.since = now;
+        if sample.bytes < enough && sample.busy < LONGEST_SAMPLE {
+            return;
+        }
+        // A division by zero would end a program that has turned floating-point traps on.
+        let seconds = sample.busy.max(Duration::from_nanos(1)).as_secs_f64();
+        let (rate, limited) = (sample.bytes as f64 / seconds, sample.limited);
+        *sample = Sample { bytes: 0, busy: Duration::ZERO, since: now, limited: false };
+        if limited {
+            let ceiling = 2.0 * self.rate();
+            self.rates.rotate_right(1);
+            self.rates[0] =
+                rate.min(ceiling).min(self.max as f64 / LOW_LATENCY_DELAY.as_secs_f64());
+            self.resize();
+        }
+    }
+
+    fn rate(&self) -> f64 {
+        self.rates.into_iter().fold(0.0, f64::max)
+    }
+
+    fn resize(&mut self) {
+        let bytes = |time: Duration| {
+            ((self.rate() * time.as_secs_f64()) as usize).clamp(self.floor, self.max)
+        };
+        let size = |delay| Size {
+            window: bytes(self.round_trip.mul_f64(HEADROOM) + delay),
+            piece: match bytes(delay) / PIECES {
+                0 => 1,
+                small @ ..PAGE => small,
+                large => large - large % PAGE,
+            },
+        };
+        // Two directions wait for each other's queues, so the one with the smaller window idles, and
+        // then measures a lower rate. Rounding the rate to a power of two makes both ends agree.
+        let level = (self.rate() / FIRST_RATE).log2().round().exp2() * FIRST_RATE;
+        let agreed = self.quiet_delay.mul_f64(level / self.rate());
+        let both_ways = Size { window: size(2 * agreed).window, ..size(agreed) };
+        (self.quiet, self.low_latency, self.both_ways) =
+            (size(self.quiet_delay), size(LOW_LATENCY_DELAY), both_ways);
+        if self.floor == self.max {
+            self.low_latency.piece = self.low_latency.piece.min(LOW_LATENCY_COPY);
+        }
+    }
+}

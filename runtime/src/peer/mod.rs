@@ -1,0 +1,364 @@
+//! What is kept for each peer that this rank has talked to, and the writing of its frames.
+//!
+//! Frames collect in an outbox. A link is *due* when they should leave with the next advance, and
+//! *batching* when they are batched: until the next poll, or until the alarm rings.
+
+mod reader;
+mod steps;
+
+use std::io::IoSlice;
+use std::time::{Duration, Instant};
+
+use crate::base::{ElementType, Map, PerPeer, Rank};
+use crate::observe::PeerCounters;
+use crate::transport::TransportTable;
+use crate::wire::{self, Frame};
+pub(crate) use reader::Reader;
+use steps::StepCounts;
+
+/// A rank holds at most this much unexpected payload from all peers, or `MIN_CREDIT` from each.
+const CREDIT_BUDGET: usize = 64 << 20;
+const MIN_CREDIT: usize = 256 << 10;
+/// Also the longest queue of small messages: 8 ms of a gigabit link.
+const MAX_CREDIT: usize = 1 << 20;
+/// Charged for every eager message, so that empty ones are bounded too.
+const ENVELOPE_CREDIT: usize = 64;
+
+/// Sends closer together than this are a burst: a few times the cost of a system call.
+const BURST_GAP: Duration = Duration::from_micros(60);
+/// A payload this long likely starts 16 bytes into a page of its own, just as it would in the
+/// kernel's buffer after a bare envelope. AMD's Zen 3 copies 20 times slower between the two.
+const PADDED: usize = 64 << 10;
+/// An empty outbox keeps at most this much memory.
+const KEPT_OUTBOX: usize = 64 << 10;
+
+/// The credits that an eager message uses.
+pub fn credit_cost(len: usize) -> usize {
+    len + ENVELOPE_CREDIT
+}
+
+#[derive(Default)]
+pub(crate) struct Link {
+    outbox: Vec<u8>,
+    /// How much of the outbox the transport has taken.
+    written: usize,
+    blocked: bool,
+    due: bool,
+    batching: bool,
+    /// The turn and time of the last send.
+    last_send: Option<(u64, Instant)>,
+
+    /// Credits of ours that the peer has not yet returned.
+    pub credits_spent: usize,
+    /// Credits of the peer's that we have not yet returned.
+    pub credits_held: usize,
+    /// Those of `credits_held` that the next ack returns.
+    credits_freed: usize,
+    /// Large bytes that the next ack reports.
+    arrived: usize,
+
+    pub reader: Reader,
+    pub steps: StepCounts,
+    /// The composite types whose names the peer has been told.
+    named: Map<ElementType, ()>,
+    /// Goodbyes that the peer has yet to answer.
+    pub goodbyes: u32,
+    pub counters: PeerCounters,
+}
+
+impl Link {
+    /// The bytes that the transport has yet to take.
+    pub fn unwritten(&self) -> usize {
+        self.outbox.len() - self.written
+    }
+
+    /// Notes a send, and returns whether it closely follows another with no wait in between.
+    #[inline(always)]
+    fn continues_burst(&mut self, turn: u64, now: Instant) -> bool {
+        let continues = matches!(self.last_send, Some((then, at)) if then == turn && (now == at || now < at + BURST_GAP));
+        self.last_send = Some((turn, now));
+        continues
+    }
+
+    /// Notes a small send, and returns whether the outbox may wait for more.
+    #[inline(always)]
+    fn may_wait(&mut self, turn: u64, batch: usize, now: Instant) -> bool {
+        self.continues_burst(turn, now) && self.unwritten() < batch
+    }
+
+    #[inline(always)]
+    fn append(&mut self, frame: Frame<'_>, payload: &[u8]) {
+        frame.append_to(&mut self.outbox);
+        self.outbox.extend_from_slice(payload);
+    }
+
+    /// Offers the outbox to the transport, with the ack that is owed.
+    #[inline(always)]
+    fn write_outbox(&mut self, transports: &mut TransportTable, peer: Rank) {
+        if self.arrived > 0 && !self.blocked {
+            self.append_ack();
+        }
+        self.write(transports, peer, &[]);
+    }
+
+    /// Offers the outbox to the transport, with `payload` after it, and keeps what is not taken.
+    #[inline(always)]
+    fn write(&mut self, transports: &mut TransportTable, peer: Rank, payload: &[u8]) {
+        let waiting = &self.outbox[self.written..];
+        let taken = match (self.blocked, waiting.is_empty(), payload.is_empty()) {
+            (true, ..) | (_, true, true) => 0,
+            (.., true) => transports.to(peer).send_priority(peer, &[IoSlice::new(waiting)]),
+            _ => transports.to(peer).send_priority(peer, &[waiting, payload].map(IoSlice::new)),
+        };
+        let of_outbox = taken.min(waiting.len());
+        self.written += of_outbox;
+        self.outbox.extend_from_slice(&payload[taken - of_outbox..]);
+        self.blocked = self.unwritten() > 0;
+        if !self.blocked {
+            self.outbox.clear();
+            if self.outbox.capacity() > KEPT_OUTBOX {
+                self.outbox.shrink_to(KEPT_OUTBOX);
+            }
+            self.written = 0;
+        } else if self.written > self.unwritten() {
+            self.outbox.drain(..self.written);
+            self.written = 0;
+        }
+    }
+
+    /// Makes sure that the peer can name the type in an error.
+    #[inline(always)]
+    pub fn introduce(&mut self, element: ElementType) {
+        #[inline(never)]
+        fn send_name(link: &mut Link, element: ElementType) {
+            if link.named.insert(element, ()).is_none()
+                && let Some(name) = element.name()
+            {
+                Frame::TypeName { element, name: wire::clip(&name) }.append_to(&mut link.outbox);
+            }
+        }
+        if element.is_composite() {
+            send_name(self, element);
+        }
+    }
+
+    /// Counts eager messages that went straight to their receives, and so held no credits.
+    #[inline(always)]
+    pub fn count_taken(&mut self, messages: usize, bytes: usize) -> usize {
+        let credits = bytes + messages * ENVELOPE_CREDIT;
+        self.counters.priority.messages_received += messages as u64;
+        self.counters.priority.bytes_received += bytes as u64;
+        self.credits_held += credits;
+        credits
+    }
+
+    pub fn owes_credits(&self) -> bool {
+        self.credits_freed > 0
+    }
+
+    pub fn append_ack(&mut self) {
+        let (credits, arrived) = (self.credits_freed as u64, self.arrived as u64);
+        Frame::Ack { credits, arrived }.append_to(&mut self.outbox);
+        self.credits_held -= self.credits_freed;
+        (self.credits_freed, self.arrived) = (0, 0);
+    }
+}
+
+pub(crate) struct Links {
+    links: PerPeer<Link>,
+    due: Vec<Rank>,
+    batching: Vec<Rank>,
+    turn: u64,
+    /// The counters of links that were removed, until they are retired.
+    pub closed: Vec<(Rank, PeerCounters)>,
+    /// How much eager payload each peer may have waiting here. The same on all ranks.
+    pub credit: usize,
+}
+
+impl Links {
+    pub fn new(size: usize) -> Self {
+        Self {
+            links: PerPeer::new(size),
+            due: Vec::new(),
+            batching: Vec::new(),
+            turn: 0,
+            closed: Vec::new(),
+            credit: (CREDIT_BUDGET / size).clamp(MIN_CREDIT, MAX_CREDIT),
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, peer: Rank) -> &mut Link {
+        self.links.get(peer)
+    }
+
+    pub fn find(&self, peer: Rank) -> Option<&Link> {
+        self.links.find(peer)
+    }
+
+    pub fn introduce(&mut self, peer: Rank, element: ElementType) {
+        self.links.find_mut(peer).into_iter().for_each(|link| link.introduce(element));
+    }
+
+    #[inline]
+    pub fn steps(&mut self, peer: Rank) -> Option<&mut StepCounts> {
+        self.links.find_mut(peer).map(|link| &mut link.steps)
+    }
+
+    pub fn open(&self) -> impl Iterator<Item = (Rank, &Link)> {
+        self.links.iter()
+    }
+
+    pub fn remove(&mut self, peer: Rank) -> Option<Box<Link>> {
+        self.links.remove(peer).inspect(|link| self.closed.push((peer, link.counters)))
+    }
+
+    /// Sends a frame with the next advance.
+    pub fn send(&mut self, peer: Rank, frame: Frame<'_>) {
+        frame.append_to(&mut self.get(peer).outbox);
+        self.make_due(peer);
+    }
+
+    /// Sends a frame and a small payload with the next advance. If `batch` is not zero and this
+    /// continues a burst, they wait for more, up to that many bytes.
+    #[inline]
+    pub fn send_small(
+        &mut self,
+        peer: Rank,
+        frame: Frame<'_>,
+        payload: &[u8],
+        batch: usize,
+        now: Instant,
+    ) {
+        let turn = self.turn;
+        let link = self.get(peer);
+        link.append(frame, payload);
+        if link.may_wait(turn, batch, now) {
+            self.start_batch(peer);
+        } else {
+            self.make_due(peer);
+        }
+    }
+
+    /// The same, where no other frame is about to follow: what may not wait leaves at once.
+    #[inline(always)]
+    pub fn send_lone_small(
+        &mut self,
+        transports: &mut TransportTable,
+        peer: Rank,
+        frame: Frame<'_>,
+        payload: &[u8],
+        batch: usize,
+        now: Instant,
+    ) {
+        let turn = self.turn;
+        let link = self.get(peer);
+        link.append(frame, payload);
+        if link.may_wait(turn, batch, now) {
+            self.start_batch(peer);
+        } else {
+            link.write_outbox(transports, peer);
+        }
+    }
+
+    /// Sends a frame and its payload at once, copying only what the transport can't take. Within a
+    /// burst, one that leaves room in the batch waits for more.
+    pub fn send_large(
+        &mut self,
+        transports: &mut TransportTable,
+        peer: Rank,
+        frame: Frame<'_>,
+        payload: &[u8],
+        batch: usize,
+        now: Instant,
+    ) {
+        let turn = self.turn;
+        let link = self.get(peer);
+        if link.continues_burst(turn, now) && link.unwritten() + 2 * payload.len() <= batch {
+            return self.send_small(peer, frame, payload, batch, now);
+        }
+        if link.arrived > 0 {
+            link.append_ack();
+        }
+        if payload.len() >= PADDED {
+            Frame::Padding(&[0; 128]).append_to(&mut link.outbox);
+        }
+        frame.append_to(&mut link.outbox);
+        link.write(transports, peer, payload);
+    }
+
+    /// Owes the peer an ack for large bytes, which opens its window again.
+    pub fn note_arrived(&mut self, peer: Rank, bytes: usize) {
+        self.get(peer).arrived += bytes;
+        self.start_batch(peer);
+    }
+
+    /// Gives credits back. They travel once a quarter has collected, or with another ack.
+    #[inline(always)]
+    pub fn free_credits(&mut self, peer: Rank, credits: usize) {
+        let enough = self.credit / 4;
+        // A peer that is gone has no link, and needs no credits.
+        let Some(link) = self.links.find_mut(peer) else { return };
+        link.credits_freed += credits;
+        if link.credits_freed >= enough {
+            link.append_ack();
+            self.make_due(peer);
+        }
+    }
+
+    pub fn unblock(&mut self, peer: Rank) {
+        if let Some(link) = self.links.find_mut(peer) {
+            link.blocked = false;
+            self.make_due(peer);
+        }
+    }
+
+    fn make_due(&mut self, peer: Rank) {
+        if !std::mem::replace(&mut self.get(peer).due, true) {
+            self.due.push(peer);
+        }
+    }
+
+    fn start_batch(&mut self, peer: Rank) {
+        if !std::mem::replace(&mut self.get(peer).batching, true) {
+            self.batching.push(peer);
+        }
+    }
+
+    pub fn is_batching(&self) -> bool {
+        !self.batching.is_empty()
+    }
+
+    /// Ends every burst, and makes the batches due. Returns whether there was any.
+    #[inline(always)]
+    pub fn flush_batches(&mut self) -> bool {
+        self.turn += 1;
+        let any = self.is_batching();
+        if any {
+            self.make_batches_due();
+        }
+        any
+    }
+
+    fn make_batches_due(&mut self) {
+        while let Some(peer) = self.batching.pop() {
+            if let Some(link) = self.links.find_mut(peer) {
+                link.batching = false;
+                self.make_due(peer);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    pub fn write_due(&mut self, transports: &mut TransportTable) {
+        for peer in self.due.drain(..) {
+            let Some(link) = self.links.find_mut(peer) else { continue };
+            link.due = false;
+            link.write_outbox(transports, peer);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Where in its priority lane a peer is.
+
+use crate::base::Region;
+use crate::request::Owner;
+use crate::wire::Envelope;
+
+#[derive(Default)]
+#[repr(u8)]
+pub(crate) enum Reader {
+    #[default]
+    BetweenFrames,
+    InFrame(Vec<u8>),
+    /// In an eager payload that goes straight to its receive.
+    Filling {
+        into: Region,
+        filled: usize,
+        owner: Owner,
+    },
+    /// In an eager payload that nobody has asked for yet.
+    Keeping {
+        bytes: Vec<u8>,
+        filled: usize,
+        envelope: Envelope,
+    },
+}
+
+impl Reader {
+    pub fn is_filling(&self) -> bool {
+        matches!(self, Self::Filling { .. })
+    }
+
+    pub fn target(&mut self) -> Option<&mut [u8]> {
+        match self {
+            Self::Filling { into, filled, .. } => Some(&mut into.bytes_mut()[*filled..]),
+            Self::Keeping { bytes, filled, .. } => Some(&mut bytes[*filled..]),
+            Self::BetweenFrames | Self::InFrame(_) => None,
+        }
+    }
+}

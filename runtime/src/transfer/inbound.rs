@@ -1,0 +1,197 @@
+//! Fetching the payloads of matched announcements, piece by piece within the incoming window.
+//!
+//! The next piece goes to the peer with the least in flight, so that a sender who is busy with
+//! others doesn't leave the link idle, and then to the message with the least left. Every eighth
+//! goes to the oldest message, so that none starves.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Port;
+use crate::base::{Fault, Rank, Region, Sink};
+use crate::flow::Domain;
+use crate::request::Owner;
+use crate::transport::{RemoteKey, TransportTable};
+use crate::wire::Frame;
+
+const OLDEST_EVERY: u64 = 8;
+
+/// An announcement, as its sender numbered and exposed it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Offer {
+    pub transfer: u64,
+    pub key: Option<RemoteKey>,
+    pub is_deferred: bool,
+}
+
+/// A matched announcement. It ends when nothing is left to ask for and all of its sinks are back.
+pub(super) struct Inbound {
+    pub peer: Rank,
+    pub owner: Owner,
+    offer: Offer,
+    into: Region,
+    asked: usize,
+    lent: usize,
+    fault: Option<Fault>,
+}
+
+/// One peer's transfers that have bytes left to ask for.
+#[derive(Default)]
+pub(super) struct Wanting {
+    /// Bytes left and age.
+    by_size: BTreeSet<(usize, u64)>,
+    by_age: BTreeMap<u64, usize>,
+}
+
+impl Wanting {
+    /// The age of the message to serve next, and its rank among other peers' messages.
+    fn best(&self, oldest_first: bool, in_flight: usize) -> Option<(usize, usize, u64)> {
+        match oldest_first {
+            true => self.by_age.first_key_value().map(|(&age, _)| (0, 0, age)),
+            false => self.by_size.first().map(|&(left, age)| (in_flight, left, age)),
+        }
+    }
+}
+
+impl Port {
+    /// Starts fetching an announced payload into memory of its exact length.
+    pub(super) fn fetch(&mut self, peer: Rank, offer: Offer, into: Region, owner: Owner) {
+        if let Some(fault) = self.membership.gone(peer) {
+            return self.transfer_ended(owner, Err(fault));
+        }
+        if into.len() == 0 {
+            self.send_fin(peer, offer);
+            return self.fetch_ended(peer, offer, owner, Ok(()));
+        }
+        let inbound = Inbound { peer, owner, offer, into, asked: 0, lent: 0, fault: None };
+        let transfer = self.inbound.insert(inbound);
+        self.bulk_bytes += into.len();
+        self.arrivals += 1;
+        let wanting = &mut self.peers.get(peer).wanting;
+        wanting.by_size.insert((into.len(), self.arrivals));
+        wanting.by_age.insert(self.arrivals, transfer);
+        if wanting.by_age.len() == 1 {
+            self.domains.of(peer).wanting.push(peer);
+        }
+    }
+
+    /// Asks for as many pieces as the window has room for.
+    pub(super) fn grant(&mut self, transports: &mut TransportTable, index: usize) {
+        if self.domains[index].wanting.is_empty() {
+            return;
+        }
+        let Domain { incoming: window, outgoing, .. } = &mut self.domains[index];
+        window.two_way = !self.outbound.is_empty() || outgoing.in_flight() > 0;
+        window.set_aside_stalled(self.now);
+        // Grants for short messages go in groups, which share their system calls and wake-ups.
+        if !window.admits(window.piece(self.now), self.now) {
+            return;
+        }
+        while let Some((peer, age)) = self.next_wanted(index) {
+            let domain = &mut self.domains[index];
+            let transfer = self.peers.get(peer).wanting.by_age[&age];
+            let inbound = &self.inbound[transfer];
+            let left = inbound.into.len() - inbound.asked;
+            let len = left.min(domain.incoming.piece(self.now)).min(domain.profile.max_piece);
+            if !domain.incoming.admits(len, self.now) {
+                return;
+            }
+            if domain.profile.paced && domain.round_trip.is_due(self.now) {
+                if domain.incoming.in_flight() > 0 {
+                    return;
+                }
+                self.send_probe(peer);
+            }
+            self.ask(transports, transfer, len);
+
+            let wanting = &mut self.peers.get(peer).wanting;
+            wanting.by_size.remove(&(left, age));
+            if len < left {
+                wanting.by_size.insert((left - len, age));
+            } else if wanting.by_age.remove(&age).is_some() && wanting.by_age.is_empty() {
+                self.domains[index].wanting.retain(|&other| other != peer);
+            }
+        }
+    }
+
+    fn next_wanted(&mut self, domain: usize) -> Option<(Rank, u64)> {
+        let domain = &self.domains[domain];
+        let oldest_first = domain.pieces_granted % OLDEST_EVERY == OLDEST_EVERY - 1;
+        let moving = domain.wanting.iter().filter(|&&peer| !domain.incoming.is_stalled(peer));
+        let ranked = moving.filter_map(|&peer| {
+            let in_flight = domain.incoming.in_flight_with(peer);
+            Some((self.peers.get(peer).wanting.best(oldest_first, in_flight)?, peer))
+        });
+        ranked.min().map(|((.., age), peer)| (peer, age))
+    }
+
+    fn ask(&mut self, transports: &mut TransportTable, transfer: usize, len: usize) {
+        let inbound = &mut self.inbound[transfer];
+        let (peer, offset) = (inbound.peer, inbound.asked);
+        let transport = transports.to(peer);
+        if offset == 0 && inbound.offer.key.is_some() && !transport.can_read(peer) {
+            inbound.offer.key = None;
+        }
+        inbound.asked += len;
+        inbound.lent += 1;
+        let sink = self.lender.sink(inbound.into.part(offset, len), transfer);
+        match inbound.offer {
+            Offer { key: Some(key), .. } => transport.read(peer, key, offset as u64, sink),
+            Offer { transfer, .. } => {
+                transport.recv_bulk(peer, sink);
+                self.links.send(peer, Frame::Grant { transfer, bytes: len as u64 });
+            }
+        }
+        let now = self.now;
+        let domain = self.domains.of(peer);
+        domain.incoming.depart(peer, len, now);
+        domain.pieces_granted += 1;
+    }
+
+    pub fn on_sink_returned(&mut self, sink: Sink) {
+        let (len, now) = (sink.len(), self.now);
+        let transfer = self.lender.redeem_sink(sink);
+        let inbound = &mut self.inbound[transfer];
+        inbound.lent -= 1;
+        if let Inbound { fault: None, peer, offer, .. } = *inbound {
+            self.domains.of(peer).incoming.arrive(peer, len, now);
+            if offer.key.is_none() {
+                self.links.note_arrived(peer, len);
+            }
+        }
+        self.end_inbound_if_free(transfer);
+    }
+
+    fn end_inbound_if_free(&mut self, transfer: usize) {
+        let inbound = &self.inbound[transfer];
+        if inbound.lent > 0 || (inbound.fault.is_none() && inbound.asked < inbound.into.len()) {
+            return;
+        }
+        let Inbound { peer, owner, offer, fault, into, .. } = self.inbound.remove(transfer);
+        self.bulk_bytes -= into.len();
+        if fault.is_none() && offer.key.is_some() {
+            self.send_fin(peer, offer);
+        }
+        self.fetch_ended(peer, offer, owner, fault.map_or(Ok(()), Err));
+    }
+
+    fn fetch_ended(&mut self, peer: Rank, offer: Offer, owner: Owner, result: Result<(), Fault>) {
+        self.transfer_ended(owner, result);
+        if offer.is_deferred {
+            self.end_miss(peer);
+        }
+    }
+
+    fn send_fin(&mut self, peer: Rank, offer: Offer) {
+        self.links.send(peer, Frame::Fin { transfer: offer.transfer });
+        self.confirm_before_leaving(peer);
+    }
+
+    /// Fails the transfers from a peer that is being fenced.
+    pub(super) fn drop_inbound(&mut self, peer: Rank, fault: &Fault) {
+        let theirs = self.inbound.iter().filter(|(_, inbound)| inbound.peer == peer);
+        for transfer in theirs.map(|(transfer, _)| transfer).collect::<Vec<_>>() {
+            self.inbound[transfer].fault = Some(fault.clone());
+            self.end_inbound_if_free(transfer);
+        }
+    }
+}

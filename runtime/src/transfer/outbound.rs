@@ -1,0 +1,378 @@
+//! Sending: eagerly if credits and the window allow, and otherwise by announcement and grants.
+
+use std::sync::Arc;
+
+use super::Port;
+use super::backlog::Custody;
+use crate::base::{Block, ErrorKind, Fault, Map, Rank, Region, SMALL, Source, Tag};
+use crate::peer::credit_cost;
+use crate::recovery::RankSet;
+use crate::request::Owner;
+use crate::transport::{RemoteKey, TransportTable};
+use crate::wire::{Envelope, Frame, Label, Violation};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    /// May wait to share a system call with the sends that follow it.
+    Standard,
+    /// A standard send that can't go eagerly, and whose memory is free again when the call returns.
+    Buffered,
+    /// Leaves with the next advance.
+    Prompt,
+    /// Ends only once it has been matched.
+    Synchronous,
+}
+
+/// A message to send.
+#[derive(Clone, Copy)]
+pub(crate) struct Outgoing {
+    pub peer: Rank,
+    pub context: u64,
+    pub label: Label,
+    pub payload: Region,
+    pub mode: Mode,
+}
+
+impl Outgoing {
+    fn envelope(&self) -> Envelope {
+        Envelope { context: self.context, len: self.payload.len() as u64, label: self.label }
+    }
+}
+
+/// An announced message. It ends when it has a result and all of its sources are back.
+pub(crate) struct Outbound {
+    pub peer: Rank,
+    pub owner: Owner,
+    /// The context and tag of a user's message.
+    pub address: Option<(u64, Tag)>,
+    /// Why it was recalled, if it was.
+    recall: Option<Fault>,
+    /// Once its communicator is freed: that one's context, and those that it was made from.
+    falls_with: Option<Arc<[u64]>>,
+    pub mode: Mode,
+    /// Whether the receiver may fetch it ahead of its match.
+    pub is_deferred: bool,
+    /// Only a user's message has one.
+    pub(super) custody: Option<Custody>,
+    /// Holds the payload, unless the owner does.
+    pub(super) copy: Option<Block>,
+    payload: Region,
+    granted: usize,
+    sent: usize,
+    lent: usize,
+    key: Option<RemoteKey>,
+    result: Option<Result<(), Fault>>,
+}
+
+impl Outbound {
+    pub fn len(&self) -> usize {
+        self.payload.len()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.payload.bytes()
+    }
+
+    pub fn is_granted(&self) -> bool {
+        self.granted > 0
+    }
+
+    pub fn replace_payload(&mut self, mut copy: Block) {
+        assert!(self.lent == 0 && !self.is_granted(), "nobody is using the payload");
+        self.payload = copy.region();
+        self.copy = Some(copy);
+    }
+
+    /// Whether it is as good as an eager message, which may go unreceived without an error.
+    fn is_buffered(&self) -> bool {
+        self.is_deferred && self.custody == Some(Custody::Kept)
+    }
+}
+
+/// Granted bytes that have not yet been handed to the transport.
+pub(super) struct Piece {
+    transfer: usize,
+    len: usize,
+}
+
+impl Port {
+    /// Sends the message with its envelope if it may go that way. Its memory is then free again.
+    #[inline(always)]
+    pub fn send_eager(&mut self, transports: &mut TransportTable, message: &Outgoing) -> bool {
+        let (peer, len) = (message.peer, message.payload.len());
+        let domain = self.domains.of(peer);
+        // A peer that is leaving must be asked, or the message could vanish with it.
+        if message.mode == Mode::Synchronous
+            || len > domain.profile.eager_limit
+            || !self.membership.welcomes(peer, message.context)
+        {
+            return false;
+        }
+        let credit = self.links.credit;
+        let link = self.links.get(peer);
+        let paced = len > SMALL && domain.profile.paced;
+        if link.credits_spent + credit_cost(len) > credit
+            || (paced && !domain.outgoing.admits(len, self.now))
+        {
+            return false;
+        }
+        link.credits_spent += credit_cost(len);
+        link.counters.count_sent(false, len as u64);
+        link.introduce(message.label.element());
+        let (frame, payload) = (Frame::Eager(message.envelope()), message.payload.bytes());
+        if paced {
+            domain.outgoing.depart(peer, len, self.now);
+        }
+        let batch = if message.mode == Mode::Standard { domain.profile.batch } else { 0 };
+        if self.observer.is_on() {
+            self.show_sent(peer, Frame::Eager(message.envelope()));
+        }
+        if len <= SMALL {
+            match message.mode {
+                Mode::Standard => {
+                    self.links.send_lone_small(transports, peer, frame, payload, batch, self.now);
+                }
+                _ => self.links.send_small(peer, frame, payload, batch, self.now),
+            }
+            self.note_small_message_sent(peer);
+        } else {
+            self.links.send_large(transports, peer, frame, payload, batch, self.now);
+        }
+        true
+    }
+
+    /// Whether the message lacks only credits or room in the window to go eagerly.
+    pub(super) fn is_deferred(&mut self, message: &Outgoing) -> bool {
+        match (message.mode, message.label) {
+            (Mode::Synchronous, _) | (_, Label::Chunk(_)) => false,
+            (Mode::Buffered, _) => true,
+            _ => message.payload.len() <= self.domains.of(message.peer).profile.eager_limit,
+        }
+    }
+
+    /// Sends the envelope alone. The owner is told when the payload's memory is free again.
+    /// Returns the transfer, unless it has failed at once.
+    pub fn announce(
+        &mut self,
+        transports: &mut TransportTable,
+        message: &Outgoing,
+        owner: Owner,
+    ) -> Option<usize> {
+        let Outgoing { peer, payload, mode, .. } = *message;
+        if let Some(fault) = self.membership.gone(peer) {
+            self.transfer_ended(owner, Err(fault));
+            return None;
+        }
+        let address = match message.label {
+            Label::Tagged { tag, .. } => Some((message.context, tag)),
+            _ => None,
+        };
+        let (transfer, is_deferred) = (self.outbound.vacant_key(), self.is_deferred(message));
+        // A deferred payload may yet be replaced by a copy, so no peer may read it in place.
+        let key = (payload.len() > 0 && !is_deferred)
+            .then(|| {
+                self.lender.offer(payload, transfer, |it| transports.to(peer).expose(peer, it))
+            })
+            .flatten();
+        let lent = usize::from(key.is_some());
+        self.bulk_bytes += payload.len();
+        self.outbound.insert(Outbound {
+            peer,
+            owner,
+            address,
+            recall: None,
+            falls_with: None,
+            mode,
+            is_deferred,
+            custody: None,
+            copy: None,
+            payload,
+            granted: 0,
+            sent: 0,
+            lent,
+            key,
+            result: None,
+        });
+        let (envelope, key) = (message.envelope(), key.map(|key| key.0));
+        let frame = Frame::Rts { envelope, transfer: transfer as u64, key, is_deferred };
+        let may_wait = matches!(mode, Mode::Standard | Mode::Buffered);
+        let batch = if may_wait { self.domains.of(peer).profile.batch } else { 0 };
+        self.count_sent(peer, &frame);
+        self.links.introduce(peer, message.label.element());
+        self.links.send_small(peer, frame, &[], batch, self.now);
+        Some(transfer)
+    }
+
+    /// The peer's open transfer of this number.
+    pub(super) fn named_transfer(
+        &mut self,
+        peer: Rank,
+        transfer: u64,
+    ) -> Result<&mut Outbound, Violation> {
+        let outbound = usize::try_from(transfer).ok().and_then(|key| self.outbound.get_mut(key));
+        let open = outbound.filter(|outbound| outbound.peer == peer && outbound.result.is_none());
+        open.ok_or("an answer to a message that was never announced")
+    }
+
+    pub fn on_grant(&mut self, peer: Rank, transfer: u64, bytes: u64) -> Result<(), Violation> {
+        let outbound = self.named_transfer(peer, transfer)?;
+        if bytes == 0 || bytes > (outbound.payload.len() - outbound.granted) as u64 {
+            return Err("a grant that does not fit its message");
+        }
+        outbound.granted += bytes as usize;
+        self.stop_holding(transfer as usize);
+        let pieces = &mut self.peers.get(peer).granted;
+        pieces.push_back(Piece { transfer: transfer as usize, len: bytes as usize });
+        if pieces.len() == 1 {
+            self.domains.of(peer).granted.push_back(peer);
+        }
+        Ok(())
+    }
+
+    /// The peer has taken a message without the bulk lane, or has declined it.
+    pub fn on_verdict(&mut self, peer: Rank, transfer: u64, taken: bool) -> Result<(), Violation> {
+        let outbound = self.named_transfer(peer, transfer)?;
+        if outbound.is_granted() {
+            return Err("a second answer to a message");
+        }
+        let is_fine = taken || outbound.is_buffered();
+        let result = if is_fine { Ok(()) } else { Err(self.never_received(transfer as usize)) };
+        self.settle_outbound(transfer as usize, result);
+        Ok(())
+    }
+
+    fn never_received(&self, transfer: usize) -> Fault {
+        let Outbound { peer, recall, .. } = &self.outbound[transfer];
+        recall.clone().unwrap_or_else(|| {
+            self.membership.blame(*peer, ErrorKind::PeerLeft, "left without receiving the message")
+        })
+    }
+
+    pub fn on_ack(&mut self, peer: Rank, credits: u64, arrived: u64) -> Result<(), Violation> {
+        const EXCESS: &str = "an ack for more than it was sent";
+        let (now, spent) = (self.now, &mut self.links.get(peer).credits_spent);
+        *spent = spent.checked_sub(credits as usize).ok_or(EXCESS)?;
+        let known =
+            arrived == 0 || self.domains.of(peer).outgoing.arrive(peer, arrived as usize, now);
+        known.then_some(()).ok_or(EXCESS)
+    }
+
+    /// Hands granted pieces to the transport, taking the peers in turn. One receiver alone sets its
+    /// own pace; several share the outgoing window.
+    pub(super) fn send_granted(&mut self, transports: &mut TransportTable, domain: usize) {
+        if self.domains[domain].granted.is_empty() {
+            return;
+        }
+        self.domains[domain].outgoing.two_way = !self.inbound.is_empty();
+        self.domains[domain].outgoing.set_aside_stalled(self.now);
+        while let Some((peer, Piece { transfer, len })) = self.next_piece(domain) {
+            self.domains[domain].outgoing.depart(peer, len, self.now);
+            let outbound = &mut self.outbound[transfer];
+            let piece = outbound.payload.part(outbound.sent, len);
+            outbound.sent += len;
+            outbound.lent += 1;
+            let source = self.lender.source(piece, transfer);
+            transports.to(peer).send_bulk(peer, source);
+            if outbound.sent == outbound.payload.len() {
+                self.settle_outbound(transfer, Ok(()));
+            }
+        }
+    }
+
+    fn next_piece(&mut self, domain: usize) -> Option<(Rank, Piece)> {
+        let domain = &mut self.domains[domain];
+        let peer = *domain.granted.front()?;
+        let alone = domain.granted.len() == 1 && domain.outgoing.peers().all(|other| other == peer);
+        if !domain.outgoing.admits(1, self.now) && domain.profile.paced && !alone {
+            return None;
+        }
+        domain.granted.pop_front();
+        let pieces = &mut self.peers.get(peer).granted;
+        let piece = pieces.pop_front()?;
+        if !pieces.is_empty() {
+            domain.granted.push_back(peer);
+        }
+        Some((peer, piece))
+    }
+
+    pub(super) fn settle_outbound(&mut self, transfer: usize, result: Result<(), Fault>) {
+        let outbound = &mut self.outbound[transfer];
+        if outbound.key.is_some() && outbound.result.is_none() {
+            self.withdrawals.push(transfer);
+        }
+        outbound.result = Some(result);
+        self.end_outbound_if_free(transfer);
+    }
+
+    pub(super) fn withdraw_exposures(&mut self, transports: &mut TransportTable) {
+        while let Some(transfer) = self.withdrawals.pop() {
+            let outbound = &mut self.outbound[transfer];
+            if let Some(key) = outbound.key.take() {
+                transports.to(outbound.peer).withdraw(outbound.peer, key);
+            }
+            self.end_outbound_if_free(transfer);
+        }
+    }
+
+    pub fn on_source_returned(&mut self, source: Source) {
+        let transfer = self.lender.redeem_source(source);
+        self.outbound[transfer].lent -= 1;
+        self.end_outbound_if_free(transfer);
+    }
+
+    fn end_outbound_if_free(&mut self, transfer: usize) {
+        if let Outbound { lent: 0, key: None, result: Some(_), .. } = self.outbound[transfer] {
+            self.change_custody(transfer, None);
+            let Outbound { owner, result, payload, .. } = self.outbound.remove(transfer);
+            self.bulk_bytes -= payload.len();
+            self.transfer_ended(owner, result.unwrap_or(Ok(())));
+        }
+    }
+
+    /// Lets the dropped sends of a freed communicator be recalled with any of its `line`.
+    pub fn note_freed(&mut self, context: u64, line: &Arc<[u64]>) {
+        for (_, outbound) in &mut self.outbound {
+            if outbound.address.is_some_and(|(on, _)| on == context) {
+                outbound.falls_with = Some(line.clone());
+            }
+        }
+    }
+
+    /// `fault` is for the sends of freed communicators that fall with `revoked`.
+    pub fn recall_revoked_sends(&mut self, revoked: u64, fault: &Fault) {
+        let mut receivers = Map::<u64, RankSet>::default();
+        for (_, outbound) in &mut self.outbound {
+            let falls = outbound.falls_with.as_ref().is_some_and(|line| line.contains(&revoked));
+            if let (Some((context, _)), None) = (outbound.address, &outbound.recall)
+                && let Some(fault) =
+                    self.membership.revocation(context).or_else(|| falls.then(|| fault.clone()))
+            {
+                outbound.recall = Some(fault);
+                receivers.entry(context).or_default().insert(outbound.peer);
+            }
+        }
+        for (context, peers) in receivers {
+            peers.iter().for_each(|peer| self.tell(peer, Frame::Recall { context }));
+        }
+    }
+
+    /// Ends the transfers to a peer that is being fenced, which also ends their exposures.
+    pub(super) fn drop_outbound(&mut self, peer: Rank, fault: &Fault) {
+        self.withdrawals.retain(|&transfer| self.outbound[transfer].peer != peer);
+        let theirs = self.outbound.iter().filter(|(_, outbound)| outbound.peer == peer);
+        for transfer in theirs.map(|(transfer, _)| transfer).collect::<Vec<_>>() {
+            let left = fault.kind == ErrorKind::PeerLeft;
+            let fault = if left { self.never_received(transfer) } else { fault.clone() };
+            let outbound = &mut self.outbound[transfer];
+            outbound.key = None;
+            if left && outbound.result.is_none() && outbound.is_buffered() {
+                outbound.result = Some(Ok(()));
+                self.note_unreceived_by(peer);
+            }
+            let outbound = &mut self.outbound[transfer];
+            // A peer that left in good order has everything that it granted.
+            let result = outbound.result.take().filter(|_| left).unwrap_or(Err(fault));
+            self.settle_outbound(transfer, result);
+        }
+    }
+}

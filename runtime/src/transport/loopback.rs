@@ -1,0 +1,89 @@
+//! The transport from a rank to itself, so that sends to self need no rules of their own.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+use super::{Inbox, Profile, Transport};
+use crate::base::{Rank, Sink, Source};
+
+/// One poll copies one piece: some 30 us of work.
+const PIECE: usize = 256 << 10;
+
+#[derive(Default)]
+pub(crate) struct Loopback {
+    rank: Rank,
+    priority: Vec<u8>,
+    /// The engine cuts both ends at the same places.
+    sources: VecDeque<Source>,
+    sinks: VecDeque<Sink>,
+    fenced: bool,
+}
+
+impl Loopback {
+    fn can_copy(&self) -> bool {
+        !self.sources.is_empty() && !self.sinks.is_empty()
+    }
+}
+
+impl Transport for Loopback {
+    fn profile(&self) -> Profile {
+        Profile { batch: 0, paced: false, max_window: 2 * PIECE, ..Profile::new("self") }
+    }
+
+    fn address(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn add_peer(&mut self, _: Rank, _: &[u8]) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn send_priority(&mut self, peer: Rank, parts: &[IoSlice<'_>]) -> usize {
+        self.rank = peer;
+        parts.iter().for_each(|part| self.priority.extend_from_slice(part));
+        parts.iter().map(|part| part.len()).sum()
+    }
+
+    fn send_bulk(&mut self, _: Rank, source: Source) {
+        self.sources.push_back(source);
+    }
+
+    fn recv_bulk(&mut self, _: Rank, sink: Sink) {
+        self.sinks.push_back(sink);
+    }
+
+    fn flush(&mut self, _: Instant, inbox: &mut dyn Inbox) {
+        inbox.priority(self.rank, &self.priority);
+        self.priority.clear();
+        if self.fenced {
+            self.sources.drain(..).for_each(|source| inbox.sent(self.rank, source));
+            self.sinks.drain(..).for_each(|sink| inbox.received(self.rank, sink));
+        }
+    }
+
+    fn poll(&mut self, _: Instant, inbox: &mut dyn Inbox) -> bool {
+        let copies = self.can_copy();
+        if copies
+            && let Some((source, mut sink)) = self.sources.pop_front().zip(self.sinks.pop_front())
+        {
+            sink.copy_from_slice(&source);
+            inbox.sent(self.rank, source);
+            inbox.received(self.rank, sink);
+        }
+        copies
+    }
+
+    fn fence(&mut self, _: Rank) {
+        self.fenced = true;
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    fn prepare_sleep(&mut self, now: Instant) -> Option<Instant> {
+        self.can_copy().then_some(now)
+    }
+}

@@ -125,7 +125,8 @@ pub(super) fn choose(ports: &[Port], options: &Options, job: IpAddr) -> io::Resu
     }
 
     let gids = || ports.iter().flat_map(|&port| port.gids.iter().map(move |&gid| (port, gid)));
-    let allowed = gids().filter(|(_, gid)| options.gid.is_none_or(|set| set == gid.index.into()));
+    let allowed =
+        gids().filter(|(_, gid)| options.gid.is_none_or(|set| set == usize::from(gid.index)));
     let Some((port, gid)) = allowed.min_by_key(|(_, gid)| {
         let address = gid.address.to_canonical();
         (address != job, address.is_ipv6(), gid.address.is_unicast_link_local())

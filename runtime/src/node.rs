@@ -79,7 +79,7 @@ impl Node {
     pub fn peer_is(&self, rank: Rank, standing: Standing) {
         if let Standing::Dead(_) = standing {
             // Its last messages may have arrived already.
-            self.0.test(|_| ());
+            self.0.test(|_| (), |()| false);
         }
         self.0.call(|engine| {
             if rank != engine.protocol.port.rank {
@@ -149,7 +149,9 @@ impl Node {
     fn deliver_last_words(&self) {
         let began = Instant::now();
         let wait = |limit, is_over: fn(&Protocol) -> bool| {
-            while !self.0.test(|engine| is_over(&engine.protocol)) && began.elapsed() < limit {
+            while !self.0.test(|engine| is_over(&engine.protocol), |_| false)
+                && began.elapsed() < limit
+            {
                 std::thread::sleep(Duration::from_micros(200));
             }
         };

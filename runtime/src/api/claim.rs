@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::point_to_point::{Filter, status};
+use super::point_to_point::{Filter, found_nothing, status};
 use super::{Communicator, Message, Request, Source, Status, TagFilter};
 use crate::base::{Group, Rank, RecvBuffer, Result};
 use crate::tagged::Wanted;
@@ -25,10 +25,13 @@ impl Communicator {
         tag: impl Into<TagFilter>,
     ) -> Result<Option<Claim>> {
         let filter = Filter(source.into(), tag.into());
-        let found = self.shared().test(|engine| {
-            engine.protocol.port.membership.check_open()?;
-            engine.protocol.receiver().set_aside(self.wanted(filter)?)
-        });
+        let found = self.shared().test(
+            |engine| {
+                engine.protocol.port.membership.check_open()?;
+                engine.protocol.receiver().set_aside(self.wanted(filter)?)
+            },
+            found_nothing,
+        );
         Ok(found.map_err(|fault| fault.during("try_claim"))?.map(|(delivery, hideout)| Claim {
             communicator: self.clone(),
             hideout,

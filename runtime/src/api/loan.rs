@@ -140,15 +140,12 @@ impl Communicator {
         &self,
         name: &'static str,
         (mut data, plain): (B, Plain<B::Element>),
-        start: impl FnOnce(&mut Engine, Region) -> Result<OpId, Fault>,
+        start: impl FnOnce(Region) -> Result<OpId, Fault>,
         finish: fn(&Group, Message<B>, Outcome) -> Result<Message<B>>,
     ) -> Request<Message<B>> {
         // SAFETY: the buffer moves into a draft that is neither used nor dropped before the end.
         let region = unsafe { Region::writing(plain.bytes_mut(&mut data)) };
-        let started = self.shared().call_moving(region.len(), |engine| {
-            engine.protocol.port.membership.check_open()?;
-            start(engine, region)
-        });
+        let started = start(region);
         let status = Status { source: 0, tag: 0, len: 0 };
         self.request_amending(name, started, Message { data, status }, finish)
     }
@@ -176,16 +173,31 @@ impl Communicator {
         (input, output, old): (&[S], &mut [R], Output),
         start: impl FnOnce(&mut Engine, Regions) -> Started,
     ) -> Result<Option<Delivery>> {
+        self.lend_and_block(name, (input, output, old), |regions| {
+            self.shared().call_moving(regions.len(), |engine| {
+                engine.protocol.port.membership.check_open()?;
+                start(engine, regions)
+            })
+        })
+    }
+
+    /// The same, where `start` takes the engine's lock itself.
+    #[inline(always)]
+    pub(super) fn lend_and_block<S: Element, R: Element>(
+        &self,
+        name: &'static str,
+        (input, output, old): (&[S], &mut [R], Output),
+        start: impl FnOnce(Regions) -> Started,
+    ) -> Result<Option<Delivery>> {
         self.shared().assert_may_block();
         // SAFETY: this call returns only after the end, and the fuse keeps it from unwinding sooner.
         let (staging, regions) = unsafe { Staging::lend(input, output, old) };
         let fuse = Fuse::arm();
-        let started = self.shared().call_moving(regions.len(), |engine| {
-            engine.protocol.port.membership.check_open()?;
-            start(engine, regions)
-        });
-        let outcome = match started {
-            Ok(Some(op)) => self.shared().wait(op, None).expect("a wait with no deadline ends"),
+        let outcome = match start(regions) {
+            Ok(Some(op)) => {
+                let outcome = self.shared().collect(op).or_else(|| self.shared().wait(op, None));
+                outcome.expect("a wait with no deadline ends")
+            }
             ended => ended.map(|_| None),
         };
         fuse.disarm();

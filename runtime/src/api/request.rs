@@ -145,7 +145,9 @@ impl<T> Request<T> {
     /// If the result has already been returned.
     #[track_caller]
     pub fn test(&mut self) -> Option<Result<T>> {
-        self.collect(|shared, op| shared.test(|engine| engine.protocol.port.operations.collect(op)))
+        self.collect(|shared, op| {
+            shared.test(|engine| engine.protocol.port.operations.collect(op), Option::is_none)
+        })
     }
 
     /// Like [`test`](Self::test), but does no work for the operation, and so costs less. Of many
@@ -202,6 +204,11 @@ impl<T> Request<T> {
     #[inline(always)]
     fn take(&mut self) -> State<T> {
         std::mem::replace(&mut self.0, State::Collected)
+    }
+
+    #[inline(always)]
+    pub(super) fn ended(result: Result<T>) -> Self {
+        Self::new(State::Ended(result))
     }
 
     #[inline(always)]

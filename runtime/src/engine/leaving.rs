@@ -31,7 +31,7 @@ impl Protocol {
     pub fn start_leaving(&mut self) {
         self.port.observer.note_call(crate::observe::Call::Step);
         if self.port.membership.is_open() {
-            self.port.membership.phase = Phase::Finishing;
+            self.port.membership.begin_leaving();
             self.receiver().discard_all_unreceived();
             self.executor().discard_unstarted_collectives();
         }

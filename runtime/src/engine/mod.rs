@@ -52,7 +52,7 @@ impl Engine {
     }
 
     /// Sends a user's message with its envelope if it may go that way.
-    #[inline(always)]
+    #[inline]
     pub fn send_eager(&mut self, message: &Outgoing) -> bool {
         self.protocol.port.send_eager(&mut self.transports, message)
     }

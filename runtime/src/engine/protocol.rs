@@ -105,6 +105,15 @@ impl Protocol {
             | !self.to_fence.is_empty()
     }
 
+    /// Whether peers would wait for this rank if it stood still while its program computes.
+    #[inline(always)]
+    pub fn is_needed(&self) -> bool {
+        self.port.is_moving_bulk()
+            | self.port.links.is_batching()
+            | self.remote.has_windows()
+            | !self.collectives.is_idle()
+    }
+
     /// Acts on the timers that have run out.
     #[inline(always)]
     pub(super) fn expire(&mut self) {

@@ -44,7 +44,7 @@ pub(crate) struct Membership {
     pub phase: Phase,
     /// Whether this rank is leaving by `shutdown`, and so stays until all peers have.
     pub is_shutting_down: bool,
-    /// False for as long as every peer and communicator is whole.
+    /// False for as long as this rank is open, and every peer and communicator is whole.
     has_trouble: bool,
     /// How many peers are done or lost.
     gone: usize,

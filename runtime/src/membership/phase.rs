@@ -15,6 +15,10 @@ pub(crate) enum Phase {
 }
 
 impl Membership {
+    pub fn begin_leaving(&mut self) {
+        (self.phase, self.has_trouble) = (Phase::Finishing, true);
+    }
+
     #[inline(always)]
     pub fn is_open(&self) -> bool {
         self.phase == Phase::Open

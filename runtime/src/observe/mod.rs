@@ -72,6 +72,12 @@ impl Observer {
         self.recorder.as_mut().map(|recorder| recorder.take(monotonic(), is_over))
     }
 
+    /// How many callers and futures wait.
+    #[inline(always)]
+    pub fn waiters(&self) -> usize {
+        self.stopwatch.waiters
+    }
+
     pub fn waited(&self, now: Instant) -> Duration {
         self.stopwatch.read(now)
     }

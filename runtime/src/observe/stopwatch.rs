@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 /// A wait is added up when the next one begins. Its end is on the path of a message, and its
 /// beginning is not.
 pub(super) struct Stopwatch {
-    waiters: usize,
+    pub waiters: usize,
     began: Instant,
     ended: Instant,
     /// Without the latest wait.

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use crate::base::{ElementType, Map, PerPeer, Rank};
 use crate::observe::PeerCounters;
 use crate::transport::TransportTable;
-use crate::wire::{self, Frame};
+use crate::wire::{self, Compact, Frame};
 pub(crate) use reader::Reader;
 use steps::StepCounts;
 
@@ -33,6 +33,7 @@ const PADDED: usize = 64 << 10;
 const KEPT_OUTBOX: usize = 64 << 10;
 
 /// The credits that an eager message uses.
+#[inline(always)]
 pub fn credit_cost(len: usize) -> usize {
     len + ENVELOPE_CREDIT
 }
@@ -93,7 +94,7 @@ impl Link {
     }
 
     /// Offers the outbox to the transport, with the ack that is owed.
-    #[inline(always)]
+    #[inline(never)]
     fn write_outbox(&mut self, transports: &mut TransportTable, peer: Rank) {
         if self.arrived > 0 && !self.blocked {
             self.append_ack();
@@ -124,6 +125,15 @@ impl Link {
             self.outbox.drain(..self.written);
             self.written = 0;
         }
+    }
+
+    /// Counts an eager message, unless that would take more than `credit` in all.
+    #[inline(always)]
+    pub fn spend_credits(&mut self, len: usize, credit: usize) -> Option<()> {
+        self.credits_spent =
+            Some(self.credits_spent + credit_cost(len)).filter(|&spent| spent <= credit)?;
+        self.counters.count_sent(false, len as u64);
+        Some(())
     }
 
     /// Makes sure that the peer can name the type in an error.
@@ -240,25 +250,29 @@ impl Links {
         }
     }
 
-    /// The same, where no other frame is about to follow: what may not wait leaves at once.
+    /// Sends a user's small message if there are credits for it: at once, unless it continues a
+    /// burst. Returns whether it has only joined a batch that was waiting already.
     #[inline(always)]
-    pub fn send_lone_small(
+    pub fn send_compact(
         &mut self,
         transports: &mut TransportTable,
         peer: Rank,
-        frame: Frame<'_>,
-        payload: &[u8],
+        (frame, payload): (&Compact, &[u8]),
         batch: usize,
         now: Instant,
-    ) {
-        let turn = self.turn;
-        let link = self.get(peer);
-        link.append(frame, payload);
-        if link.may_wait(turn, batch, now) {
-            self.start_batch(peer);
-        } else {
+    ) -> Option<bool> {
+        let link = self.links.get(peer);
+        link.spend_credits(payload.len(), self.credit)?;
+        link.outbox.extend_from_slice(frame);
+        link.outbox.extend_from_slice(payload);
+        if !link.may_wait(self.turn, batch, now) {
             link.write_outbox(transports, peer);
+        } else if link.batching {
+            return Some(true);
+        } else {
+            self.start_batch(peer);
         }
+        Some(false)
     }
 
     /// Sends a frame and its payload at once, copying only what the transport can't take. Within a

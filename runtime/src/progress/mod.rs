@@ -1,11 +1,10 @@
 //! Who drives the engine: a waiting caller if there is one, and otherwise a sleeping thread.
 
-mod compute_detection;
 mod handover;
+mod policy;
 mod shared;
 mod sleeper;
 mod slowness;
-mod times;
 mod waiting;
 
 pub(crate) use shared::Shared;

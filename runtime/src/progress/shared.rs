@@ -11,15 +11,13 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use super::handover::{Driven, Handover};
+use super::policy::{Lease, Load, Policy};
 use super::sleeper::Sleeper;
-use super::waiting::Waiting;
+use super::waiting::Pollers;
 use crate::base::os::spawn_masked;
-use crate::base::{Fuse, SMALL, Stage, die};
+use crate::base::{Fuse, Stage, die};
 use crate::engine::Engine;
 use crate::request::{Callback, FreeList, Owner};
-
-/// Long enough for a caller to get its core back and call again.
-const GRACE: Duration = Duration::from_micros(40);
 
 thread_local! {
     static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
@@ -46,7 +44,24 @@ pub(super) enum Drive {
 pub(super) struct State {
     pub engine: Engine,
     pub handover: Handover,
-    pub waiting: Waiting,
+    pub policy: Policy,
+    pub pollers: Pollers,
+}
+
+impl State {
+    /// `pollers` is how many of those who wait are polling.
+    #[inline(always)]
+    pub fn load(&self, pollers: usize) -> Load {
+        let port = &self.engine.protocol.port;
+        let is_needed = self.engine.protocol.is_needed() | (port.observer.waiters() > pollers);
+        Load { is_needed, bulk: port.is_moving_bulk().then(|| port.bulk_under_way()) }
+    }
+
+    /// Renews the lease, if callers hold it.
+    pub fn extend(&mut self, now: Instant, lease: Lease, sleeper: &Sleeper) {
+        let (range, pause) = ((lease.least, lease.most), self.policy.usual_lease());
+        self.handover.extend(now, range, pause, &mut self.engine, sleeper);
+    }
 }
 
 pub(crate) struct Shared {
@@ -82,10 +97,15 @@ impl Shared {
     }
 
     fn new(engine: Engine, spin: bool, report: Report, drive: Drive) -> Arc<Self> {
-        let waiting =
-            Waiting::new(spin, engine.protocol.port.tuning.slowness, engine.protocol.port.now);
+        let policy =
+            Policy::new(spin, engine.protocol.port.tuning.slowness, engine.protocol.port.now);
         let collected = engine.protocol.port.operations.collected.clone();
-        let state = Mutex::new(State { engine, handover: Handover::new(), waiting });
+        let state = Mutex::new(State {
+            engine,
+            handover: Handover::new(),
+            policy,
+            pollers: Pollers::default(),
+        });
         Arc::new(Self { state, contenders: AtomicUsize::new(0), drive, report, collected })
     }
 
@@ -95,42 +115,79 @@ impl Shared {
         self.call_moving(usize::MAX, change)
     }
 
-    /// A [`call`](Self::call) that sends and receives at most `bytes`. Reading the clock is a third of a small
-    /// one's cost, and only large payloads are timed, so a burst makes do with a recent reading.
-    #[inline]
+    /// A [`call`](Self::call) that sends and receives at most `bytes`.
+    #[inline(always)]
     pub fn call_moving<R>(&self, bytes: usize, change: impl FnOnce(&mut Engine) -> R) -> R {
         let fuse = Fuse::arm();
         let mut state = self.lock_state();
-        let State { engine, handover, waiting } = &mut *state;
-        waiting.note_call(bytes);
-        let is_timed = waiting.is_reading_due() || bytes > SMALL || !handover.is_leased();
-        if is_timed {
-            engine.protocol.port.now = self.now();
+        let is_timed = self.begin_call(&mut state, bytes);
+        let result = change(&mut state.engine);
+        self.end_call(state, is_timed);
+        fuse.disarm();
+        result
+    }
+
+    /// A small call that most often has a short way. `quickly` takes that way or changes nothing,
+    /// and says whether it has left anything to do.
+    #[inline(always)]
+    pub fn call_quickly<R>(
+        &self,
+        bytes: usize,
+        quickly: impl FnOnce(&mut Engine) -> Option<(R, bool)>,
+        change: impl FnOnce(&mut Engine) -> R,
+    ) -> R {
+        #[inline(never)]
+        fn in_full<R>(engine: &mut Engine, change: impl FnOnce(&mut Engine) -> R) -> (R, bool) {
+            (change(engine), true)
         }
-        let result = change(engine);
-        if !is_timed && engine.protocol.port.is_moving_bulk() {
-            engine.protocol.port.now = self.now();
+        let fuse = Fuse::arm();
+        let mut state = self.lock_state();
+        let is_timed = self.begin_call(&mut state, bytes);
+        let engine = &mut state.engine;
+        let (result, has_left_work) = quickly(engine).unwrap_or_else(|| in_full(engine, change));
+        if is_timed | has_left_work {
+            self.end_call(state, is_timed);
         }
-        engine.pump();
+        fuse.disarm();
+        result
+    }
+
+    /// Returns whether it has read the clock.
+    #[inline(always)]
+    fn begin_call(&self, state: &mut State, bytes: usize) -> bool {
+        state.pollers.note_call();
+        let is_timed = !state.policy.skips_clock(bytes, state.handover.is_leased());
         if is_timed {
-            self.after_timed_call(&mut state);
+            state.engine.protocol.port.now = self.now();
+        }
+        is_timed
+    }
+
+    /// Sends what the call has made due, and sees to it that the rest is done.
+    #[inline(never)]
+    fn end_call(&self, mut state: MutexGuard<'_, State>, is_timed: bool) {
+        if !is_timed && state.engine.protocol.port.is_moving_bulk() {
+            state.engine.protocol.port.now = self.now();
+        }
+        state.engine.pump();
+        if is_timed || (state.policy.has_idle_lease() && state.engine.protocol.is_needed()) {
+            self.renew_after_call(&mut state);
         }
         if state.engine.protocol.port.is_over() {
             self.stop_thread(&mut state);
         }
         self.unlock(state);
-        fuse.disarm();
-        result
     }
 
     #[inline(never)]
-    fn after_timed_call(&self, State { engine, handover, waiting }: &mut State) {
+    fn renew_after_call(&self, state: &mut State) {
         let Drive::Threads(sleeper) = &self.drive else { return };
-        let now = engine.protocol.port.now;
-        handover.extend(now, waiting.times.lease, engine, sleeper);
-        handover.after_call(now, engine, sleeper);
-        if !handover.is_leased() {
-            waiting.habit.note_stay(now.elapsed());
+        let (now, load) = (state.engine.protocol.port.now, state.load(state.pollers.count()));
+        let lease = state.policy.after_call(now, load);
+        state.extend(now, lease, sleeper);
+        if !state.handover.is_leased() {
+            state.handover.after_call(now, &mut state.engine, sleeper);
+            state.policy.computing.note_stay(now.elapsed());
         }
     }
 
@@ -212,21 +269,16 @@ impl Shared {
         loop {
             let may_sleep = {
                 let caller_is_inside = self.state.try_lock().is_err();
-                let State { engine, handover, waiting } = &mut *self.lock();
-                let now = Instant::now();
-                // A call has outlasted the lease. Taking over now could keep the caller off its
-                // core for a whole time slice.
-                if caller_is_inside {
-                    waiting.habit.note_presence(now);
-                    handover.extend(now, waiting.times.lease, engine, sleeper);
-                } else if mem::take(&mut waiting.leased_by_test) && handover.is_leased() {
-                    // Likewise for a loop of tests that an interrupt caught between two of them.
-                    handover.lease(now, GRACE, GRACE, sleeper);
+                let state = &mut *self.lock();
+                let (now, load) = (Instant::now(), state.load(state.pollers.count()));
+                if let Some(lease) = state.policy.on_wake(now, caller_is_inside, load) {
+                    state.extend(now, lease, sleeper);
                 }
+                let State { engine, handover, policy, .. } = state;
                 engine.protocol.port.operations.publishes = false;
                 let may_sleep = handover.on_wake(now, engine, sleeper);
                 engine.protocol.port.operations.publishes = true;
-                waiting.habit.note_stay(now.elapsed());
+                policy.computing.note_stay(now.elapsed());
                 if engine.protocol.port.is_over() {
                     return;
                 }

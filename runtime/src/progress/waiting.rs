@@ -6,46 +6,29 @@
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Wake, Waker};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::compute_detection::ComputeDetection;
-use super::handover::LEASE;
+use super::policy::{Lease, Load, Next, Polls, Wait};
 use super::shared::{Drive, Locked, Shared, State};
 use super::sleeper::Sleeper;
-use super::times::Times;
 use crate::base::Fuse;
 use crate::engine::Engine;
 use crate::request::{Callback, OpId, Outcome};
 
-/// How long a slow yield is remembered.
-const CROWDED_FOR: Duration = Duration::from_millis(20);
-/// With this much under way, one system call can outlast the lease.
-const LONG_TURN_BYTES: usize = 512 << 10;
-
-/// In a burst of small calls, one in this many reads the clock: every microsecond or two.
-const CALLS_PER_READING: u32 = 16;
-/// Likewise for turns that find nothing, which take 20 ns on shared memory and 300 on sockets.
-const TURNS_PER_READING: u32 = 8;
-
-pub(super) struct Waiting {
-    pub times: Times,
-    calls: u32,
-    crowded_until: Instant,
+/// Who polls.
+#[derive(Default)]
+pub(super) struct Pollers {
     /// A caller is inside its polling loop.
-    polling: bool,
+    is_polling: bool,
     /// The future that wakes itself to poll on.
-    slicer: Option<Slicer>,
-    last_test: Instant,
-    pub habit: ComputeDetection,
-    /// A glance has renewed the lease since the thread last found it expired.
-    pub leased_by_test: bool,
+    paused: Option<Paused>,
 }
 
 #[derive(Clone, Copy)]
-struct Slicer {
+struct Paused {
     op: OpId,
     idle_since: Instant,
-    seen_at: Instant,
+    since: Instant,
 }
 
 /// What came of a few turns.
@@ -65,32 +48,15 @@ pub(crate) enum Polled {
     HandedOver,
 }
 
-impl Waiting {
-    pub fn new(spin: bool, slowness: u32, now: Instant) -> Self {
-        Self {
-            times: Times::new(spin, slowness),
-            calls: 0,
-            crowded_until: now,
-            polling: false,
-            slicer: None,
-            last_test: now,
-            habit: ComputeDetection::new(now, slowness),
-            leased_by_test: false,
-        }
-    }
-
+impl Pollers {
     /// A new operation deserves a new wait, by whichever future comes first.
-    #[inline]
-    pub fn note_call(&mut self, bytes: usize) {
-        self.habit.note_call(bytes);
-        self.slicer = None;
+    #[inline(always)]
+    pub fn note_call(&mut self) {
+        self.paused = None;
     }
 
-    /// Counts a small call, and returns whether it is the one to read the clock.
-    #[inline]
-    pub fn is_reading_due(&mut self) -> bool {
-        self.calls = (self.calls + 1) % CALLS_PER_READING;
-        self.calls == 0
+    pub fn count(&self) -> usize {
+        self.is_polling.into()
     }
 }
 
@@ -104,9 +70,14 @@ impl Shared {
     /// Blocks until the operation ends, or until the deadline.
     #[inline]
     pub fn wait(&self, op: OpId, deadline: Option<Instant>) -> Option<Outcome> {
-        if let Polled::Ended(outcome) = self.poll(op, false) {
-            return Some(outcome);
+        match self.poll(op, false) {
+            Polled::Ended(outcome) => Some(outcome),
+            _ => self.sleep_until_ended(op, deadline),
         }
+    }
+
+    #[cold]
+    fn sleep_until_ended(&self, op: OpId, deadline: Option<Instant>) -> Option<Outcome> {
         self.assert_may_block();
         let signal = Arc::new(Signal::default());
         self.watch(op, signal.clone().into()).or_else(|| {
@@ -134,20 +105,34 @@ impl Shared {
         outcome
     }
 
-    /// Turns once and looks. The lease is worth its cost only to calls that come close together.
-    pub fn test<R>(&self, look: impl FnOnce(&mut Engine) -> R) -> R {
-        let State { engine, handover, waiting } = &mut *self.lock();
-        let Drive::Threads(sleeper) = &self.drive else { return look(engine) };
-        let (now, fuse) = (Instant::now(), Fuse::arm());
-        let previous = std::mem::replace(&mut waiting.last_test, now);
-        if handover.is_leased() || now < previous + waiting.habit.longest_leased_pause() {
-            waiting.leased_by_test = true;
-            handover.lease(now, waiting.times.half_lease, waiting.times.lease, sleeper);
-        }
-        engine.turn(now);
+    /// Polls once and looks. `is_vain` says whether what it saw leaves the caller still waiting.
+    pub fn test<R>(
+        &self,
+        look: impl FnOnce(&mut Engine) -> R,
+        is_vain: impl FnOnce(&R) -> bool,
+    ) -> R {
+        let mut locked = self.lock();
+        let state = &mut *locked;
+        let Drive::Threads(sleeper) = &self.drive else { return look(&mut state.engine) };
+        let (now, fuse, load) = (Instant::now(), Fuse::arm(), state.load(state.pollers.count()));
+        let State { engine, handover, policy, .. } = state;
+        let lease = policy.on_test(now, load, handover.is_leased());
+        lease.inspect(|lease| handover.lease(now, lease.least, lease.most, sleeper));
+        let moved = engine.turn(now);
         let result = look(engine);
         handover.after_call(now, engine, sleeper);
+        if policy.has_idle_lease() && engine.protocol.is_needed() {
+            let (load, policy) = (state.load(0), &mut state.policy);
+            let lease = policy.after_call(now, load);
+            state.extend(now, lease, sleeper);
+        }
+        let yields =
+            lease.is_some() && !moved && state.policy.yields_after_test() && is_vain(&result);
         fuse.disarm();
+        drop(locked);
+        if yields {
+            thread::yield_now();
+        }
         result
     }
 
@@ -163,15 +148,11 @@ impl Shared {
     #[inline(always)]
     fn collect_or_drive(&self, op: OpId, sliced: bool) -> Polled {
         let mut locked = self.lock();
-        let State { engine, handover, waiting } = &mut *locked;
-        let slicer = waiting.slicer.take_if(|slicer| slicer.op == op);
+        let State { engine, handover, policy, pollers } = &mut *locked;
+        let paused = pollers.paused.take_if(|paused| paused.op == op);
         if let Some(outcome) = engine.protocol.port.operations.collect(op) {
-            if let Drive::Threads(sleeper) = &self.drive {
-                if !handover.is_leased() {
-                    waiting.habit.note_visit(Instant::now());
-                } else if waiting.is_reading_due() {
-                    handover.extend(Instant::now(), waiting.times.lease, engine, sleeper);
-                }
+            if !handover.is_leased() {
+                policy.computing.note_visit(self.now());
             }
             return Polled::Ended(outcome);
         }
@@ -180,12 +161,12 @@ impl Shared {
         }
         let Drive::Threads(sleeper) = &self.drive else { return Polled::HandedOver };
         let now = Instant::now();
-        let other_future = waiting.slicer.is_some_and(|other| now < other.seen_at + LEASE);
-        if waiting.polling || (sliced && other_future) {
+        let other_future = pollers.paused.is_some_and(|it| now < it.since + policy.usual_lease());
+        if pollers.is_polling || (sliced && other_future) {
             return Polled::HandedOver;
         }
-        let idle_since = slicer.map_or(now, |slicer| slicer.idle_since);
-        self.drive(locked, sleeper, Slicer { op, idle_since, seen_at: now }, sliced)
+        let wait = policy.begin_wait(now, paused.map_or(now, |paused| paused.idle_since), sliced);
+        self.drive(locked, sleeper, op, wait, now)
     }
 
     #[inline(always)]
@@ -193,69 +174,46 @@ impl Shared {
         &'a self,
         mut locked: Locked<'a>,
         sleeper: &Sleeper,
-        wait: Slicer,
-        sliced: bool,
+        op: OpId,
+        mut wait: Wait,
+        mut now: Instant,
     ) -> Polled {
-        let Slicer { op, mut idle_since, seen_at: began } = wait;
-        let (mut now, mut long_lease) = (began, false);
-        let State { engine, waiting, .. } = &mut *locked;
-        waiting.polling = true;
-        waiting.habit.note_return(began);
-        engine.protocol.port.observer.begin_wait(|| began);
+        locked.pollers.is_polling = true;
+        locked.engine.protocol.port.observer.begin_wait(|| now);
         // Nothing, if the operation has ended.
         let unfinished = loop {
-            let State { engine, handover, waiting } = &mut *locked;
-            let (times, is_moving_bulk) = (&waiting.times, engine.protocol.port.is_moving_bulk());
-            long_lease |= is_moving_bulk
-                && times.lease < times.long_lease
-                && engine.protocol.port.bulk_under_way() >= LONG_TURN_BYTES;
-            let (least, most) = match (long_lease, now == began) {
-                (true, _) => (times.long_lease / 2, times.long_lease),
-                // Renewing takes 4 us, which cost least as a wait begins: no answer is here yet.
-                (false, true) => (times.half_lease, times.lease),
-                (false, false) => (times.quarter_lease, times.lease),
-            };
+            let load = locked.load(1);
+            let State { engine, handover, policy, .. } = &mut *locked;
+            let (Lease { least, most }, count) = policy.before_polls(&mut wait, now, load);
             handover.lease(now, least, most, sleeper);
-            // The clock and its arithmetic cost several times an idle turn of shared memory.
-            let turns = if times.has_own_core && !is_moving_bulk { TURNS_PER_READING } else { 1 };
-            let turned = turn_until_news(engine, op, now, turns);
+            let turned = turn_until_news(engine, op, now, count);
             if turned == Turned::Ended {
                 break None;
             }
             now = Instant::now();
-            let moved = turned == Turned::Moved;
-            if moved {
-                idle_since = now;
+            let polls = Polls {
+                moved: turned == Turned::Moved,
+                woke_others: !engine.protocol.port.operations.callbacks.is_empty(),
+                is_contended: self.is_contended(),
+            };
+            match policy.after_polls(&mut wait, now, polls) {
+                Next::Poll => {}
+                Next::Yield => (locked, now) = self.make_way(locked, now),
+                Next::Sleep => {
+                    handover.release(now, engine, sleeper);
+                    break Some(Polled::HandedOver);
+                }
             }
-            let spin = if now < waiting.crowded_until { times.crowded_spin } else { times.spin };
-            if now >= idle_since + spin {
-                waiting.habit.note_sleep();
-                handover.release(now, engine, sleeper);
-                break Some(Polled::HandedOver);
-            }
-            let slice = if long_lease { times.long_slice } else { times.slice };
-            let woke_others = !engine.protocol.port.operations.callbacks.is_empty();
-            let is_bored = !moved && now >= idle_since + times.yield_after;
-            if woke_others || is_bored || self.is_contended() {
-                (locked, now) = self.make_way(locked, now);
-            }
-            if sliced && (woke_others || now >= began + slice) {
-                locked.waiting.slicer = Some(Slicer { op, idle_since, seen_at: now });
+            if locked.policy.is_slice_over(&wait, now, polls) {
+                locked.pollers.paused =
+                    Some(Paused { op, idle_since: wait.idle_since, since: now });
                 break Some(Polled::Paused);
             }
         };
-        let State { engine, handover, waiting } = &mut *locked;
-        waiting.polling = false;
-        let has_ended = unfinished.is_none();
-        let now = if long_lease { Instant::now() } else { now };
-        engine.protocol.port.observer.end_wait(now, has_ended);
-        if waiting.habit.note_leaving(now, has_ended) {
-            handover.release(now, engine, sleeper);
-            waiting.habit.note_stay(now.elapsed());
-        } else if long_lease && handover.is_leased() {
-            handover.lease(now, Duration::ZERO, waiting.times.lease, sleeper);
-        }
-        unfinished.unwrap_or_else(|| Polled::Ended(engine.protocol.port.operations.remove(op)))
+        let now = if wait.needs_reading() { Instant::now() } else { now };
+        locked.leave(&wait, now, unfinished.is_none(), sleeper);
+        unfinished
+            .unwrap_or_else(|| Polled::Ended(locked.engine.protocol.port.operations.remove(op)))
     }
 
     /// Lets others have the engine and the core. Returns the time afterwards too.
@@ -264,12 +222,27 @@ impl Shared {
         drop(locked);
         thread::yield_now();
         let (mut locked, now) = (self.lock(), Instant::now());
-        let waiting = &mut locked.waiting;
-        // Where ranks share cores, the others' turns make every yield slow.
-        if waiting.times.has_own_core && now > before + waiting.times.slow_yield {
-            waiting.crowded_until = now + CROWDED_FOR;
-        }
+        locked.policy.after_yield(before, now);
         (locked, now)
+    }
+}
+
+impl State {
+    /// A caller stops polling.
+    #[inline(always)]
+    fn leave(&mut self, wait: &Wait, now: Instant, has_ended: bool, sleeper: &Sleeper) {
+        self.pollers.is_polling = false;
+        self.engine.protocol.port.observer.end_wait(now, has_ended);
+        let load = if self.policy.has_idle_lease() { self.load(0) } else { Load::default() };
+        let Self { engine, handover, policy, .. } = self;
+        if policy.end_wait(now, has_ended) {
+            handover.release(now, engine, sleeper);
+            policy.computing.note_stay(now.elapsed());
+        } else if let Some(lease) = policy.shorter_lease(wait, now, load)
+            && handover.is_leased()
+        {
+            handover.lease(now, lease.least, lease.most, sleeper);
+        }
     }
 }
 

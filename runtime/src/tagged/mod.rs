@@ -39,7 +39,7 @@ pub(crate) struct Wanted<'a> {
 
 impl Wanted<'_> {
     #[inline(always)]
-    fn pattern(&self) -> Pattern {
+    pub fn pattern(&self) -> Pattern {
         Pattern::new(self.group.context, self.peer, self.tag)
     }
 }
@@ -92,8 +92,19 @@ impl Receiver<'_> {
         }
     }
 
-    /// Starts a receive or a probe. If it is refused, it has taken nothing.
+    /// The short way for a receive from one rank, while nothing is amiss, observed or waiting.
     #[inline(always)]
+    pub fn post(&mut self, pattern: Pattern, target: Target) -> Option<OpId> {
+        let Queues { posted, unexpected, .. } = self.queues;
+        if self.port.membership.has_trouble() | self.port.observer.is_on() | !unexpected.is_empty()
+        {
+            return None;
+        }
+        let state = |op| ReceiveState::Posted { key: posted.push(pattern, op), group: None };
+        Some(self.port.operations.start_receive(target, state))
+    }
+
+    /// Starts a receive or a probe. If it is refused, it has taken nothing.
     pub fn receive(&mut self, wanted: Wanted<'_>, target: Target) -> Result<OpId, Fault> {
         self.port.observer.note_call(Call::Step);
         let pattern = wanted.pattern();

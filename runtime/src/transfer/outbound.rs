@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::Port;
 use super::backlog::Custody;
 use crate::base::{Block, ErrorKind, Fault, Map, Rank, Region, SMALL, Source, Tag};
-use crate::peer::credit_cost;
+use crate::flow::Domain;
 use crate::recovery::RankSet;
 use crate::request::Owner;
 use crate::transport::{RemoteKey, TransportTable};
-use crate::wire::{Envelope, Frame, Label, Violation};
+use crate::wire::{Compact, Envelope, Frame, Label, Violation};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
@@ -96,8 +96,33 @@ pub(super) struct Piece {
 }
 
 impl Port {
-    /// Sends the message with its envelope if it may go that way. Its memory is then free again.
+    /// The short way for a user's small message, while nothing is amiss or observed. Returns
+    /// whether it has left the engine anything to do.
     #[inline(always)]
+    pub fn send_compact(
+        &mut self,
+        transports: &mut TransportTable,
+        peer: Rank,
+        frame: &Compact,
+        payload: &[u8],
+    ) -> Option<bool> {
+        let Domain { profile, outgoing, .. } = self.domains.of(peer);
+        if self.membership.has_trouble()
+            | self.observer.is_on()
+            | (payload.len() > profile.eager_limit)
+        {
+            return None;
+        }
+        let (batch, meets_bulk) = (profile.batch, outgoing.in_flight() > 0);
+        let has_joined =
+            self.links.send_compact(transports, peer, (frame, payload), batch, self.now)?;
+        if meets_bulk {
+            self.note_small_message_sent(peer);
+        }
+        Some(meets_bulk | !has_joined)
+    }
+
+    /// Sends the message with its envelope if it may go that way. Its memory is then free again.
     pub fn send_eager(&mut self, transports: &mut TransportTable, message: &Outgoing) -> bool {
         let (peer, len) = (message.peer, message.payload.len());
         let domain = self.domains.of(peer);
@@ -111,13 +136,11 @@ impl Port {
         let credit = self.links.credit;
         let link = self.links.get(peer);
         let paced = len > SMALL && domain.profile.paced;
-        if link.credits_spent + credit_cost(len) > credit
-            || (paced && !domain.outgoing.admits(len, self.now))
+        if (paced && !domain.outgoing.admits(len, self.now))
+            || link.spend_credits(len, credit).is_none()
         {
             return false;
         }
-        link.credits_spent += credit_cost(len);
-        link.counters.count_sent(false, len as u64);
         link.introduce(message.label.element());
         let (frame, payload) = (Frame::Eager(message.envelope()), message.payload.bytes());
         if paced {
@@ -128,12 +151,7 @@ impl Port {
             self.show_sent(peer, Frame::Eager(message.envelope()));
         }
         if len <= SMALL {
-            match message.mode {
-                Mode::Standard => {
-                    self.links.send_lone_small(transports, peer, frame, payload, batch, self.now);
-                }
-                _ => self.links.send_small(peer, frame, payload, batch, self.now),
-            }
+            self.links.send_small(peer, frame, payload, batch, self.now);
             self.note_small_message_sent(peer);
         } else {
             self.links.send_large(transports, peer, frame, payload, batch, self.now);

@@ -144,7 +144,22 @@ impl Label {
     }
 }
 
+/// An eager frame in its compact form, with its prefix.
+pub(crate) type Compact = [u8; PREFIX + COMPACT_LEN];
+
 impl Envelope {
+    /// A user's eager frame in its compact form, if its values fit that.
+    #[inline(always)]
+    pub fn to_compact(self) -> Option<Compact> {
+        let Label::Tagged { tag, element } = self.label else { return None };
+        let mut frame: Compact =
+            [COMPACT_LEN as u8, 0, COMPACT, element.to_byte()?, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+        frame[4..8].copy_from_slice(&u32::try_from(self.context).ok()?.to_le_bytes());
+        frame[8..12].copy_from_slice(&tag.to_le_bytes());
+        frame[12..].copy_from_slice(&u16::try_from(self.len).ok()?.to_le_bytes());
+        Some(frame)
+    }
+
     /// Reads an eager frame in its compact form off the front, and returns what follows it.
     #[inline(always)]
     pub fn from_compact(bytes: &[u8]) -> Option<(Self, &[u8])> {
@@ -169,22 +184,10 @@ impl Envelope {
 impl<'a> Frame<'a> {
     #[inline(always)]
     pub fn append_to(self, out: &mut Vec<u8>) {
-        match self.to_compact() {
+        match if let Self::Eager(envelope) = self { envelope.to_compact() } else { None } {
             Some(bytes) => out.extend_from_slice(&bytes),
             None => self.append_in_full(out),
         }
-    }
-
-    #[inline(always)]
-    fn to_compact(self) -> Option<[u8; PREFIX + COMPACT_LEN]> {
-        let Self::Eager(Envelope { context, len, label: Label::Tagged { tag, element } }) = self
-        else {
-            return None;
-        };
-        let [c0, c1, c2, c3] = u32::try_from(context).ok()?.to_le_bytes();
-        let [l0, l1] = u16::try_from(len).ok()?.to_le_bytes();
-        let ([t0, t1, t2, t3], element) = (tag.to_le_bytes(), element.to_byte()?);
-        Some([COMPACT_LEN as u8, 0, COMPACT, element, c0, c1, c2, c3, t0, t1, t2, t3, l0, l1])
     }
 
     fn append_in_full(self, out: &mut Vec<u8>) {

@@ -10,7 +10,12 @@ use crate::transfer::Mode;
 
 impl Communicator {
     /// The blocking form of [`send`](Self::send).
+    #[inline]
     pub fn send_slice<T: Element>(&self, dest: Rank, tag: Tag, data: &[T]) -> Result<()> {
+        self.shared().assert_may_block();
+        if self.send_small(dest, tag, data) {
+            return Ok(());
+        }
         self.send_borrowed(
             "send_slice",
             To(dest, tag, ElementType::of::<T>()),
@@ -87,12 +92,13 @@ impl Communicator {
         target: impl FnOnce(Region, Shape) -> Target,
         data: &mut [T],
     ) -> Result<Option<Delivery>> {
-        self.lend_and_wait::<u8, T>(name, (&[], data, Output::Overwritten), |engine, lent| {
-            self.post_receive(engine, filter, target(lent.output, Shape::of::<T>())).map(Some)
+        self.lend_and_block::<u8, T>(name, (&[], data, Output::Overwritten), |lent| {
+            self.post_into(self.wanted(filter), lent.output, target(lent.output, Shape::of::<T>()))
+                .map(Some)
         })
     }
 
-    #[inline]
+    #[inline(never)]
     fn send_borrowed<T: Element>(
         &self,
         name: &'static str,

@@ -1,6 +1,7 @@
 //! Sending and receiving between two ranks.
 
 mod borrowed;
+mod quick;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -34,7 +35,16 @@ impl Communicator {
     /// their receives. Then it waits too, which holds a producer to its consumer's pace, unless that
     /// would deadlock. A larger one may wait for its receive in any case.
     /// In `select!`, the send goes on.
+    #[inline]
     pub fn send<B: SendBuffer>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
+        if self.send_small(dest, tag, &buffer) {
+            return Request::ended(Ok(buffer));
+        }
+        self.send_in_full(dest, tag, buffer)
+    }
+
+    #[inline(never)]
+    fn send_in_full<B: SendBuffer>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
         self.send_owned(
             "send",
             To(dest, tag, ElementType::of::<B::Element>()),
@@ -60,6 +70,14 @@ impl Communicator {
     /// In `select!`, the send goes on.
     #[inline]
     pub fn send_copy(&self, dest: Rank, tag: Tag, bytes: &[u8]) -> Request<()> {
+        if self.send_small(dest, tag, bytes) {
+            return Request::ended(Ok(()));
+        }
+        self.send_copy_in_full(dest, tag, bytes)
+    }
+
+    #[inline(never)]
+    fn send_copy_in_full(&self, dest: Rank, tag: Tag, bytes: &[u8]) -> Request<()> {
         const NAME: &str = "send_copy";
         let to = To(dest, tag, u8::TYPE);
         let started = self.lend_briefly(bytes, |engine, payload| {
@@ -119,6 +137,7 @@ impl Communicator {
     /// Receives into the start of a buffer, whose length is the most elements that fit.
     ///
     /// In `select!`, no message is lost or overtaken.
+    #[inline]
     pub fn recv_into<B: RecvBuffer>(
         &self,
         source: impl Into<Source>,
@@ -206,7 +225,7 @@ impl Communicator {
         tag: impl Into<TagFilter>,
     ) -> Result<Option<Status>> {
         let filter = Filter(source.into(), tag.into());
-        let found = self.shared().test(|engine| self.peek(engine, filter));
+        let found = self.shared().test(|engine| self.peek(engine, filter), found_nothing);
         let found = found.map_err(|fault| fault.during("try_probe"))?;
         Ok(found.is_some().then(|| status(self.group(), &found, 1)))
     }
@@ -223,12 +242,15 @@ impl Communicator {
         const NAME: &str = "try_recv";
         let (filter, target) =
             (Filter(source.into(), tag.into()), Target::Allocate(Shape::of::<T>()));
-        let claimed = self.shared().test(|engine| {
-            let found = self.peek(engine, filter)?;
-            let op = found.map(|_| self.post_receive(engine, filter, target)).transpose();
-            engine.pump();
-            op
-        });
+        let claimed = self.shared().test(
+            |engine| {
+                let found = self.peek(engine, filter)?;
+                let op = found.map(|_| self.post_receive(engine, filter, target)).transpose();
+                engine.pump();
+                op
+            },
+            found_nothing,
+        );
         let claimed = claimed.map_err(|fault| fault.during(NAME))?;
         Ok(claimed.map(|op| self.start(NAME, |_| Ok(Some(op)), into_elements)))
     }
@@ -240,11 +262,9 @@ impl Communicator {
         buffer: B,
     ) -> Request<Message<B>> {
         const NAME: &str = "recv_into";
-        let post = |engine: &mut Engine, into| {
-            engine.protocol.receiver().receive(wanted?, target::<B>(into))
-        };
         match B::Element::PLAIN {
             Some(plain) => {
+                let post = |into| self.post_into(wanted, into, target::<B>(into));
                 self.lend_to_receive(NAME, (buffer, plain), post, |group, draft, outcome| {
                     match outcome {
                         Ok(delivery) => Ok(received(group, draft.data, delivery)),
@@ -255,7 +275,9 @@ impl Communicator {
             None => self.lend(
                 NAME,
                 (Nothing, buffer, Output::Overwritten),
-                |engine, lent| post(engine, lent.output).map(Some),
+                |engine, lent| {
+                    engine.protocol.receiver().receive(wanted?, target::<B>(lent.output)).map(Some)
+                },
                 |_, buffer| buffer,
                 received,
             ),
@@ -327,6 +349,10 @@ impl Communicator {
         engine.send_within(op, &message);
         Ok(Some(op))
     }
+}
+
+pub(super) fn found_nothing<T>(found: &Result<Option<T>, Fault>) -> bool {
+    matches!(found, Ok(None))
 }
 
 #[inline]

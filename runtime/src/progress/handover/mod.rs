@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 pub(crate) const LEASE: Duration = Duration::from_micros(300);
 
 /// The engine, as the hand-over sees it.
-pub(crate) trait Driven {
+pub(super) trait Driven {
     /// Polls once, and returns whether anything moved.
     fn turn(&mut self, now: Instant) -> bool;
     /// Flushes batched sends.
@@ -62,27 +62,40 @@ impl Handover {
             self.watching = false;
             bell.watch(false);
         }
+        self.keep_alarm_within(now, least, most, bell);
+    }
+
+    #[inline(always)]
+    fn keep_alarm_within(
+        &mut self,
+        now: Instant,
+        least: Duration,
+        most: Duration,
+        bell: &impl Bell,
+    ) {
         if self.alarm.is_none_or(|alarm| alarm < now + least || alarm > now + most) {
             self.set_alarm(now, Some(now + most), bell);
         }
     }
 
-    /// Renews a lease that is half over, and turns the engine if nobody has for a whole one. A long
-    /// burst of calls then neither wakes the thread nor starves the engine.
+    /// Renews a lease that is held, and polls if nobody has for `longest_pause`. A long burst of calls
+    /// then neither wakes the thread nor starves the engine.
     #[inline]
     pub fn extend(
         &mut self,
         now: Instant,
-        lease: Duration,
+        (least, most): (Duration, Duration),
+        longest_pause: Duration,
         engine: &mut impl Driven,
         bell: &impl Bell,
     ) {
-        if self.is_leased() && self.alarm.is_none_or(|alarm| alarm < now + lease / 2) {
-            self.set_alarm(now, Some(now + lease), bell);
-            if self.turned_at.is_none_or(|then| then + lease <= now) {
-                self.turned_at = Some(now);
-                engine.turn(now);
-            }
+        if !self.is_leased() {
+            return;
+        }
+        self.keep_alarm_within(now, least, most, bell);
+        if self.turned_at.is_none_or(|then| then + longest_pause <= now) {
+            self.turned_at = Some(now);
+            engine.turn(now);
         }
     }
 

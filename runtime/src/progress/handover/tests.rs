@@ -189,7 +189,7 @@ fn a_long_burst_of_calls_keeps_the_lease_and_still_serves_packets() {
         kernel.deliver_packet();
         for _ in 0..20 {
             kernel.with(|machine| machine.now += LEASE / 10);
-            handover.extend(kernel.now(), LEASE, engine, &kernel);
+            handover.extend(kernel.now(), (LEASE / 2, LEASE), LEASE, engine, &kernel);
             assert!(kernel.with(|machine| machine.alarm > Some(machine.now)));
         }
         assert_eq!(kernel.with(|machine| (machine.served, machine.watched)), (1, false));

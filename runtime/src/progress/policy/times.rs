@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::handover::LEASE;
+use crate::progress::handover::LEASE;
 
 /// How long a caller polls in vain before it sleeps. Sleeping then adds about 1% to its wait.
 const SPIN: Duration = Duration::from_micros(1500);
@@ -17,11 +17,13 @@ const SLICE: Duration = Duration::from_micros(25);
 const LONG_SLICE: Duration = Duration::from_micros(300);
 /// The lease beside large transfers, where one system call can outlast [`LEASE`].
 const LONG_LEASE: Duration = Duration::from_millis(2);
+/// The lease while nothing needs the engine. One round trip in 3,000 then meets a renewal.
+const IDLE_LEASE: Duration = Duration::from_millis(2);
 /// The lease where ranks outnumber cores. Callers there are off their core for longer than
 /// [`LEASE`] all the time, and each would wake its thread to wait in the same queue.
 const SHARED_CORE_LEASE: Duration = Duration::from_millis(4);
 
-/// Worked out once, since scaling a duration costs as much as an idle turn.
+/// Worked out once, since scaling a duration costs as much as an idle poll.
 pub(super) struct Times {
     /// If not, ranks outnumber cores.
     pub has_own_core: bool,
@@ -29,6 +31,7 @@ pub(super) struct Times {
     pub half_lease: Duration,
     pub quarter_lease: Duration,
     pub long_lease: Duration,
+    pub idle_lease: Duration,
     pub spin: Duration,
     pub crowded_spin: Duration,
     pub yield_after: Duration,
@@ -47,6 +50,7 @@ impl Times {
             half_lease: lease / 2,
             quarter_lease: lease / 4,
             long_lease: LONG_LEASE * slowness,
+            idle_lease: lease.max(IDLE_LEASE),
             spin: SPIN * slowness,
             crowded_spin,
             yield_after: if has_own_core { crowded_spin } else { Duration::ZERO },

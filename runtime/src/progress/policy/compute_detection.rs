@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::handover::LEASE;
+use crate::progress::handover::LEASE;
 
 /// An absence this long, beyond what its calls explain, is computing. At 60 us, the pauses between
 /// short collectives passed for it, and an 8 B allreduce took 35 us instead of 12.
@@ -14,11 +14,11 @@ const ABSENCE: Duration = Duration::from_micros(100);
 /// What a call may take: this, and a nanosecond for each byte up to the most that one copies.
 const CALL_NS: u64 = 1000;
 const MOST_COPIED: usize = 256 << 10;
-/// Two absences within this many waits are a habit, and as many waits then end by giving the lease
+/// Two absences within this many waits are a pattern, and as many waits then end by giving the lease
 /// back. A step often has several. A lone absence is more often an interrupt or a stolen core.
 const WAITS: u32 = 12;
 
-pub(super) struct ComputeDetection {
+pub(in crate::progress) struct ComputeDetection {
     left_at: Instant,
     /// How much of the time since then may have been spent in calls.
     explained_ns: u64,
@@ -95,7 +95,7 @@ impl ComputeDetection {
         ended && self.is_wary()
     }
 
-    /// How close two glances must be to take the lease. A glance at the end of each short step, as
+    /// How close two tests must be to take the lease. A test at the end of each short step, as
     /// in `MPI_Win_flush`, must not take back the lease that the step's wait gave up.
     pub fn longest_leased_pause(&self) -> Duration {
         if self.is_wary() { ABSENCE } else { LEASE }
@@ -114,15 +114,15 @@ mod tests {
     const COMPUTING: u64 = 1000;
 
     struct Caller {
-        habit: ComputeDetection,
+        detection: ComputeDetection,
         now: Instant,
     }
 
     impl Caller {
-        /// One that has been absent once, so that the next absence makes a habit.
+        /// One that has been absent once, so that the next absence makes a detection.
         fn suspected() -> Self {
             let now = Instant::now();
-            let mut caller = Self { habit: ComputeDetection::new(now, 1), now };
+            let mut caller = Self { detection: ComputeDetection::new(now, 1), now };
             assert!(!caller.wait_after(COMPUTING));
             caller
         }
@@ -135,48 +135,48 @@ mod tests {
         /// Whether the wait gives the lease back.
         fn wait_after(&mut self, micros: u64) -> bool {
             let now = self.pass(micros);
-            self.habit.note_return(now);
-            self.habit.note_leaving(now, true)
+            self.detection.note_return(now);
+            self.detection.note_leaving(now, true)
         }
     }
 
     #[test]
     fn only_time_that_calls_do_not_explain_counts_as_computing() {
         let mut caller = Caller::suspected();
-        (0..256).for_each(|_| caller.habit.note_call(8));
+        (0..256).for_each(|_| caller.detection.note_call(8));
         assert!(!caller.wait_after(200));
         assert!(caller.wait_after(200));
-        assert!(!caller.habit.note_leaving(caller.now, false));
+        assert!(!caller.detection.note_leaving(caller.now, false));
         assert!((1..WAITS).all(|_| caller.wait_after(0)));
         assert!(!caller.wait_after(0));
     }
 
     #[test]
-    fn absences_make_a_habit_only_when_they_are_close() {
-        for (waits, is_habit) in [(1, true), (WAITS, true), (WAITS + 1, false)] {
+    fn absences_make_a_pattern_only_when_they_are_close() {
+        for (waits, is_pattern) in [(1, true), (WAITS, true), (WAITS + 1, false)] {
             let mut caller = Caller::suspected();
             for _step in 0..3 {
                 (1..waits).for_each(|_| _ = caller.wait_after(0));
-                assert_eq!(caller.wait_after(COMPUTING), is_habit, "{waits} waits a step");
+                assert_eq!(caller.wait_after(COMPUTING), is_pattern, "{waits} waits a step");
             }
         }
     }
 
     #[test]
-    fn glances_with_computing_between_them_take_no_lease() {
+    fn tests_with_computing_between_them_take_no_lease() {
         let (mut caller, step) = (Caller::suspected(), Duration::from_micros(200));
-        assert!(caller.habit.longest_leased_pause() > step);
+        assert!(caller.detection.longest_leased_pause() > step);
         assert!(caller.wait_after(200));
-        assert!(caller.habit.longest_leased_pause() < step);
+        assert!(caller.detection.longest_leased_pause() < step);
     }
 
     #[test]
     fn neither_a_sleep_nor_a_stall_inside_a_call_is_an_absence() {
         let mut caller = Caller::suspected();
-        caller.habit.note_sleep();
+        caller.detection.note_sleep();
         assert!(!caller.wait_after(COMPUTING));
         let stalled_until = caller.pass(COMPUTING);
-        caller.habit.note_presence(stalled_until);
+        caller.detection.note_presence(stalled_until);
         assert!(!caller.wait_after(10));
         assert!(caller.wait_after(COMPUTING));
     }
@@ -188,10 +188,10 @@ mod tests {
         // Each round is a call of 300 us and 60 us outside. The thread ends two waits in three.
         let mut wary_waits = 1;
         for round in 1..100 {
-            caller.habit.note_stay(Duration::from_micros(300));
+            caller.detection.note_stay(Duration::from_micros(300));
             if round % 3 > 0 {
                 let now = caller.pass(360);
-                caller.habit.note_visit(now);
+                caller.detection.note_visit(now);
             } else {
                 wary_waits += u32::from(caller.wait_after(360));
             }

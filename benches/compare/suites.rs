@@ -159,7 +159,7 @@ fn tcp(table: &mut Table) {
     }
     table.row("`bandwidth`", bandwidth(Unshaped), best_mpi, AtLeast(1.0));
     table.row("`bandwidth`", bandwidth(Gigabit), best_mpi, AtLeast(0.97));
-    table.row("`rate`", rate(Unshaped), best_mpi, AtLeast(10.0));
+    table.row("`rate`", rate(Unshaped), best_mpi, AtLeast(20.0));
     loaded_rows(table);
     overlap_row(table, "alltoall");
     overlap_row(table, "allreduce");
@@ -295,7 +295,9 @@ fn shm(table: &mut Table) {
     table.row("`latency`, 8 B, the MPI layer", latency(OneHost, 8), rust, MicrosecondsAbove(0.1));
 
     table.subjects = every_api(Shm);
-    table.row("`latency`, 8 B", latency(OneHost, 8), best_mpi, MicrosecondsAbove(0.2));
+    table.row("`latency`, 8 B", latency(OneHost, 8), best_mpi, AtMost(1.1));
+    let tail = Figure { metric: "p99_us", ..latency(OneHost, 8) };
+    table.row("`latency`, 8 B, p99", tail, best_mpi, AtMost(2.0));
     table.row("`bandwidth`", bandwidth(OneHost), best_mpi, AtLeast(1.0));
     table.row("`rate`", rate(OneHost), best_mpi, AtLeast(1.0));
     for threads in [1, 2, 4] {
@@ -305,12 +307,17 @@ fn shm(table: &mut Table) {
     }
     table.repeats = 5;
     table.row("`loaded`, due every 1 ms, p99", loaded(OneHost, 1), best_mpi, TimesBelow(100.0));
-    table.row(
-        "allreduce, 8 B, 8 ranks",
-        collective("allreduce", OneHost, 8, 8),
-        best_mpi,
-        AtMost(1.0),
-    );
+    for ranks in [2, 8] {
+        let barrier = collective("barrier", OneHost, ranks, 8);
+        table.row(format!("barrier, {ranks} ranks"), barrier, best_mpi, AtMost(1.0));
+        for of in ["allreduce", "broadcast", "alltoall", "gather"] {
+            for size in [8, 4 * KIB, 64 * KIB, 256 * KIB, 4 * MIB] {
+                let title = format!("{of}, {}, {ranks} ranks", size_text(size));
+                let most = if of == "allreduce" && size >= 64 * KIB { 0.7 } else { 1.0 };
+                table.row(title, collective(of, OneHost, ranks, size), best_mpi, AtMost(most));
+            }
+        }
+    }
 
     table.bars(
         "shm-latency",

@@ -1,7 +1,7 @@
 //! Judges each row against its target, and lays rows out as a table.
 
-use crate::model::{Against, Contender, Figure, Row, name_of, three_digits};
-use crate::results::{Results, median};
+use crate::model::{Against, Contender, Figure, Row, Target, name_of, three_digits};
+use crate::results::{Results, interval, median};
 
 pub type Cells = Vec<String>;
 
@@ -72,11 +72,15 @@ pub fn judge(row: &Row, results: &Results) -> Cells {
         Some(Some(false)) if out_of_reach => "missed, by bare sockets too",
         Some(Some(false)) => "**missed**",
     };
+    let is_ratio = matches!(row.target, Target::AtMost(_) | Target::AtLeast(_));
+    let spread = interval(&scores).filter(|_| is_ratio).map_or(String::new(), |(low, high)| {
+        format!(" ({}-{})", three_digits(low), three_digits(high))
+    });
     let mut cells = key(row);
     cells.extend([
         results.median(&row.ours).map(|value| row.ours.text(value)).unwrap_or_default(),
         against,
-        score.map(|score| row.target.score_text(score)).unwrap_or_default(),
+        score.map(|score| row.target.score_text(score) + &spread).unwrap_or_default(),
         row.target.to_string(),
         scores.len().to_string(),
         verdict.to_owned(),

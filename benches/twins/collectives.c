@@ -38,7 +38,8 @@ static struct operation new_operation(const struct plan *plan) {
     size_t at_root = rank == 0, all = ranks;
     const size_t blocks[COLLECTIVES][2] = {
         [ALLREDUCE] = {1, 1},    [BROADCAST] = {at_root, 1},     [ALLGATHER] = {1, all},
-        [ALLTOALL] = {all, all}, [GATHERV] = {1, at_root * all}, [SCATTER] = {at_root * all, 1}};
+        [ALLTOALL] = {all, all}, [GATHERV] = {1, at_root * all}, [SCATTER] = {at_root * all, 1},
+        [GATHER] = {1, at_root * all}, [BARRIER] = {0, 0}};
     struct operation operation = {.kind = plan->of, .block = plan->size / sizeof(word),
                                   .out_blocks = blocks[plan->of][0], .in_blocks = blocks[plan->of][1]};
     operation.out = zeroed(operation.out_blocks * operation.block, sizeof(word));

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *const collective_names[COLLECTIVES] = {"allreduce", "broadcast", "allgather",
-                                                   "alltoall",  "gatherv",   "scatter"};
+const char *const collective_names[COLLECTIVES] = {"allreduce", "broadcast", "allgather", "alltoall",
+                                                   "gatherv",   "scatter",   "gather",    "barrier"};
 
 static const struct {
     const char *name;

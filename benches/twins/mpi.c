@@ -70,6 +70,8 @@ static int call(enum collective kind, word *out, word *in, int block, request *p
     case ALLGATHER: return EITHER(MPI_Allgather, MPI_Iallgather, out, block, WORD, in, block, WORD);
     case ALLTOALL: return EITHER(MPI_Alltoall, MPI_Ialltoall, out, block, WORD, in, block, WORD);
     case SCATTER: return EITHER(MPI_Scatter, MPI_Iscatter, out, block, WORD, in, block, WORD, 0);
+    case GATHER: return EITHER(MPI_Gather, MPI_Igather, out, block, WORD, in, block, WORD, 0);
+    case BARRIER: return pending ? MPI_Ibarrier(WORLD, pending) : MPI_Barrier(WORLD);
     default:
         for (int i = 0; i < ranks; i++) counts[i] = block, offsets[i] = i * block;
         return EITHER(MPI_Gatherv, MPI_Igatherv, out, block, WORD, in, counts, offsets, WORD, 0);

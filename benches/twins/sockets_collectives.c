@@ -48,6 +48,8 @@ static void ring_allreduce(word *data, size_t len) {
 }
 
 void run_collective(enum collective kind, word *out, word *in, size_t block) {
+    bool gathers = kind == GATHER || kind == GATHERV;
+    if (kind == BARRIER) barrier();
     if (kind == ALLREDUCE) ring_allreduce(in, block);
     for (size_t at = 0; kind == BROADCAST && at < block; at += CHAIN_PIECE) {
         if (rank > 0) recv_words(rank - 1, DATA, in + at, piece(block, at, CHAIN_PIECE));
@@ -60,8 +62,8 @@ void run_collective(enum collective kind, word *out, word *in, size_t block) {
         if (kind == ALLTOALL) exchange(to, out + to * block, block, from, in + from * block, block);
         if (kind == SCATTER && rank == 0) hand_over(step, out + step * block, block);
         if (kind == SCATTER && rank == step) take_over(0, in, block);
-        if (kind == GATHERV && rank == 0) take_over(step, in + step * block, block);
-        if (kind == GATHERV && rank == step) hand_over(0, out, block);
+        if (gathers && rank == 0) take_over(step, in + step * block, block);
+        if (gathers && rank == step) hand_over(0, out, block);
     }
 }
 

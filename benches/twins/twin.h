@@ -20,7 +20,7 @@ typedef struct request {
 #endif
 
 enum tag { PING, DATA, FIRST_FREE_TAG };
-enum collective { ALLREDUCE, BROADCAST, ALLGATHER, ALLTOALL, GATHERV, SCATTER, COLLECTIVES };
+enum collective { ALLREDUCE, BROADCAST, ALLGATHER, ALLTOALL, GATHERV, SCATTER, GATHER, BARRIER, COLLECTIVES };
 extern const char *const collective_names[COLLECTIVES];
 
 /* One measurement. */

@@ -53,7 +53,7 @@ fn cases_for_two_ranks_report_their_figures() {
 fn cases_for_any_number_of_ranks_report_their_figures() {
     reports(3, "incast", 1, &["max_us"]);
     reports(3, "halo --sizes 1KiB,64KiB", 2, &["steps_per_s"]);
-    reports(3, "collectives --sizes 8,256KiB", 12, &["p50_us"]);
+    reports(3, "collectives --sizes 8,256KiB", 16, &["p50_us"]);
     reports(3, "overlap --of allreduce,gatherv,scatter --sizes 256KiB", 3, &["alone_us", "p50_us"]);
     reports(3, "hashtable", 1, &["p50_us", "p99_us", "mean_us"]);
     reports(3, "idle", 1, &["resident_mib"]);

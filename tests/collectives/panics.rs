@@ -113,7 +113,11 @@ async fn the_others_shrink_and_go_on_without_a_task_that_panicked(world: Communi
     let (task, rank) = (world.duplicate().await.unwrap(), world.rank());
     let ended = tokio::spawn(async move {
         assert!(rank != 1, "out of cheese");
-        assert_blames_rank_1(task.barrier().await.unwrap_err());
+        // The other survivor may have begun to shrink already, which revokes the communicator.
+        let error = task.barrier().await.unwrap_err();
+        if error.kind() != ErrorKind::Revoked {
+            assert_blames_rank_1(error);
+        }
         let survivors = task.shrink().await.unwrap();
         assert_eq!(survivors.allreduce(vec![1], op::Sum).await.unwrap(), [2]);
     });

@@ -14,6 +14,7 @@ use super::report::Record;
 const ROOT: usize = 0;
 
 enum Started {
+    Barrier(Request<()>),
     InPlace(Request<Vec<u64>>),
     Apart(Request<(Vec<u64>, Vec<u64>)>),
 }
@@ -36,7 +37,8 @@ impl<'a> Operation<'a> {
             Collective::Broadcast => (at_root, 1),
             Collective::Allgather => (1, all),
             Collective::Alltoall => (all, all),
-            Collective::Gatherv => (1, at_root * all),
+            Collective::Gather | Collective::Gatherv => (1, at_root * all),
+            Collective::Barrier => (0, 0),
             Collective::Scatter => (at_root * all, 1),
         };
         let outgoing =
@@ -54,11 +56,9 @@ impl<'a> Operation<'a> {
         self.incoming.chunks(self.block).enumerate().try_for_each(|(index, block)| {
             let expected = match self.kind {
                 Collective::Allreduce => Payload::sum(self.comm.ranks),
-                Collective::Broadcast | Collective::Allgather | Collective::Gatherv => {
-                    Payload::new(index, 0)
-                }
                 Collective::Scatter => Payload::new(ROOT, self.comm.rank),
                 Collective::Alltoall => Payload::new(index, self.comm.rank),
+                _ => Payload::new(index, 0),
             };
             check(expected, block)
         })
@@ -89,12 +89,15 @@ impl<'a> Operation<'a> {
             Collective::Gatherv => {
                 Started::Apart(world.gatherv(ROOT, outgoing(), incoming, &self.layout))
             }
+            Collective::Gather => Started::Apart(world.gather(ROOT, outgoing(), incoming)),
+            Collective::Barrier => Started::Barrier(world.barrier()),
             Collective::Scatter => Started::Apart(world.scatter(ROOT, outgoing(), incoming)),
         }
     }
 
     async fn finish(&mut self, started: Started) -> Result<()> {
         match started {
+            Started::Barrier(request) => self.comm.finish(request).await?,
             Started::InPlace(request) => self.incoming = self.comm.finish(request).await?,
             Started::Apart(request) => {
                 (self.outgoing, self.incoming) = self.comm.finish(request).await?
@@ -112,6 +115,8 @@ impl<'a> Operation<'a> {
             Collective::Allgather => world.allgather_slice(outgoing, incoming),
             Collective::Alltoall => world.alltoall_slice(outgoing, incoming),
             Collective::Gatherv => world.gatherv_slice(ROOT, outgoing, incoming, &self.layout),
+            Collective::Gather => world.gather_slice(ROOT, outgoing, incoming),
+            Collective::Barrier => world.barrier().wait(),
             Collective::Scatter => world.scatter_slice(ROOT, outgoing, incoming),
         }
     }

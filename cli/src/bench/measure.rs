@@ -17,6 +17,8 @@ pub enum Collective {
     Alltoall,
     Gatherv,
     Scatter,
+    Gather,
+    Barrier,
 }
 
 /// One measurement.

@@ -3,43 +3,44 @@
 //!
 //!     cargo bench --bench instructions
 //!
-//! It runs itself twice as a job of two, with few and with more messages, and divides the difference.
-//! The larger run's profiles stay in the folder that it names, for `callgrind_annotate`.
+//! It runs itself as a job of two. Only `send` and `receive` are counted, with this file's loops, and
+//! the progress thread. The profiles stay in the folder that it names, for `callgrind_annotate`.
 
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use rankwire::{Communicator, Request};
+use rankwire::{Communicator, Message, Request};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Within a peer's credit, and enough that waiting for a round to begin counts for little.
+/// Within a peer's credit and its ring.
 const WINDOW: usize = 4096;
-const ROUNDS: [usize; 2] = [10, 60];
+const ROUNDS: usize = 20;
+/// Between rounds. Without them, valgrind's slowness would pass for computing.
+const BARRIERS: usize = 16;
 
 fn main() -> Result<()> {
-    if let Some(rounds) = env::args().skip_while(|it| it != "--rounds").nth(1) {
-        return exchange(rankwire::init().wait()?, rounds.parse()?);
+    if env::var_os("RANKWIRE_RANK").is_some() {
+        return exchange(rankwire::init().wait()?);
     }
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("instructions");
     fs::create_dir_all(&folder)?;
-    let [few, more] = [count(&folder, ROUNDS[0])?, count(&folder, ROUNDS[1])?];
-    for (rank, verb) in ["send", "receive"].into_iter().enumerate() {
-        let each = (more[rank] - few[rank]) / ((ROUNDS[1] - ROUNDS[0]) * WINDOW);
-        println!("{each} instructions to {verb} 8 B");
+    for (count, verb) in count(&folder)?.into_iter().zip(["send", "receive"]) {
+        println!("{} instructions to {verb} 8 B", count / (ROUNDS * WINDOW));
     }
     println!("profiles: {}", folder.display());
     Ok(())
 }
 
-/// Each rank's instructions, those of its progress thread and of this file's loops included.
-fn count(folder: &Path, rounds: usize) -> Result<[usize; 2]> {
+fn count(folder: &Path) -> Result<[usize; 2]> {
     let mut job =
         Command::new(env::current_exe()?.ancestors().nth(2).ok_or("no folder")?.join("rankwire"));
     job.args(["run", "-n", "2", "--transport", "shm", "valgrind", "--quiet", "--tool=callgrind"]);
     job.arg("--callgrind-out-file=rank%q{RANKWIRE_RANK}").current_dir(folder);
-    let status = job.arg(env::current_exe()?).args(["--rounds", &rounds.to_string()]).status();
+    let counted = ["instructions::send", "instructions::receive", "*Shared::serve"];
+    job.args(counted.map(|function| format!("--toggle-collect={function}")));
+    let status = job.arg(env::current_exe()?).status();
     if !status.is_ok_and(|status| status.success()) {
         return Err(
             "the job failed; it needs valgrind, and `cargo build --release --workspace`".into()
@@ -53,25 +54,41 @@ fn count(folder: &Path, rounds: usize) -> Result<[usize; 2]> {
     Ok([total(0)?, total(1)?])
 }
 
-fn exchange(world: Communicator, rounds: u64) -> Result<()> {
-    let mut buffers = vec![vec![0_u64]; WINDOW];
-    let mut receives: Vec<Request<_>> = Vec::with_capacity(WINDOW);
-    for round in 0..rounds {
-        if world.rank() == 0 {
-            world.barrier().wait()?;
-            let mut buffer = vec![round];
-            for _ in 0..WINDOW {
-                buffer = world.send(1, 0, buffer).wait()?;
-            }
-        } else {
-            receives.extend(buffers.drain(..).map(|buffer| world.recv_into(0, 0, buffer)));
-            world.barrier().wait()?;
-            for receive in receives.drain(..) {
-                let buffer = receive.wait()?.data;
-                assert_eq!(buffer[0], round);
-                buffers.push(buffer);
-            }
+fn exchange(world: Communicator) -> Result<()> {
+    let (mut buffers, mut receives) = (vec![vec![0_u64]; WINDOW], Vec::with_capacity(WINDOW));
+    for round in 0..ROUNDS as u64 {
+        (0..BARRIERS).try_for_each(|_| world.barrier().wait())?;
+        match world.rank() {
+            0 => send(&world, round)?,
+            _ => receive(&world, round, &mut buffers, &mut receives)?,
         }
     }
     Ok(world.shutdown().wait()?)
+}
+
+#[inline(never)]
+fn send(world: &Communicator, round: u64) -> Result<()> {
+    let mut buffer = vec![round];
+    for _ in 0..WINDOW {
+        buffer = world.send(1, 0, buffer).wait()?;
+    }
+    Ok(())
+}
+
+#[inline(never)]
+fn receive(
+    world: &Communicator,
+    round: u64,
+    buffers: &mut Vec<Vec<u64>>,
+    receives: &mut Vec<Request<Message<Vec<u64>>>>,
+) -> Result<()> {
+    for buffer in buffers.drain(..) {
+        receives.push(world.recv_into(0, 0, buffer));
+    }
+    for receive in receives.drain(..) {
+        let buffer = receive.wait()?.data;
+        assert_eq!(buffer[0], round);
+        buffers.push(buffer);
+    }
+    Ok(())
 }

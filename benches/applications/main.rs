@@ -1,4 +1,5 @@
-//! Runs the same LAMMPS and GROMACS binaries on MPICH and on Rankwire, on two test hosts at 1 Gbit.
+//! Runs the same LAMMPS and GROMACS binaries on MPICH and on Rankwire, on one test host, and on two at
+//! 1 Gbit.
 //!
 //! The contenders take turns within each repeat, and every run's results must equal MPICH's first.
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use rankwire_test_support::cluster::{Cluster, TESTBED, Topology};
+use rankwire_test_support::statistics::{interval, median};
 use rankwire_test_support::workloads::{self, Outcome, Workload};
 use rankwire_test_support::{Result, output_of};
 use rustix::thread::{CpuSet, sched_getaffinity};
@@ -32,7 +34,7 @@ struct Options {
     /// Runs only the rows whose workload or link holds this text.
     #[arg(long, default_value = "")]
     only: String,
-    /// The runs of each contender on the link without loss. Their median counts.
+    /// The runs of each contender on the links without loss. The median of their ratios counts.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     repeats: u32,
     /// The same with loss, where MPICH's runs are long.
@@ -57,6 +59,7 @@ struct Options {
 
 struct Link {
     name: &'static str,
+    hosts: usize,
     loss_per_mille: u32,
     repeats: u32,
     /// Each with how many times as fast as MPICH it should be.
@@ -98,13 +101,22 @@ fn compare(options: Options) -> Result<()> {
     }
     let links = [
         Link {
-            name: "no loss",
+            name: "one host",
+            hosts: 1,
+            loss_per_mille: 0,
+            repeats: options.repeats,
+            transports: &[("shm", 1.0)],
+        },
+        Link {
+            name: "1 Gbit, no loss",
+            hosts: 2,
             loss_per_mille: 0,
             repeats: options.repeats,
             transports: &[("tcp", 1.0), ("udp", 1.0)],
         },
         Link {
-            name: "1% loss",
+            name: "1 Gbit, 1% loss",
+            hosts: 2,
             loss_per_mille: 10,
             repeats: options.lossy_repeats,
             transports: &[("udp", 3.0)],
@@ -118,11 +130,11 @@ fn compare(options: Options) -> Result<()> {
     }
     let mut bench = Bench::new(&options, folder)?;
     println!(
-        "| workload | 1 Gbit link | transport | Rankwire | MPICH | speed-up | target | runs | verdict |"
+        "| workload | link | transport | Rankwire | MPICH | speed-up | target | runs | verdict |"
     );
     println!("|---|---|---|---|---|---|---|---|---|");
     links.iter().try_for_each(|link| {
-        bench.cluster.arrange(Topology::gigabit(2).losing(link.loss_per_mille))?;
+        bench.cluster.arrange(Topology::gigabit(link.hosts).losing(link.loss_per_mille))?;
         all.iter()
             .filter(|workload| is_wanted(link, workload))
             .try_for_each(|workload| bench.print_rows(link, workload))
@@ -150,9 +162,9 @@ impl Bench {
         let (mut mpich, mut ours) =
             (Vec::new(), Vec::from_iter(link.transports.iter().map(|_| Vec::new())));
         for _ in 0..link.repeats {
-            mpich.push(self.run(workload, None)?);
+            mpich.push(self.run(link, workload, None)?);
             for (&(transport, _), outcomes) in link.transports.iter().zip(&mut ours) {
-                let outcome = self.run(workload, Some(transport))?;
+                let outcome = self.run(link, workload, Some(transport))?;
                 outcome
                     .check_against(&mpich[0])
                     .map_err(|error| format!("{} on {transport}: {error}", workload.name))?;
@@ -160,11 +172,16 @@ impl Bench {
             }
         }
         for (&(transport, target), outcomes) in link.transports.iter().zip(&ours) {
-            let (ours, theirs) = (median(outcomes), median(&mpich));
-            let (ratio, name, runs) = (theirs / ours, workload.name, link.repeats);
+            let ratios = outcomes.iter().zip(&mpich).map(|(ours, its)| its.seconds / ours.seconds);
+            let ratios = Vec::from_iter(ratios);
+            let ratio = median(ratios.iter().copied()).ok_or("nothing ran")?;
+            let spread = interval(&ratios).map(|(low, high)| format!(" ({low:.2}-{high:.2})"));
+            let seconds = |runs: &[Outcome]| median(runs.iter().map(|run| run.seconds));
+            let (ours, theirs) = seconds(outcomes).zip(seconds(&mpich)).ok_or("nothing ran")?;
+            let (spread, name, runs) = (spread.unwrap_or_default(), workload.name, link.repeats);
             let verdict = if ratio >= target { "met" } else { "missed" };
             println!(
-                "| {name} | {} | {transport} | {ours:.3} s | {theirs:.3} s | {ratio:.2}x | >= {target}x | {runs} | {verdict} |",
+                "| {name} | {} | {transport} | {ours:.3} s | {theirs:.3} s | {ratio:.2}x{spread} | >= {target}x | {runs} | {verdict} |",
                 link.name
             );
         }
@@ -172,29 +189,23 @@ impl Bench {
     }
 
     /// On Rankwire with a transport, and on MPICH with none.
-    fn run(&self, workload: &Workload, transport: Option<&str>) -> Result<Outcome> {
+    fn run(&self, link: &Link, workload: &Workload, transport: Option<&str>) -> Result<Outcome> {
         let mut command = self.cluster.within(SECONDS_FOR_A_RUN, "exec 1");
         command.env("OMP_NUM_THREADS", "1");
         if let Some(transport) = transport {
-            command.arg(&self.rankwire).args([
-                "run",
-                "--mpi",
-                "--transport",
-                transport,
-                "--hosts",
-                HOSTS,
-            ]);
-            command.args(["--rsh", &shlex::try_quote(TESTBED)?]);
+            command.arg(&self.rankwire).args(["run", "--mpi", "--transport", transport]);
+            if link.hosts > 1 {
+                command.args(["--hosts", HOSTS, "--rsh", &shlex::try_quote(TESTBED)?]);
+            }
         } else {
-            command.arg(&self.mpiexec).args(["-localhost", FIRST_HOST, "-hosts", HOSTS]);
-            command.args(["-launcher", "rsh", "-launcher-exec", TESTBED]);
-            // Test hosts share a kernel, so MPICH would join them by shared memory if it could.
-            command.envs([
-                ("UCX_TLS", "tcp,self"),
-                ("UCX_NET_DEVICES", "eth0"),
-                ("FI_PROVIDER", "tcp"),
-            ]);
-            command.env("MPIR_CVAR_NOLOCAL", "1").env("LD_LIBRARY_PATH", &self.libraries);
+            command.arg(&self.mpiexec).args(["-localhost", FIRST_HOST]);
+            command.env("LD_LIBRARY_PATH", &self.libraries);
+            if link.hosts > 1 {
+                command.args(["-hosts", HOSTS, "-launcher", "rsh", "-launcher-exec", TESTBED]);
+                // Test hosts share a kernel, so MPICH would join them by shared memory if it could.
+                command.envs([("UCX_TLS", "tcp,self"), ("UCX_NET_DEVICES", "eth0")]);
+                command.envs([("FI_PROVIDER", "tcp"), ("MPIR_CVAR_NOLOCAL", "1")]);
+            }
         }
         command.args(["-n", "2", PIN, &cores()?]).args(&workload.command);
         let sent_before = self.cluster.bytes_sent_by_first_host()?;
@@ -203,7 +214,7 @@ impl Bench {
             None => self.output_of_mpich(&mut command, workload)?,
         };
         let sent = self.cluster.bytes_sent_by_first_host()? - sent_before;
-        if sent < LEAST_BYTES {
+        if link.hosts > 1 && sent < LEAST_BYTES {
             return Err(format!("{command:?}: its messages did not cross the link").into());
         }
         let outcome = workload.outcome()?;
@@ -237,12 +248,6 @@ fn cores() -> Result<String> {
     let allowed = sched_getaffinity(None)?;
     let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
     Ok(Vec::from_iter(cores.map(|core| core.to_string())).join(","))
-}
-
-fn median(outcomes: &[Outcome]) -> f64 {
-    let mut seconds = Vec::from_iter(outcomes.iter().map(|outcome| outcome.seconds));
-    seconds.sort_by(f64::total_cmp);
-    (seconds[(seconds.len() - 1) / 2] + seconds[seconds.len() / 2]) / 2.0
 }
 
 fn build_rankwire() -> Result<PathBuf> {

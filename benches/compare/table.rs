@@ -1,7 +1,9 @@
 //! Judges each row against its target, and lays rows out as a table.
 
+use rankwire_test_support::statistics::{interval, median};
+
 use crate::model::{Against, Contender, Figure, Row, Target, name_of, three_digits};
-use crate::results::{Results, interval, median};
+use crate::results::Results;
 
 pub type Cells = Vec<String>;
 

@@ -10,6 +10,7 @@ mod table;
 use std::collections::BTreeSet;
 
 use clap::ValueEnum;
+use rankwire_test_support::statistics::interval;
 use serde_json::json;
 
 use model::{Contender, Figure, Peer, Row};
@@ -83,6 +84,6 @@ fn every_row_can_be_found_again_in_a_written_table() {
 
 #[test]
 fn the_interval_of_15_pairs_runs_from_the_fourth_to_the_twelfth() {
-    let of = |count| results::interval(&Vec::from_iter((1..=count).rev().map(f64::from)));
+    let of = |count| interval(&Vec::from_iter((1..=count).rev().map(f64::from)));
     assert_eq!([of(0), of(5), of(6), of(15)], [None, None, Some((1.0, 6.0)), Some((4.0, 12.0))]);
 }

@@ -21,8 +21,8 @@ impl MPI_Status {
     }
 
     #[inline]
-    pub fn of(comm: &Comm, status: rankwire::Status) -> Self {
-        Self::new(comm.rank_of(status.source), status.tag as c_int, status.len)
+    pub fn of(status: rankwire::Status) -> Self {
+        Self::new(status.source as c_int, status.tag as c_int, status.len)
     }
 
     fn bytes(&self) -> usize {

@@ -28,7 +28,7 @@ impl<T> Slots<T> {
         Self { kind: MADE | null, values: Slab::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, value: T) -> Result<c_int> {
         if self.values.len() >= NUMBERS as usize {
             fail!(MPI_ERR_NO_MEM, "{NUMBERS} objects of this kind exist already; free some");
@@ -41,7 +41,7 @@ impl<T> Slots<T> {
         self.values.get_mut((handle ^ self.kind) as u32 as usize)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, handle: c_int) -> Option<T> {
         self.values.try_remove((handle ^ self.kind) as u32 as usize)
     }

@@ -20,6 +20,17 @@ pub struct View {
     len: usize,
 }
 
+/// The memory of a buffer that needs no view: a predefined type with no gaps, and nothing amiss.
+#[inline(always)]
+pub fn plain(address: Address, count: impl Integer, datatype: MPI_Datatype) -> Option<Foreign<u8>> {
+    let count = u32::try_from(count.into()).ok()? as usize;
+    let datatype = datatype::predefined(datatype).filter(|it| it.is_contiguous(count))?;
+    let len = count.checked_mul(datatype.size())?;
+    // SAFETY: the module's promise.
+    let lend = || unsafe { Foreign::new(address.pointer(), len, MemoryKind::Host, ()) };
+    (address.get() != 0 && !address.is_in_place()).then(lend)
+}
+
 impl View {
     #[inline]
     pub fn new(address: Address, count: impl Integer, datatype: MPI_Datatype) -> Result<Self> {

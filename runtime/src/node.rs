@@ -1,4 +1,4 @@
-//! The engine's door for whoever starts a rank: the `rankwire` crate, or the simulator.
+//! The engine's interface for whoever starts a rank: the `rankwire` crate, or the simulator.
 
 use std::fmt::Display;
 use std::io;
@@ -10,9 +10,9 @@ use crate::base::{Error, ErrorKind, Fault, Rank, Result};
 pub use crate::base::{Peer, Stage, Standing, Tuning, sign_errors, take_setback};
 use crate::engine::{Engine, Protocol};
 pub use crate::observe::{Batch, Event, Passage, Row, monotonic};
-pub use crate::progress::{Clock, Report, is_in_chore};
-use crate::progress::{Shared, measure_slowness};
-use crate::recovery::{Activity, Ruling, Snapshot, Witness};
+use crate::progress::Shared;
+pub use crate::progress::{Clock, Report, is_in_callback};
+use crate::recovery::{Activity, Decision, Snapshot, VoteSink};
 use crate::transport::{Transport, TransportTable};
 pub use crate::wire::WIRE_VERSION;
 
@@ -37,11 +37,8 @@ pub struct Node(Arc<Shared>);
 
 impl Node {
     /// Starts the engine and its progress thread, and returns the communicator of all ranks.
-    pub fn start(mut config: Config, report: Report) -> Result<(Self, Communicator)> {
+    pub fn start(config: Config, report: Report) -> Result<(Self, Communicator)> {
         let spin = config.tuning.spin;
-        if spin {
-            config.tuning.slowness = measure_slowness();
-        }
         Self::assemble(config, Instant::now(), |engine| {
             let failure =
                 |cause| setup_error(format_args!("can't start the progress thread: {cause}"));
@@ -49,7 +46,7 @@ impl Node {
         })
     }
 
-    /// Starts an engine that only [`Self::turn`] drives, in the clock's time.
+    /// Starts an engine that only [`Self::progress`] drives, in the clock's time.
     pub fn manual(config: Config, report: Report, clock: Clock) -> Result<(Self, Communicator)> {
         Self::assemble(config, clock(), |engine| Ok(Shared::manual(engine, report, clock)))
     }
@@ -69,10 +66,10 @@ impl Node {
         Ok((Self(shared.clone()), Communicator::world(shared, rank, peers, names, shared_cores)))
     }
 
-    /// One turn of a manual engine. Returns when it needs the next, if nothing arrives before.
-    /// Turn again after anything else that used the engine.
-    pub fn turn(&self) -> Option<Instant> {
-        self.0.turn()
+    /// Polls a manual engine. Returns when it needs the next poll, if nothing arrives before.
+    /// Poll again after anything else that used the engine.
+    pub fn progress(&self) -> Option<Instant> {
+        self.0.progress()
     }
 
     /// Passes on what the control channel says of a peer.
@@ -95,13 +92,13 @@ impl Node {
     }
 
     /// Says where votes go. Without it, only a rank that is alone can `agree` or `shrink`.
-    pub fn vote_through(&self, witness: Witness) {
-        self.0.call(|engine| engine.protocol.set_witness(witness));
+    pub fn vote_through(&self, vote_sink: VoteSink) {
+        self.0.call(|engine| engine.protocol.set_vote_sink(vote_sink));
     }
 
     /// Passes on what came of the votes.
-    pub fn obey(&self, ruling: Ruling) {
-        self.0.call(|engine| engine.protocol.on_ruling(ruling));
+    pub fn on_decision(&self, decision: Decision) {
+        self.0.call(|engine| engine.protocol.on_decision(decision));
     }
 
     /// Call it at each heartbeat, of which a liveness timeout has `per_timeout`.

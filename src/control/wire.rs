@@ -10,7 +10,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use rankwire_runtime::recovery::{RankSet, Ruling, Setback, Snapshot, Vote};
+use rankwire_runtime::recovery::{Decision, RankSet, Setback, Snapshot, Vote};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -118,7 +118,7 @@ pub(crate) enum Down {
     Leaving(Rank),
     Done(Rank),
     Dead(Rank, String),
-    Ruling(Ruling),
+    Decision(Decision),
     /// Asks what the rank is waiting for.
     Explain(u64),
     /// Answers [`Up::Exiting`]: all that the rank sent has arrived.

@@ -82,7 +82,7 @@ impl Hub {
     }
 
     /// Sends what is due, then handles one event or timer. Cancel safe.
-    pub async fn turn(&mut self) -> Option<AgentEvent> {
+    pub async fn progress(&mut self) -> Option<AgentEvent> {
         self.announce();
         let flush = (!self.held.is_empty()).then_some(self.quiet_until);
         tokio::select! {

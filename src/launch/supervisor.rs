@@ -165,7 +165,7 @@ impl Supervisor {
                 error = self.output.fault() => {
                     self.end_job(format!("cannot write the job's output: {error}"), 1, Signal::TERM);
                 }
-                event = self.hub.turn() => {
+                event = self.hub.progress() => {
                     if let Some(event) = event {
                         self.remote.handle(event, &mut self.hub.roster);
                     }

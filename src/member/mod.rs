@@ -120,8 +120,8 @@ impl Member {
                     node.watch_links(BEATS);
                     continue;
                 }
-                Ok(Down::Ruling(ruling)) => {
-                    node.obey(ruling);
+                Ok(Down::Decision(decision)) => {
+                    node.on_decision(decision);
                     continue;
                 }
                 Ok(Down::Explain(number)) => {

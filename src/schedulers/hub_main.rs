@@ -69,7 +69,7 @@ async fn run(hub: Hub, size: usize, mut lifeline: tokio::net::UnixStream) {
             }
         }
         tokio::select! {
-            _ = hub.turn() => {}
+            _ = hub.progress() => {}
             _ = lifeline.read_u8(), if !orphaned => orphaned = true,
             () = sleep_until(closing) => return,
         }

@@ -15,8 +15,9 @@ mod output;
 mod payload;
 #[doc(hidden)]
 pub mod process;
-mod stopped;
 #[doc(hidden)]
+pub mod statistics;
+mod stopped;
 pub mod workloads;
 
 #[doc(hidden)]

@@ -46,7 +46,8 @@ pub fn script(text: &str) -> Vec<String> {
 
 /// `rankwire run OPTIONS PROGRAM`.
 pub fn run(options: &str, program: &[String]) -> Command {
-    let mut command = command(&words(&[*RANKWIRE, "run"]));
+    // A shell starts background jobs, such as a test run, with SIGINT ignored.
+    let mut command = command(&words(&["env", "--default-signal=INT", *RANKWIRE, "run"]));
     command.args(options.split(' ')).args(program);
     command
 }

@@ -18,6 +18,26 @@ fn check(folder: &str, rules: Rules) {
 }
 
 #[test]
+fn the_engine_is_in_layers() {
+    let rows: &[&[&str]] = &[
+        &["base"],
+        &["recovery"],
+        &["wire"],
+        &["transport", "observe"],
+        &["request", "matching", "flow", "membership"],
+        &["peer"],
+        &["transfer"],
+        &["tagged", "collective", "remote"],
+        &["engine"],
+        &["progress"],
+        &["api"],
+        &["node"],
+        &["fuzzing"],
+    ];
+    check("runtime/src", Rules { rows, ..Rules::default() });
+}
+
+#[test]
 fn the_root_crate_is_in_layers() {
     let rows: &[&[&str]] = &[
         &["system", "transport"],
@@ -35,8 +55,6 @@ fn the_mpi_library_has_no_circles() {
     let exceptions = &[
         // The C functions that `export!` makes call `entry`. Nothing can import one of them.
         ("boundary", "entry"),
-        // Still to be removed: an operation holds a receive's state.
-        ("request", "message"),
     ];
     check("mpi/src", Rules { exceptions, ..Rules::default() });
 }

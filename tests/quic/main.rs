@@ -78,7 +78,7 @@ fn no_payload_crosses_the_wire_in_the_clear_over_quic_and_no_bootstrap_content_e
     if !is_isolated(1500) {
         return;
     }
-    // Each rank's card has this, to tell which ranks share a machine.
+    // Each rank's endpoint info has this, to tell which ranks share a machine.
     let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
     // TCP shows that the recorder sees payloads, and the greeting that it sees the control channel.
     for (transport, is_clear) in [("tcp", true), ("quic", false)] {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use rankwire::{Layout, Request, op};
 
 use super::Result;
-use super::comm::{Api, Comm};
+use super::comm::{Api, Comm, finish};
 use super::measure::{Arithmetic, Collective, Plan, Samples};
 use super::payload::Payload;
 use super::report::Record;
@@ -97,10 +97,10 @@ impl<'a> Operation<'a> {
 
     async fn finish(&mut self, started: Started) -> Result<()> {
         match started {
-            Started::Barrier(request) => self.comm.finish(request).await?,
-            Started::InPlace(request) => self.incoming = self.comm.finish(request).await?,
+            Started::Barrier(request) => finish!(self.comm, request)?,
+            Started::InPlace(request) => self.incoming = finish!(self.comm, request)?,
             Started::Apart(request) => {
-                (self.outgoing, self.incoming) = self.comm.finish(request).await?
+                (self.outgoing, self.incoming) = finish!(self.comm, request)?
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::mem::take;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use rankwire::{Communicator, Rank, Request, Tag, op};
+use rankwire::{Communicator, Rank, Tag, op};
 
 use super::Result;
 
@@ -21,6 +21,18 @@ pub enum Api {
     /// Borrowed slices and `wait`, with no tokio runtime
     Blocking,
 }
+
+/// Awaits a request or waits for it, as the `Comm`'s API says. A function would add a future, whose
+/// cost shows in a message's.
+macro_rules! finish {
+    ($comm:expr, $request:expr) => {
+        match $comm.api {
+            $crate::bench::comm::Api::Async => $request.await,
+            $crate::bench::comm::Api::Blocking => $request.wait(),
+        }
+    };
+}
+pub(super) use finish;
 
 pub struct Comm {
     pub world: Communicator,
@@ -39,14 +51,7 @@ impl Comm {
     }
 
     pub async fn close(self) -> Result<()> {
-        finish(self.api, self.world.shutdown()).await
-    }
-
-    pub fn finish<T: Send + 'static>(
-        &self,
-        request: Request<T>,
-    ) -> impl Future<Output = Result<T>> {
-        finish(self.api, request)
+        Ok(finish!(self, self.world.shutdown())?)
     }
 
     pub async fn send(&self, peer: Rank, tag: Tag, data: &mut Vec<u64>) -> Result<()> {
@@ -66,12 +71,12 @@ impl Comm {
     }
 
     pub async fn barrier(&self) -> Result<()> {
-        self.finish(self.world.barrier()).await
+        Ok(finish!(self, self.world.barrier())?)
     }
 
     /// The largest of all ranks' values, place by place.
     pub async fn largest(&self, values: Vec<f64>) -> Result<Vec<f64>> {
-        self.finish(self.world.allreduce(values, op::Max)).await
+        Ok(finish!(self, self.world.allreduce(values, op::Max))?)
     }
 }
 
@@ -81,11 +86,4 @@ pub fn run_blocking<T>(future: impl Future<Output = T>) -> T {
         Poll::Ready(outcome) => outcome,
         Poll::Pending => unreachable!("the blocking API awaits no request"),
     }
-}
-
-async fn finish<T: Send + 'static>(api: Api, request: Request<T>) -> Result<T> {
-    Ok(match api {
-        Api::Async => request.await?,
-        Api::Blocking => request.wait()?,
-    })
 }

@@ -10,7 +10,7 @@ use std::time::Instant;
 use rankwire::{Message, Request};
 
 use super::Result;
-use super::comm::{Comm, DATA, PING};
+use super::comm::{Comm, DATA, PING, finish};
 use super::measure::{Plan, Samples};
 use super::payload::Payload;
 use super::report::Record;
@@ -99,7 +99,7 @@ impl Stream<'_> {
                     return Err(format!("ping {ping} got the wrong answer").into());
                 }
                 if let Some(send) = sends.pop_front() {
-                    spare.push(comm.finish(send).await?);
+                    spare.push(finish!(comm, send)?);
                 }
                 if round_trips.len() < sent {
                     answer = Some(comm.world.recv_into(1, PING, message.data));

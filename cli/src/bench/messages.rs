@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use rankwire::{Message, Rank, Request, Tag};
 
-use super::comm::{Comm, DATA, FIRST_FREE_TAG, PING};
+use super::comm::{Comm, DATA, FIRST_FREE_TAG, PING, finish};
 use super::measure::{Arithmetic, Plan};
 use super::payload::Payload;
 use super::report::Record;
@@ -39,7 +39,7 @@ impl Outgoing {
 
     async fn finish(&mut self, comm: &Comm) -> Result<()> {
         for request in self.pending.drain(..) {
-            self.buffers.push(comm.finish(request).await?);
+            self.buffers.push(finish!(comm, request)?);
         }
         Ok(())
     }
@@ -70,7 +70,7 @@ impl Incoming {
 
     async fn finish(&mut self, comm: &Comm, round: usize) -> Result<()> {
         for (request, expected) in self.pending.drain(..).zip(&self.expected) {
-            let buffer = comm.finish(request).await?.data;
+            let buffer = finish!(comm, request)?.data;
             expected.check_stamp(round, &buffer)?;
             self.buffers.push(buffer);
         }
@@ -147,7 +147,7 @@ pub async fn matching(comm: &Comm, plan: &Plan) -> Result<Record> {
     let round = async |round| {
         let index = ((round as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % plan.size;
         if let Some(request) = posted.get_mut(index).and_then(take) {
-            let buffer = comm.finish(request).await?.data;
+            let buffer = finish!(comm, request)?.data;
             message[0] = buffer[0];
             posted[index] = Some(post(index, buffer));
             comm.send(0, PING, &mut message).await?;

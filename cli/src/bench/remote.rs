@@ -6,7 +6,7 @@ use std::time::Instant;
 use rankwire::{Rank, Window};
 
 use super::Result;
-use super::comm::{Api, Comm};
+use super::comm::{Api, Comm, finish};
 use super::measure::{Arithmetic, Plan, Samples};
 use super::payload::Payload;
 use super::report::Record;
@@ -55,7 +55,7 @@ impl Reader<'_> {
 pub async fn probe(comm: &Comm, plan: &Plan, readers: Readers) -> Result<Record> {
     let reads = readers == Readers::All || comm.rank == 0;
     let entries = Payload::new(comm.rank, 0).words(ENTRIES * plan.words());
-    let window = comm.finish(comm.world.window(entries)).await?;
+    let window = finish!(comm, comm.world.window(entries))?;
     let mut reader = Reader { api: comm.api, window: &window, entry: vec![0; plan.words()] };
     for owner in (0..comm.ranks).filter(|&owner| reads && owner != comm.rank) {
         reader.read(owner, 0).await?;
@@ -78,7 +78,7 @@ pub async fn probe(comm: &Comm, plan: &Plan, readers: Readers) -> Result<Record>
             samples.push(seconds);
         }
     }
-    comm.finish(window.close()).await?;
-    let (_, samples) = comm.finish(comm.world.allgatherv_alloc(samples)).await?;
+    finish!(comm, window.close())?;
+    let (_, samples) = finish!(comm, comm.world.allgatherv_alloc(samples))?;
     Ok(Record::of(&Samples::new(samples.concat())))
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 use tokio::runtime::Handle;
 
 use super::Result;
-use super::comm::{Comm, DATA, PING, run_blocking};
+use super::comm::{Comm, DATA, PING, finish, run_blocking};
 use super::measure::Plan;
 use super::report::Record;
 
@@ -58,7 +58,7 @@ async fn send(comm: &Comm, mut number: usize, threads: usize, windows: usize) ->
             pending.push(comm.world.send(1, DATA, buffer));
         }
         for request in pending.drain(..) {
-            buffers.push(comm.finish(request).await?);
+            buffers.push(finish!(comm, request)?);
         }
     }
     Ok(())
@@ -70,7 +70,7 @@ async fn receive(comm: &Comm, first: usize, threads: usize, windows: usize) -> R
     for _ in 0..windows {
         pending.extend(buffers.drain(..).map(|buffer| comm.world.recv_into(0, DATA, buffer)));
         for request in pending.drain(..) {
-            let buffer = comm.finish(request).await?.data;
+            let buffer = finish!(comm, request)?.data;
             let number = buffer[0] as usize;
             let due = &mut due[number % threads];
             if number != *due {

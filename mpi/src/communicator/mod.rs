@@ -47,8 +47,15 @@ pub fn predefined() -> Result<&'static Predefined> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn get(comm: MPI_Comm) -> Result<Ref<Comm>> {
+    match (comm, PREDEFINED.get()) {
+        (MPI_COMM_WORLD, Some(predefined)) => Ok(Ref::Static(&predefined.world)),
+        _ => look_up(comm),
+    }
+}
+
+fn look_up(comm: MPI_Comm) -> Result<Ref<Comm>> {
     Ok(match comm {
         MPI_COMM_WORLD => Ref::Static(&predefined()?.world),
         MPI_COMM_SELF => Ref::Static(&predefined()?.alone),
@@ -76,11 +83,6 @@ impl Comm {
     #[inline]
     pub fn peer(&self, rank: c_int) -> Result<Rank> {
         checked_rank(rank, self.wire.size())
-    }
-
-    #[inline]
-    pub fn rank_of(&self, peer: Rank) -> c_int {
-        peer as c_int
     }
 
     pub fn topology(&self) -> Result<&Topology> {

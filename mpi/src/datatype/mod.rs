@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::boundary::set_or_undefined;
 use crate::prelude::*;
 use map::Map;
+pub use predefined::get as predefined;
 use recipe::Recipe;
 
 pub struct Datatype {

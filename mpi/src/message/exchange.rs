@@ -29,9 +29,7 @@ fn start(outgoing: &Outgoing, filter: Filter, into: Option<View>) -> Result<Oper
     let bytes =
         if replaces { Foreign::from(view.bytes().into_owned()) } else { view.lend::<u8>()? };
     let request = wire.send_recv(dest, outgoing.tag, bytes, source, filter.tag, room(&into)?);
-    Ok(Operation::with_status(request, move |both| {
-        finish(&filter.comm, &into, both.map(|(_, message)| message))
-    }))
+    Ok(Operation::with_status(request, move |both| finish(&into, both.map(|(_, message)| message))))
 }
 
 export!(

@@ -5,5 +5,3 @@ mod exchange;
 mod probe;
 mod receive;
 mod send;
-
-pub use receive::Receiving;

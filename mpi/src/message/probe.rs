@@ -17,13 +17,13 @@ fn try_claim(filter: &Filter, message: Ptr<MPI_Message>, status: Ptr<MPI_Status>
         return status.report(MPI_Status::OF_PROC_NULL).map(|()| true);
     };
     let Some(claim) = comm.wire.try_claim(*source, *tag)? else { return Ok(false) };
-    status.report(MPI_Status::of(comm, claim.status()))?;
+    status.report(MPI_Status::of(claim.status()))?;
     message.set(MPI_Message(lock(&CLAIMS).insert((comm.clone(), claim))?)).map(|()| true)
 }
 
 fn probe(Filter { comm, source, tag }: &Filter) -> Result<MPI_Status> {
     let Some(source) = source else { return Ok(MPI_Status::OF_PROC_NULL) };
-    Ok(MPI_Status::of(comm, comm.wire.probe(*source, *tag).wait()?))
+    Ok(MPI_Status::of(comm.wire.probe(*source, *tag).wait()?))
 }
 
 fn start(view: View, message: Ptr<MPI_Message>) -> Result<(Ref<Comm>, Operation)> {
@@ -35,7 +35,7 @@ fn start(view: View, message: Ptr<MPI_Message>) -> Result<(Ref<Comm>, Operation)
     let claimed = lock(&CLAIMS).remove(handle.0);
     let (comm, claim) =
         claimed.ok_or_else(|| Error::bad_handle(MPI_ERR_REQUEST, "a message", handle.0))?;
-    Ok((comm.clone(), receive::operation(comm, view, claim.recv_into(room))))
+    Ok((comm, receive::operation(view, claim.recv_into(room))))
 }
 
 export!(
@@ -52,7 +52,7 @@ export!(
     ) -> Result {
         let Filter { comm, source, tag } = Filter::new(source, tag, comm)?;
         let found = match source {
-            Some(source) => comm.wire.try_probe(source, tag)?.map(|it| MPI_Status::of(&comm, it)),
+            Some(source) => comm.wire.try_probe(source, tag)?.map(MPI_Status::of),
             None => Some(MPI_Status::OF_PROC_NULL),
         };
         flag.set(found.is_some().into())?;

@@ -1,12 +1,11 @@
-//! Receiving. A message that is too long fills the buffer, is consumed, and is an error.
+//! Receiving.
 
-use rankwire::{ErrorKind, Foreign, Message, Request, Source, TagFilter, Truncating};
+use rankwire::{Message, Request, Source, TagFilter, Truncating};
 
 use super::send::checked_tag;
 use crate::prelude::*;
-use crate::request::{Completion, Effort, Held};
-
-pub type Room = Truncating<Foreign<u8>>;
+use crate::request::{Completion, Room};
+use crate::view;
 
 /// Which messages a receive or a probe accepts.
 #[derive(Clone)]
@@ -18,7 +17,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    #[inline]
+    #[inline(always)]
     pub fn new(source: c_int, tag: c_int, comm: MPI_Comm) -> Result<Self> {
         let comm = communicator::get(comm)?;
         let source = match source {
@@ -34,7 +33,7 @@ impl Filter {
     pub fn start(&self, view: View) -> Result<Operation> {
         let Some(source) = self.source else { return Ok(Operation::ended(of_nobody())) };
         let request = self.comm.wire.recv_into(source, self.tag, room(&view)?);
-        Ok(operation(self.comm.clone(), view, request))
+        Ok(operation(view, request))
     }
 
     #[inline]
@@ -42,20 +41,8 @@ impl Filter {
         let Some(source) = self.source else { return Ok(of_nobody()) };
         let mut room = view.room()?;
         let status = self.comm.wire.recv_truncating_slice(source, self.tag, &mut room)?;
-        Ok(settle(&self.comm, view, &room, status))
-    }
-}
-
-pub struct Receiving {
-    pub request: Held<Message<Room>>,
-    comm: Ref<Comm>,
-    view: View,
-}
-
-impl Receiving {
-    #[inline]
-    pub fn advance(&mut self, effort: Effort<'_>) -> Option<Completion> {
-        self.request.advance(effort).map(|received| finish(&self.comm, &self.view, received))
+        view.settle(&room[..status.len.min(room.len())]);
+        Ok(Completion::of_status(status, room.len()))
     }
 }
 
@@ -68,37 +55,18 @@ pub fn room(view: &View) -> Result<Room> {
     view.room().map(Truncating)
 }
 
-#[inline]
-pub fn operation(comm: Ref<Comm>, view: View, request: Request<Message<Room>>) -> Operation {
-    Operation::receive(Receiving { request: Held::new(request), comm, view })
-}
-
-#[inline]
-pub fn finish(comm: &Comm, view: &View, received: rankwire::Result<Message<Room>>) -> Completion {
-    match received {
-        Ok(message) => settle(comm, view, &message.data, message.status),
-        Err(error) if error.kind() == ErrorKind::Cancelled => {
-            Completion { status: MPI_Status::CANCELLED, result: Ok(()) }
-        }
-        Err(error) => Err(error.into()).into(),
+pub fn operation(view: View, request: Request<Message<Room>>) -> Operation {
+    match view.is_contiguous() {
+        true => Operation::receive(request),
+        false => Operation::receive_then(request, move |received| finish(&view, received)),
     }
 }
 
-#[inline]
-fn settle(comm: &Comm, view: &View, data: &[u8], mut status: rankwire::Status) -> Completion {
-    let result = if status.len > view.len() { Err(truncated(comm, view, status)) } else { Ok(()) };
-    status.len = status.len.min(view.len());
-    view.settle(&data[..status.len]);
-    Completion { status: MPI_Status::of(comm, status), result }
-}
-
-#[cold]
-fn truncated(comm: &Comm, view: &View, status: rankwire::Status) -> Error {
-    let (source, tag, sent, room) =
-        (comm.rank_of(status.source), status.tag, status.len, view.len());
-    let message =
-        format!("rank {source} sent {sent} bytes with tag {tag}, and the buffer holds {room}");
-    Error::new(MPI_ERR_TRUNCATE, message)
+pub fn finish(view: &View, received: rankwire::Result<Message<Room>>) -> Completion {
+    if let Ok(Message { data, status, .. }) = &received {
+        view.settle(&data[..status.len.min(data.len())]);
+    }
+    Completion::of_receive(received)
 }
 
 export!(
@@ -112,7 +80,13 @@ export!(
         comm: MPI_Comm,
         status: Ptr<MPI_Status>,
     ) -> Result {
-        Filter::new(source, tag, comm)?.run(&View::new(buffer, count, datatype)?)?.report(status)
+        let filter = Filter::new(source, tag, comm)?;
+        let (Some(source), Some(mut room)) = (filter.source, view::plain(buffer, count, datatype))
+        else {
+            return filter.run(&View::new(buffer, count, datatype)?)?.report(status);
+        };
+        let found = filter.comm.wire.recv_truncating_slice(source, filter.tag, &mut room)?;
+        Completion::of_status(found, room.len()).report(status)
     }
 
     #[large]
@@ -125,8 +99,14 @@ export!(
         comm: MPI_Comm,
         request: Ptr<MPI_Request>,
     ) -> Result {
-        let (filter, view) = (Filter::new(source, tag, comm)?, View::new(buffer, count, datatype)?);
-        request.set(request::start(&filter.comm, filter.start(view)?)?)
+        let filter = Filter::new(source, tag, comm)?;
+        let (Some(source), Some(room)) = (filter.source, view::plain(buffer, count, datatype))
+        else {
+            let operation = filter.start(View::new(buffer, count, datatype)?)?;
+            return request.set(request::start(&filter.comm, operation)?);
+        };
+        let started = filter.comm.wire.recv_into(source, filter.tag, Truncating(room));
+        request.set(request::insert(filter.comm, Operation::receive(started))?)
     }
 
     #[large]

@@ -1,9 +1,10 @@
 //! Sending, in MPI's four modes. A ready send is a standard one.
 
-use rankwire::{Rank, Request, Tag};
+use rankwire::{Foreign, Rank, Request, Tag};
 
 use super::buffered;
 use crate::prelude::*;
+use crate::view;
 
 /// Standard sends up to this size are copied if they can't leave at once, as programs expect.
 pub const LONGEST_COPIED: usize = 64 << 10;
@@ -22,6 +23,20 @@ pub struct Outgoing {
     /// None for `MPI_PROC_NULL`.
     pub dest: Option<Rank>,
     pub tag: Tag,
+}
+
+/// Starts a standard send of a short and plain buffer, which is the commonest. Anything else, and
+/// any mistake, is left to an [`Outgoing`].
+#[inline(always)]
+fn send_plain(
+    bytes: Option<Foreign<u8>>,
+    dest: c_int,
+    tag: c_int,
+    comm: &Comm,
+) -> Option<Request<()>> {
+    let bytes = bytes.filter(|bytes| bytes.len() <= LONGEST_COPIED)?;
+    let dest = Rank::try_from(dest).ok().filter(|&dest| dest < comm.wire.size())?;
+    Some(comm.wire.send_copy(dest, tag.try_into().ok()?, &bytes))
 }
 
 #[inline]
@@ -71,11 +86,6 @@ impl Outgoing {
 
     #[inline]
     fn run(&self, mode: Mode) -> Result {
-        // The commonest call needs no operation.
-        if let (Mode::Standard, Some(dest), ..=LONGEST_COPIED) = (mode, self.dest, self.view.len())
-        {
-            return Ok(self.comm.wire.send_copy(dest, self.tag, &self.view.bytes()).wait()?);
-        }
         self.start(mode)?.wait()
     }
 
@@ -99,6 +109,10 @@ export!(
         tag: c_int,
         comm: MPI_Comm,
     ) -> Result {
+        let bytes = view::plain(buffer, count, datatype);
+        if let Some(sent) = send_plain(bytes, dest, tag, &*communicator::get(comm)?) {
+            return Ok(sent.wait()?);
+        }
         let view = View::new(buffer, count, datatype)?;
         Outgoing::new(view, dest, tag, comm)?.run(Mode::Standard)
     }
@@ -113,6 +127,13 @@ export!(
         comm: MPI_Comm,
         request: Ptr<MPI_Request>,
     ) -> Result {
+        let (bytes, on) = (view::plain(buffer, count, datatype), communicator::get(comm)?);
+        if let Some(mut sent) = send_plain(bytes, dest, tag, &on) {
+            return request.set(match sent.check().transpose()? {
+                Some(()) => request::DONE,
+                None => request::insert(on, Operation::send(sent, MPI_Status::EMPTY))?,
+            });
+        }
         let view = View::new(buffer, count, datatype)?;
         Outgoing::new(view, dest, tag, comm)?.post(Mode::Standard, request)
     }

@@ -19,7 +19,7 @@ struct Survey {
 }
 
 impl Survey {
-    /// Stops at `limit` that have ended. One turn of the engine serves for all.
+    /// Stops at `limit` that have ended. One poll of the engine serves for all.
     fn of(handles: &[MPI_Request], limit: usize, mut effort: Effort<'_>) -> Result<Self> {
         let mut survey = Self::default();
         for (index, &handle) in handles.iter().enumerate() {
@@ -145,7 +145,7 @@ fn peek(handle: MPI_Request, effort: Effort<'_>) -> Result<Option<MPI_Status>> {
 
 export!(
     fn MPI_Wait(request: Ptr<MPI_Request>, status: Ptr<MPI_Status>) -> Result {
-        report(wait(&mut request.slice_mut(1)?[0])?, status)
+        report(wait(&mut request.slice_mut(1)?[0], &mut None)?, status)
     }
 
     fn MPI_Test(request: Ptr<MPI_Request>, flag: Ptr<c_int>, status: Ptr<MPI_Status>) -> Result {
@@ -166,7 +166,8 @@ export!(
 
     fn MPI_Waitall(count: c_int, requests: Ptr<MPI_Request>, statuses: Ptr<MPI_Status>) -> Result {
         let handles = requests.slice_mut(length(count)?)?;
-        report_each(0..handles.len(), statuses, |at| wait(&mut handles[at]))
+        let mut held = None;
+        report_each(0..handles.len(), statuses, |at| wait(&mut handles[at], &mut held))
     }
 
     fn MPI_Testall(

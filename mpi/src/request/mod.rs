@@ -7,17 +7,17 @@ mod completion;
 mod operation;
 mod orphans;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::{mem, thread};
 
 use crate::environment;
 use crate::prelude::*;
 use crate::table::Slots;
-pub use operation::{Completion, Effort, Held, Operation};
+pub use operation::{Completion, Effort, Operation, Room};
 pub use orphans::finish_orphans;
 
 /// Stands for every operation that ended well as it started, as most small sends do.
-const DONE: MPI_Request = MPI_Request(0x6c00_0001);
+pub const DONE: MPI_Request = MPI_Request(0x6c00_0001);
 
 type Starter = Arc<Mutex<dyn FnMut() -> Result<Operation> + Send>>;
 
@@ -42,8 +42,13 @@ pub fn start(comm: &Ref<Comm>, operation: Operation) -> Result<MPI_Request> {
     if operation.is_done() {
         return Ok(DONE);
     }
-    let entry = Entry { comm: comm.clone(), state: State::Active(operation), starter: None };
-    lock(&REQUESTS).insert(entry).map(MPI_Request)
+    insert(comm.clone(), operation)
+}
+
+#[inline(always)]
+pub fn insert(comm: Ref<Comm>, operation: Operation) -> Result<MPI_Request> {
+    let mut requests = lock(&REQUESTS);
+    requests.insert(Entry { comm, state: State::Active(operation), starter: None }).map(MPI_Request)
 }
 
 pub fn persistent(
@@ -93,10 +98,33 @@ fn with_operation<R>(
 }
 
 /// Completes a request, and makes it null or inactive. Nothing if it already was.
-#[inline]
-fn wait(handle: &mut MPI_Request) -> Result<Option<Completion>> {
+///
+/// Those that have ended already are completed in place, and a run of them shares the lock `held`.
+#[inline(always)]
+fn wait(
+    handle: &mut MPI_Request,
+    held: &mut Option<MutexGuard<'static, Slots<Entry>>>,
+) -> Result<Option<Completion>> {
+    let status = if *handle == DONE {
+        MPI_Status::EMPTY
+    } else if let requests = held.get_or_insert_with(|| lock(&REQUESTS))
+        && let Some(Entry { state: State::Active(operation), starter: None, .. }) =
+            requests.get_mut(handle.0)
+        && let Some(status) = operation.take_received()
+    {
+        requests.remove(handle.0);
+        status
+    } else {
+        *held = None;
+        return block(handle);
+    };
+    *handle = MPI_REQUEST_NULL;
+    Ok(Some(Completion { status, result: Ok(()) }))
+}
+
+fn block(handle: &mut MPI_Request) -> Result<Option<Completion>> {
     // Stay in the table while waiting, where another thread's `MPI_Cancel` can find it.
-    if environment::has_threads() && *handle != DONE {
+    if environment::has_threads() {
         operation::block_until(|waker| {
             match with_operation(*handle, |operation| operation.advance(Effort::Poll(waker))) {
                 Ok(Some(None)) => None,

@@ -7,17 +7,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
-use rankwire::{CompletionQueue, Request};
+use rankwire::{CompletionQueue, ErrorKind, Foreign, Message, Request, Status, Truncating};
 
-use crate::message::Receiving;
 use crate::prelude::*;
+
+/// What a receive fills. A message that is too long fills it, is consumed, and is an error.
+pub type Room = Truncating<Foreign<u8>>;
 
 /// How hard to try for an operation's end.
 #[derive(Clone, Copy)]
 pub enum Effort<'a> {
     /// Only look.
     Check,
-    /// Turn the engine once.
+    /// Poll the engine once.
     Test,
     /// Drive the engine for a slice, and have this woken if the operation goes on.
     Poll(&'a Waker),
@@ -39,6 +41,31 @@ impl From<Result> for Completion {
 
 impl Completion {
     #[inline]
+    pub fn of_receive(received: rankwire::Result<Message<Room>>) -> Self {
+        match received {
+            Ok(message) => Self::of_status(message.status, message.data.len()),
+            Err(error) if error.kind() == ErrorKind::Cancelled => {
+                Self { status: MPI_Status::CANCELLED, result: Ok(()) }
+            }
+            Err(error) => Err(error.into()).into(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn of_status(mut status: Status, room: usize) -> Self {
+        #[cold]
+        fn truncated(Status { source, tag, len, .. }: Status, room: usize) -> Error {
+            let what = format_args!(
+                "rank {source} sent {len} bytes with tag {tag}, and the buffer holds {room}"
+            );
+            Error::new(MPI_ERR_TRUNCATE, what)
+        }
+        let result = if status.len > room { Err(truncated(status, room)) } else { Ok(()) };
+        status.len = status.len.min(room);
+        Self { status: MPI_Status::of(status), result }
+    }
+
+    #[inline]
     pub fn report(self, status: Ptr<MPI_Status>) -> Result {
         status.report(self.status)?;
         self.result
@@ -54,14 +81,22 @@ trait Running: Send {
     /// Has `key` queued once it is worth advancing.
     fn report_to(&mut self, queue: &CompletionQueue, key: usize);
 
-    /// Whether something is left for this library to do after the engine is done.
-    fn needs_finishing(&self) -> bool {
-        true
+    fn rest(&self) -> Rest {
+        Rest::Anything
     }
 }
 
+/// What is left for this library to do after the engine is done.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rest {
+    Nothing,
+    /// A receive's end, which runs none of the program's code.
+    Unpacking,
+    Anything,
+}
+
 /// A request that can be waited for in place.
-pub struct Held<T>(Option<Request<T>>);
+struct Held<T>(Option<Request<T>>);
 
 impl<T> Held<T> {
     #[inline]
@@ -93,7 +128,7 @@ impl<T> Held<T> {
 struct Single<T, F> {
     request: Held<T>,
     finish: Option<F>,
-    needs_finishing: bool,
+    rest: Rest,
 }
 
 impl<T: Send, F: FnOnce(rankwire::Result<T>) -> Completion + Send> Running for Single<T, F> {
@@ -110,8 +145,8 @@ impl<T: Send, F: FnOnce(rankwire::Result<T>) -> Completion + Send> Running for S
         self.request.report_to(queue, key);
     }
 
-    fn needs_finishing(&self) -> bool {
-        self.needs_finishing
+    fn rest(&self) -> Rest {
+        self.rest
     }
 }
 
@@ -161,8 +196,8 @@ impl Running for Pair {
 pub struct Operation(State);
 
 enum State {
-    /// The commonest kind, which is worth sparing an allocation.
-    Receiving(Receiving),
+    /// Into contiguous memory. The commonest kind, which is worth sparing an allocation.
+    Receiving(Held<Message<Room>>),
     Running(Box<dyn Running>),
     Ended(Completion),
 }
@@ -180,13 +215,43 @@ impl Operation {
         request: Request<T>,
         finish: impl FnOnce(rankwire::Result<T>) -> Completion + Send + 'static,
     ) -> Self {
-        let (request, finish) = (Held::new(request), Some(finish));
-        Self(State::Running(Box::new(Single { request, finish, needs_finishing: true })))
+        Self::single(request, Rest::Anything, finish)
     }
 
-    #[inline]
-    pub fn receive(receiving: Receiving) -> Self {
-        Self(State::Receiving(receiving))
+    fn single<T: Send + 'static>(
+        request: Request<T>,
+        rest: Rest,
+        finish: impl FnOnce(rankwire::Result<T>) -> Completion + Send + 'static,
+    ) -> Self {
+        let (request, finish) = (Held::new(request), Some(finish));
+        Self(State::Running(Box::new(Single { request, finish, rest })))
+    }
+
+    #[inline(always)]
+    pub fn receive(request: Request<Message<Room>>) -> Self {
+        Self(State::Receiving(Held::new(request)))
+    }
+
+    pub fn receive_then(
+        request: Request<Message<Room>>,
+        unpack: impl FnOnce(rankwire::Result<Message<Room>>) -> Completion + Send + 'static,
+    ) -> Self {
+        Self::single(request, Rest::Unpacking, unpack)
+    }
+
+    /// The status of a plain receive that has ended well. It must then be dropped.
+    #[inline(always)]
+    pub fn take_received(&mut self) -> Option<MPI_Status> {
+        let State::Receiving(Held(Some(request))) = &mut self.0 else { return None };
+        match request.check()? {
+            Ok(message) if message.status.len <= message.data.len() => {
+                Some(MPI_Status::of(message.status))
+            }
+            other => {
+                self.0 = State::Ended(Completion::of_receive(other));
+                None
+            }
+        }
     }
 
     /// One that can simply be dropped, and runs on.
@@ -195,8 +260,7 @@ impl Operation {
             status,
             result: sent.map(drop).map_err(Error::from),
         };
-        let (request, finish) = (Held::new(request), Some(finish));
-        Self(State::Running(Box::new(Single { request, finish, needs_finishing: false })))
+        Self::single(request, Rest::Nothing, finish)
     }
 
     /// The same operation, but it ends only once `first` has too.
@@ -231,7 +295,7 @@ impl Operation {
     #[inline]
     pub fn advance(&mut self, effort: Effort<'_>) -> Option<MPI_Status> {
         let completion = match &mut self.0 {
-            State::Receiving(receiving) => receiving.advance(effort)?,
+            State::Receiving(request) => Completion::of_receive(request.advance(effort)?),
             State::Running(running) => running.advance(effort)?,
             State::Ended(completion) => return Some(completion.status),
         };
@@ -243,8 +307,8 @@ impl Operation {
     #[inline]
     pub fn complete(self) -> Completion {
         match self.0 {
-            State::Receiving(mut receiving) => {
-                receiving.advance(Effort::Wait).expect("a wait ends")
+            State::Receiving(mut request) => {
+                Completion::of_receive(request.advance(Effort::Wait).expect("a wait ends"))
             }
             State::Running(mut running) => running.advance(Effort::Wait).expect("a wait ends"),
             State::Ended(completion) => completion,
@@ -258,7 +322,7 @@ impl Operation {
 
     pub fn cancel(&mut self) {
         match &mut self.0 {
-            State::Receiving(receiving) => receiving.request.cancel(),
+            State::Receiving(request) => request.cancel(),
             State::Running(running) => running.cancel(),
             State::Ended(_) => {}
         }
@@ -266,21 +330,17 @@ impl Operation {
 
     pub fn report_to(&mut self, queue: &CompletionQueue, key: usize) {
         match &mut self.0 {
-            State::Receiving(receiving) => receiving.request.report_to(queue, key),
+            State::Receiving(request) => request.report_to(queue, key),
             State::Running(running) => running.report_to(queue, key),
             State::Ended(_) => queue.push(key),
         }
     }
 
-    pub fn is_receive(&self) -> bool {
-        matches!(self.0, State::Receiving(_))
-    }
-
-    pub fn needs_finishing(&self) -> bool {
+    pub fn rest(&self) -> Rest {
         match &self.0 {
-            State::Receiving(_) => true,
-            State::Running(running) => running.needs_finishing(),
-            State::Ended(_) => false,
+            State::Receiving(_) => Rest::Unpacking,
+            State::Running(running) => running.rest(),
+            State::Ended(_) => Rest::Nothing,
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{LazyLock, Mutex};
 use rankwire::CompletionQueue;
 use slab::Slab;
 
-use super::Effort;
+use super::operation::{Effort, Rest};
 use crate::prelude::*;
 
 /// Held while unpacking, so that no thread's call returns before the data is in place.
@@ -18,7 +18,7 @@ static ENDED: LazyLock<CompletionQueue> = LazyLock::new(CompletionQueue::default
 static HAS_ORPHANS: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn adopt(mut operation: Operation) {
-    if operation.needs_finishing() {
+    if operation.rest() != Rest::Nothing {
         let mut orphans = lock(&ORPHANS);
         HAS_ORPHANS.store(true, Ordering::Relaxed);
         operation.report_to(&ENDED, orphans.vacant_key());
@@ -39,7 +39,7 @@ fn finish_ended() {
     let (mut orphans, mut others) = (lock(&ORPHANS), Vec::new());
     for key in ENDED.take() {
         match orphans.try_remove(key) {
-            Some(receive) if receive.is_receive() => _ = receive.complete(),
+            Some(receive) if receive.rest() == Rest::Unpacking => _ = receive.complete(),
             other => others.extend(other),
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::point_to_point::{Filter, found_nothing, status};
+use super::point_to_point::{Filter, found_nothing, status, target};
 use super::{Communicator, Message, Request, Source, Status, TagFilter};
 use crate::base::{Group, Rank, RecvBuffer, Result};
 use crate::tagged::Wanted;
@@ -49,7 +49,12 @@ impl Claim {
 
     /// Like [`Communicator::recv_into`], for this message.
     pub fn recv_into<B: RecvBuffer>(self, buffer: B) -> Request<Message<B>> {
-        self.communicator.receive_owned(Ok(self.wanted()), buffer)
+        self.communicator.receive_owned(buffer, |into| {
+            self.communicator.shared().call_moving(into.len(), |engine| {
+                engine.protocol.port.membership.check_open()?;
+                engine.protocol.receiver().receive(self.wanted(), target::<B>(into))
+            })
+        })
     }
 
     fn wanted(&self) -> Wanted<'_> {

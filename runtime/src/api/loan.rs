@@ -5,12 +5,14 @@
 //! A call into the engine never unwinds: a panic there aborts the process.
 #![allow(unsafe_code)]
 
+use super::request::Finisher;
 use super::{Communicator, Message, Request, Status};
 use crate::base::{
     Element, ErrorKind, Fault, Fuse, Group, Plain, RecvBuffer, Region, Result, SendBuffer,
     pack_all, unpack_all,
 };
 use crate::engine::Engine;
+use crate::progress::Afterwards;
 use crate::request::{Delivery, OpId, Outcome, Started};
 
 /// What an operation reads and what it writes.
@@ -109,16 +111,37 @@ impl Communicator {
         &self,
         name: &'static str,
         start: impl FnOnce(&mut Engine, Regions) -> Started,
+        buffers: (S, R, Output),
+        keep: impl FnOnce(S, R) -> B + Send + 'static,
+        finish: impl FnOnce(&Group, B, Option<Delivery>) -> Result<T, (Fault, B)> + Send + 'static,
+    ) -> Request<T> {
+        let start = |regions: Regions| {
+            self.shared().call_moving(regions.len(), |engine| {
+                engine.protocol.port.membership.check_open()?;
+                start(engine, regions)
+            })
+        };
+        self.lend_unlocked(name, start, buffers, keep, finish)
+    }
+
+    /// The same, where `start` takes the engine's lock itself.
+    #[inline]
+    pub(super) fn lend_unlocked<
+        S: SendBuffer,
+        R: RecvBuffer,
+        B: Send + Sync + 'static,
+        T: 'static,
+    >(
+        &self,
+        name: &'static str,
+        start: impl FnOnce(Regions) -> Started,
         (input, mut output, old): (S, R, Output),
         keep: impl FnOnce(S, R) -> B + Send + 'static,
         finish: impl FnOnce(&Group, B, Option<Delivery>) -> Result<T, (Fault, B)> + Send + 'static,
     ) -> Request<T> {
         // SAFETY: all three move into a closure that is neither called nor dropped before the end.
         let (staging, regions) = unsafe { Staging::lend(&input, &mut output, old) };
-        let started = self.shared().call_moving(regions.len(), |engine| {
-            engine.protocol.port.membership.check_open()?;
-            start(engine, regions)
-        });
+        let started = start(regions);
         self.request(
             name,
             started,
@@ -138,16 +161,18 @@ impl Communicator {
     #[inline(always)]
     pub(super) fn lend_to_receive<B: RecvBuffer>(
         &self,
-        name: &'static str,
         (mut data, plain): (B, Plain<B::Element>),
         start: impl FnOnce(Region) -> Result<OpId, Fault>,
-        finish: fn(&Group, Message<B>, Outcome) -> Result<Message<B>>,
+        boxed: fn(Message<B>) -> Box<dyn Finisher<Message<B>>>,
     ) -> Request<Message<B>> {
         // SAFETY: the buffer moves into a draft that is neither used nor dropped before the end.
         let region = unsafe { Region::writing(plain.bytes_mut(&mut data)) };
         let started = start(region);
-        let status = Status { source: 0, tag: 0, len: 0 };
-        self.request_amending(name, started, Message { data, status }, finish)
+        let draft = Message { data, status: Status { source: 0, tag: 0, len: 0 } };
+        let amend = |draft: &mut Message<B>, group: &Group, found| {
+            draft.status = Status::of(group, found, size_of::<B::Element>());
+        };
+        self.request_amending(started, draft, amend, boxed)
     }
 
     /// Lends bytes to a step that keeps no region of them.
@@ -174,9 +199,9 @@ impl Communicator {
         start: impl FnOnce(&mut Engine, Regions) -> Started,
     ) -> Result<Option<Delivery>> {
         self.lend_and_block(name, (input, output, old), |regions| {
-            self.shared().call_moving(regions.len(), |engine| {
-                engine.protocol.port.membership.check_open()?;
-                start(engine, regions)
+            self.shared().enter(regions.len(), Afterwards::Waits, |engine| {
+                let is_open = engine.protocol.port.membership.check_open();
+                (is_open.and_then(|()| start(engine, regions)), true)
             })
         })
     }
@@ -195,8 +220,12 @@ impl Communicator {
         let fuse = Fuse::arm();
         let outcome = match start(regions) {
             Ok(Some(op)) => {
-                let outcome = self.shared().collect(op).or_else(|| self.shared().wait(op, None));
-                outcome.expect("a wait with no deadline ends")
+                let shared = self.shared();
+                let published = || shared.collect(op, |found| Ok(found.map(Delivery::from)));
+                published().unwrap_or_else(|| {
+                    shared.wait(op, None);
+                    published().unwrap_or_else(|| shared.remove(op))
+                })
             }
             ended => ended.map(|_| None),
         };

@@ -1,6 +1,7 @@
 //! How messages are addressed and described.
 
-use crate::base::{Rank, Tag};
+use crate::base::{Group, Rank, Tag};
+use crate::request::Received;
 
 /// Whom a receive accepts a message from. A plain rank converts to this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,4 +53,13 @@ pub struct Message<D> {
     pub data: D,
     /// Where it came from.
     pub status: Status,
+}
+
+impl Status {
+    #[inline(always)]
+    pub(super) fn of(group: &Group, found: Received, element_size: usize) -> Self {
+        let peer = found.peer as Rank;
+        let source = group.rank_of(peer).unwrap_or(peer);
+        Self { source, tag: found.tag, len: found.bytes as usize / element_size }
+    }
 }

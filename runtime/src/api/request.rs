@@ -7,10 +7,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::Communicator;
-use crate::base::{Fault, Group, Result};
+use crate::base::{Error, Fault, Group, Result};
 use crate::engine::Engine;
 use crate::progress::{Polled, Shared};
-use crate::request::{CompletionQueue, Delivery, KeepAlive, OpId, Outcome, Started};
+use crate::request::{CompletionQueue, Delivery, KeepAlive, OpId, Outcome, Received, Started};
 
 /// A task whose requests are always ready lets other tasks run after this many.
 const READY_STREAK: u32 = 128;
@@ -32,40 +32,48 @@ thread_local! {
 /// To wait for a send or a collective again after a timeout, keep it and pass `&mut request`.
 /// Calling it again would start a second one.
 #[must_use = "a request reports its operation's failure, and dropping it cancels a receive"]
-pub struct Request<T>(ManuallyDrop<State<T>>);
+pub struct Request<T> {
+    /// The result, or a receive's draft of it. It stays in place, since moving it costs the most.
+    value: Option<T>,
+    /// `Drop` empties it. Without glue for it, dropping a collected request is one test.
+    state: ManuallyDrop<State<T>>,
+}
 
 enum State<T> {
-    Pending(Pending<T>),
-    Ended(Result<T>),
-    Collected,
+    /// With no value, the result has been returned.
+    Ended,
+    Failed(Error),
+    Pending(Communicator, OpId, Finish<T>),
 }
 
-struct Pending<T> {
-    communicator: Communicator,
-    name: &'static str,
-    op: OpId,
-    finish: Finish<T>,
-    /// Lets `Drop` give `finish` to the engine with no bound on `T`.
-    keep_alive: fn(Finish<T>) -> KeepAlive,
-}
-
-/// Holds the operation's buffers, and makes its result from them.
 enum Finish<T> {
-    Closure(Box<Closure<T>>),
-    /// The result holds the buffers already, which saves an allocation.
-    Amend(T, Amend<T>),
+    Boxed(Box<dyn Finisher<T>>),
+    /// The value holds the buffer already, which saves an allocation.
+    Draft(Amend<T>, fn(T) -> Box<dyn Finisher<T>>),
 }
 
-type Closure<T> = dyn FnOnce(&Group, Outcome) -> Result<T> + Send;
-type Amend<T> = fn(&Group, T, Outcome) -> Result<T>;
+type Amend<T> = fn(&mut T, &Group, Received);
 
-impl<T> Finish<T> {
-    #[inline(always)]
-    fn run(self, group: &Group, outcome: Outcome) -> Result<T> {
-        match self {
-            Self::Closure(finish) => finish(group, outcome),
-            Self::Amend(draft, amend) => amend(group, draft, outcome),
-        }
+/// Holds an operation's buffers, and makes its result from them.
+pub(super) trait Finisher<T>: Send {
+    fn name(&self) -> &'static str;
+    fn run(self: Box<Self>, group: &Group, outcome: Outcome) -> Result<T>;
+    fn keep_alive(self: Box<Self>) -> KeepAlive;
+}
+
+impl<T, F: FnOnce(&Group, Outcome) -> Result<T> + Send + 'static> Finisher<T>
+    for (&'static str, F)
+{
+    fn name(&self) -> &'static str {
+        self.0
+    }
+
+    fn run(self: Box<Self>, group: &Group, outcome: Outcome) -> Result<T> {
+        self.1(group, outcome)
+    }
+
+    fn keep_alive(self: Box<Self>) -> KeepAlive {
+        self
     }
 }
 
@@ -90,40 +98,31 @@ impl Communicator {
         started: Started,
         finish: impl FnOnce(&Group, Outcome) -> Result<T> + Send + 'static,
     ) -> Request<T> {
-        Request::new(match started {
-            Ok(Some(op)) => State::Pending(Pending {
-                communicator: self.clone(),
-                name,
-                op,
-                finish: Finish::Closure(Box::new(finish)),
-                keep_alive: |finish| match finish {
-                    Finish::Closure(closure) => Box::new(closure),
-                    Finish::Amend(..) => unreachable!("it was made with a closure"),
-                },
-            }),
-            ended => State::Ended(finish(self.group(), ended.map(|_| None))),
-        })
+        match started {
+            Ok(Some(op)) => self.pending(op, None, Finish::Boxed(Box::new((name, finish)))),
+            ended => Request::ended(finish(self.group(), ended.map(|_| None))),
+        }
     }
 
-    /// Wraps an operation whose buffers are in `draft`, which is left alone until it has ended.
+    /// Wraps a receive whose buffer is in `draft`, which is left alone until it has ended. `amend`
+    /// completes the draft after a plain success, and `boxed` makes what deals with anything else.
     #[inline(always)]
-    pub(super) fn request_amending<T: Send + 'static>(
+    pub(super) fn request_amending<T>(
         &self,
-        name: &'static str,
         started: Result<OpId, Fault>,
         draft: T,
         amend: Amend<T>,
+        boxed: fn(T) -> Box<dyn Finisher<T>>,
     ) -> Request<T> {
-        Request::new(match started {
-            Ok(op) => State::Pending(Pending {
-                communicator: self.clone(),
-                name,
-                op,
-                finish: Finish::Amend(draft, amend),
-                keep_alive: |finish| Box::new(finish),
-            }),
-            Err(fault) => State::Ended(amend(self.group(), draft, Err(fault))),
-        })
+        match started {
+            Ok(op) => self.pending(op, Some(draft), Finish::Draft(amend, boxed)),
+            Err(fault) => Request::ended(boxed(draft).run(self.group(), Err(fault))),
+        }
+    }
+
+    #[inline(always)]
+    fn pending<T>(&self, op: OpId, value: Option<T>, finish: Finish<T>) -> Request<T> {
+        Request { state: ManuallyDrop::new(State::Pending(self.clone(), op, finish)), value }
     }
 }
 
@@ -132,10 +131,13 @@ impl<T> Request<T> {
     ///
     /// # Panics
     /// If the result has already been returned.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn wait(mut self) -> Result<T> {
-        let result = self.collect(|shared, op| shared.wait(op, None));
+        let result = self.collect(|shared, op| {
+            shared.wait(op, None);
+            true
+        });
         result.expect("an operation has ended once it has been waited for")
     }
 
@@ -146,7 +148,7 @@ impl<T> Request<T> {
     #[track_caller]
     pub fn test(&mut self) -> Option<Result<T>> {
         self.collect(|shared, op| {
-            shared.test(|engine| engine.protocol.port.operations.collect(op), Option::is_none)
+            shared.test(|engine| engine.protocol.port.operations.look(op), |has_ended| !has_ended)
         })
     }
 
@@ -155,22 +157,22 @@ impl<T> Request<T> {
     ///
     /// # Panics
     /// If the result has already been returned.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn check(&mut self) -> Option<Result<T>> {
         self.collect(|shared, op| {
-            shared.call_moving(0, |engine| engine.protocol.port.operations.collect(op))
+            shared.call_moving(0, |engine| engine.protocol.port.operations.look(op))
         })
     }
 
     /// Has `key` put into `queue` when the operation ends, or now if it has. Until then the request
     /// costs nothing to keep. Awaiting it, waiting for it or dropping it may undo this.
     pub fn report_to(&mut self, queue: &CompletionQueue, key: usize) {
-        match &*self.0 {
-            State::Pending(Pending { communicator, op, .. }) => {
+        match &*self.state {
+            State::Pending(communicator, op, _) => {
                 communicator.shared().look(|engine, _| engine.protocol.report_to(*op, queue, key));
             }
-            State::Ended(_) | State::Collected => queue.push(key),
+            State::Ended | State::Failed(_) => queue.push(key),
         }
     }
 
@@ -178,50 +180,104 @@ impl<T> Request<T> {
     /// then ends with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled), and the error holds
     /// its buffer. Anything else runs on, and ends as it would have.
     pub fn cancel(&mut self) -> bool {
-        let State::Pending(Pending { communicator, op, .. }) = &*self.0 else { return false };
+        let State::Pending(communicator, op, _) = &*self.state else { return false };
         communicator.shared().call(|engine| engine.protocol.receiver().cancel(*op))
     }
 
-    /// Takes the result. For a pending operation, only if `look` finds its outcome.
+    /// Takes the result. For a pending operation, only if it has ended or `look` says that it has.
     #[inline(always)]
     #[track_caller]
-    fn collect(
-        &mut self,
-        look: impl FnOnce(&Shared, OpId) -> Option<Outcome>,
-    ) -> Option<Result<T>> {
-        if let State::Pending(Pending { communicator, op, .. }) = &*self.0 {
-            let shared = communicator.shared();
-            let outcome = shared.collect(*op).or_else(|| look(shared, *op))?;
-            let State::Pending(pending) = self.take() else { unreachable!("it was just seen") };
-            return Some(pending.finish.run(pending.communicator.group(), outcome));
+    fn collect(&mut self, look: impl FnOnce(&Shared, OpId) -> bool) -> Option<Result<T>> {
+        if !self.amend() && matches!(*self.state, State::Pending(..)) && !self.finish_if(look) {
+            return None;
         }
-        match self.take() {
-            State::Ended(result) => Some(result),
+        Some(match self.value.take() {
+            Some(value) => Ok(value),
+            None => Err(self.take_error()),
+        })
+    }
+
+    /// Completes a draft, if its receive has ended well.
+    #[inline(always)]
+    fn amend(&mut self) -> bool {
+        let (State::Pending(communicator, op, Finish::Draft(amend, _)), Some(draft)) =
+            (&*self.state, &mut self.value)
+        else {
+            return false;
+        };
+        let amend = |found: Option<_>| found.map(|it| amend(draft, communicator.group(), it));
+        if communicator.shared().collect(*op, amend).is_none() {
+            return false;
+        }
+        // Only the communicator needs dropping, and the glue for the rest would be a call.
+        match self.take_state() {
+            State::Pending(communicator, _, finish) => {
+                _ = (communicator, ManuallyDrop::new(finish))
+            }
+            other => std::mem::forget(other),
+        }
+        true
+    }
+
+    /// Returns whether the operation has ended, and then leaves its result here.
+    #[inline(never)]
+    fn finish_if(&mut self, look: impl FnOnce(&Shared, OpId) -> bool) -> bool {
+        let State::Pending(communicator, op, finish) = &*self.state else { return true };
+        let (shared, op) = (communicator.shared(), *op);
+        let published = |shared: &Shared| shared.collect(op, |found| Ok(found.map(Delivery::from)));
+        let early = if let Finish::Boxed(_) = finish { published(shared) } else { None };
+        if early.is_none() && !look(shared, op) {
+            return false;
+        }
+        if !self.amend()
+            && let Some((communicator, _, finisher)) = self.take_pending()
+        {
+            let shared = communicator.shared();
+            let outcome = early.or_else(|| published(shared)).unwrap_or_else(|| shared.remove(op));
+            match finisher.run(communicator.group(), outcome) {
+                Ok(value) => self.value = Some(value),
+                Err(error) => *self.state = State::Failed(error),
+            }
+        }
+        true
+    }
+
+    #[cold]
+    #[track_caller]
+    fn take_error(&mut self) -> Error {
+        match self.take_state() {
+            State::Failed(error) => error,
             _ => panic!("this request's result has already been returned"),
         }
     }
 
     #[inline(always)]
-    fn take(&mut self) -> State<T> {
-        std::mem::replace(&mut self.0, State::Collected)
+    fn take_state(&mut self) -> State<T> {
+        std::mem::replace(&mut self.state, State::Ended)
+    }
+
+    /// Empties a request that is pending, and drops the error of one that has failed.
+    fn take_pending(&mut self) -> Option<(Communicator, OpId, Box<dyn Finisher<T>>)> {
+        let State::Pending(communicator, op, finish) = self.take_state() else { return None };
+        let finisher = match finish {
+            Finish::Boxed(finisher) => finisher,
+            Finish::Draft(_, boxed) => boxed(self.value.take().expect("there is a draft")),
+        };
+        Some((communicator, op, finisher))
     }
 
     #[inline(always)]
     pub(super) fn ended(result: Result<T>) -> Self {
-        Self::new(State::Ended(result))
-    }
-
-    #[inline(always)]
-    fn new(state: State<T>) -> Self {
-        // `Drop` empties it. Without glue for the state, dropping a collected request is one test.
-        Self(ManuallyDrop::new(state))
+        match result {
+            Ok(value) => Self { value: Some(value), state: ManuallyDrop::new(State::Ended) },
+            Err(error) => Self { value: None, state: ManuallyDrop::new(State::Failed(error)) },
+        }
     }
 
     #[inline(never)]
     fn abandon(&mut self) {
-        if let State::Pending(Pending { communicator, name, op, finish, keep_alive }) = self.take()
-        {
-            let keep_alive = keep_alive(finish);
+        if let Some((communicator, op, finisher)) = self.take_pending() {
+            let (name, keep_alive) = (finisher.name(), finisher.keep_alive());
             communicator.shared().call(|engine| engine.protocol.abandon(op, name, keep_alive));
         }
     }
@@ -233,15 +289,13 @@ impl<T: Send + 'static> Request<T> {
         mut self,
         then: impl FnOnce(Result<T>) -> Result<U> + Send + 'static,
     ) -> Request<U> {
-        match self.take() {
-            State::Pending(Pending { communicator, name, op, finish, .. }) => {
-                communicator.request(name, Ok(Some(op)), move |group, outcome| {
-                    then(finish.run(group, outcome))
-                })
-            }
-            State::Ended(result) => Request::new(State::Ended(then(result))),
-            State::Collected => Request::new(State::Collected),
+        if !matches!(*self.state, State::Pending(..)) {
+            return Request::ended(then(self.wait()));
         }
+        let (communicator, op, finisher) = self.take_pending().expect("it is pending");
+        communicator.request(finisher.name(), Ok(Some(op)), move |group, outcome| {
+            then(finisher.run(group, outcome))
+        })
     }
 }
 
@@ -257,11 +311,11 @@ impl<T> Future for Request<T> {
             return Poll::Pending;
         }
         let result = self.collect(|shared, op| match shared.poll(op, true) {
-            Polled::Ended(outcome) => Some(outcome),
+            Polled::Ended => true,
             Polled::HandedOver => shared.watch(op, cx.waker().clone()),
             Polled::Paused => {
                 cx.waker().wake_by_ref();
-                None
+                false
             }
         });
         let Some(result) = result else { return Poll::Pending };
@@ -275,7 +329,7 @@ impl<T> Unpin for Request<T> {}
 impl<T> Drop for Request<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        if !matches!(*self.0, State::Collected) {
+        if !matches!(*self.state, State::Ended) {
             self.abandon();
         }
     }
@@ -283,9 +337,10 @@ impl<T> Drop for Request<T> {
 
 impl<T> fmt::Debug for Request<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let state = match &*self.0 {
-            State::Pending(pending) => pending.name,
-            State::Ended(_) | State::Collected => "ended",
+        let state = match &*self.state {
+            State::Pending(_, _, Finish::Boxed(finisher)) => finisher.name(),
+            State::Pending(..) => "recv_into",
+            State::Ended | State::Failed(_) => "ended",
         };
         f.debug_tuple("Request").field(&state).finish()
     }

@@ -30,6 +30,7 @@ impl Group {
         &self.peers
     }
 
+    #[inline]
     pub fn rank_of(&self, peer: Rank) -> Option<Rank> {
         match self.peers.get(peer) {
             Some(&same) if same == peer => Some(peer),

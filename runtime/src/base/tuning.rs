@@ -17,8 +17,6 @@ pub struct Tuning {
     pub shared_cores: bool,
     /// Keeps a timeline of at most this many events, for `Node::take_batch`.
     pub timeline: Option<usize>,
-    /// Stretches the times that suit a real CPU. `Node::start` measures it.
-    pub slowness: u32,
 }
 
 impl Default for Tuning {
@@ -31,7 +29,6 @@ impl Default for Tuning {
             spin: true,
             shared_cores: false,
             timeline: None,
-            slowness: 1,
         }
     }
 }

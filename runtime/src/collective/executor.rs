@@ -11,6 +11,7 @@ use std::time::Instant;
 use slab::Slab;
 
 use super::Place;
+use super::board::Board;
 use super::checks::STALL;
 use super::history::CallTable;
 use super::op::{Closure, Kernel, Reduction};
@@ -30,6 +31,8 @@ const LOCAL_BUDGET: usize = 256 << 10;
 const SMALL_SCRATCH: usize = 1 << 10;
 const SPARE_STATES: usize = 64;
 const SPARES: usize = 8;
+/// Within a host, a longer message waits for its receiver to read it in place.
+const TWO_COPIES: usize = 16 << 10;
 
 /// Where a run leaves the messages that it found room for.
 #[derive(Clone)]
@@ -105,6 +108,8 @@ pub(super) struct Run {
     is_retry: bool,
     scratch: Region,
     scratch_block: Block,
+    /// This rank's board and its transport's route, or else more scratch.
+    board: (Region, Option<usize>),
     found: Vec<Option<(Region, Block)>>,
 }
 
@@ -125,6 +130,7 @@ impl Run {
             Area::Input => self.call.input,
             Area::Output => self.call.output,
             Area::Scratch => self.scratch,
+            Area::Board => self.board.0,
             Area::Found(area) => return self.found[area as usize].as_ref().expect("received").0,
         };
         area.part(place.offset, place.len)
@@ -143,6 +149,7 @@ pub(crate) struct Collectives {
     pub(super) next_stall_check: Option<Instant>,
     /// The first that a peer has left without calling, though it went well here.
     pub lone: Option<Fault>,
+    board: Board,
     spare_states: Vec<Vec<State>>,
     spare_scratch: Vec<Block>,
     ready: VecDeque<StepOf>,
@@ -157,6 +164,11 @@ pub(crate) struct Executor<'a> {
 }
 
 impl Collectives {
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        self.runs.len()
+    }
+
     pub fn is_idle(&self) -> bool {
         self.runs.is_empty()
     }
@@ -205,17 +217,25 @@ impl Collectives {
 
 impl Executor<'_> {
     /// Starts the communicator's next collective.
-    pub fn start_collective(&mut self, call: Call) -> Result<OpId, Fault> {
-        let (len, signature) = (call.schedule.scratch, call.schedule.signature);
+    pub fn start_collective(
+        &mut self,
+        transports: &mut TransportTable,
+        call: Call,
+    ) -> Result<OpId, Fault> {
+        let signature = call.schedule.signature;
         if let Some(fault) = self.fail_rivals(call.group.context, signature) {
             return Err(self.refuse_collective(&call.group, signature, fault));
         }
+        let board = self.collectives.board.offer(transports, call.schedule.board);
+        let len = call.schedule.scratch + if board.is_some() { 0 } else { call.schedule.board };
         let spare = (len <= SMALL_SCRATCH).then(|| self.collectives.spare_scratch.pop()).flatten();
         let Some(mut scratch) = spare.or_else(|| Block::pooled(len.max(SMALL_SCRATCH), 16)) else {
             let fault =
                 Fault::new(ErrorKind::Limit, format_args!("no memory for {len} bytes of scratch"));
             return Err(self.refuse_collective(&call.group, signature, fault));
         };
+        self.collectives.board.is_taken |= board.is_some();
+        let rest = scratch.region().part(call.schedule.scratch, len - call.schedule.scratch);
         let (id, is_retry) = self.collectives.calls.begin(call.group.context, signature);
         self.port.observer.begin_collective(id, || signature.kind.name());
         self.collectives.next_stall_check.get_or_insert(self.port.now + STALL);
@@ -242,6 +262,7 @@ impl Executor<'_> {
             is_retry,
             scratch: scratch.region(),
             scratch_block: scratch,
+            board: board.map_or((rest, None), |(region, route)| (region, Some(route))),
             found: (0..call.schedule.found).map(|_| None).collect(),
             call,
         });
@@ -279,7 +300,16 @@ impl Executor<'_> {
                 let signature = run.signature();
                 let label = Label::Step { sequence, index, signature };
                 let payload = run.region(from);
-                let message = Outgoing { peer, context, label, payload, mode: Mode::Prompt };
+                let mode = if from.area == Area::Board
+                    && run.board.1 == Some(transports.route(peer))
+                {
+                    Mode::OnBoard(from.offset as u32)
+                } else if from.len > TWO_COPIES && self.port.domains.of(peer).profile.is_memory {
+                    Mode::Synchronous
+                } else {
+                    Mode::Prompt
+                };
+                let message = Outgoing { peer, context, label, payload, mode };
                 if self.port.send_eager(transports, &message) {
                     self.port.ended.steps.push_back((step, Ok(())));
                 } else {
@@ -369,6 +399,7 @@ impl Executor<'_> {
             let collectives = &mut self.collectives;
             let mut run = collectives.runs.remove(key);
             collectives.running.remove(&run.id);
+            collectives.board.is_taken &= run.board.1.is_none();
             self.port.observer.end_collective(run.id);
             if let Some(Reduction { kernel: Kernel::Custom(closure), .. }) = run.call.reduction {
                 self.port.operations.callbacks.push(Callback::Release(Box::new(closure)));

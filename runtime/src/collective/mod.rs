@@ -2,6 +2,7 @@
 //! and one executor runs them all.
 
 mod algorithms;
+mod board;
 mod checks;
 mod executor;
 mod history;

@@ -6,6 +6,8 @@ pub(super) enum Area {
     Input,
     Output,
     Scratch,
+    /// Scratch that the host's other ranks copy from, if the run has this rank's board.
+    Board,
     /// Allocated when its message arrives, and as long as that.
     Found(u32),
 }

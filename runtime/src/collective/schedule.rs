@@ -37,6 +37,7 @@ pub(crate) struct Schedule {
     pub(super) signature: Signature,
     pub(super) steps: Vec<Step>,
     pub(super) scratch: usize,
+    pub(super) board: usize,
     /// How many areas it finds.
     pub(super) found: usize,
     /// Each partner's messages, by peer.
@@ -64,6 +65,7 @@ pub(super) struct Builder {
     pub schedule: Schedule,
     output_uses: BTreeMap<usize, Uses>,
     scratch_uses: BTreeMap<usize, Uses>,
+    board_uses: BTreeMap<usize, Uses>,
     /// The step that fills each found area.
     finders: Vec<Option<StepId>>,
     heard: Vec<StepId>,
@@ -76,9 +78,17 @@ impl Builder {
         Self {
             team,
             unit,
-            schedule: Schedule { signature, steps: Vec::new(), scratch: 0, found: 0, partners },
+            schedule: Schedule {
+                signature,
+                steps: Vec::new(),
+                scratch: 0,
+                board: 0,
+                found: 0,
+                partners,
+            },
             output_uses: untouched.clone(),
-            scratch_uses: untouched,
+            scratch_uses: untouched.clone(),
+            board_uses: untouched,
             finders: Vec::new(),
             heard: Vec::new(),
         }
@@ -116,6 +126,13 @@ impl Builder {
         let offset = self.schedule.scratch;
         self.schedule.scratch += len;
         Place { area: Area::Scratch, offset, len }
+    }
+
+    /// Scratch that is sent to ranks of this host with no copy at this end.
+    pub fn board(&mut self, len: usize) -> Place {
+        let offset = self.schedule.board;
+        self.schedule.board += len;
+        Place { area: Area::Board, offset, len }
     }
 
     /// Scratch for blocks as long as these, one after another.
@@ -245,6 +262,7 @@ impl Builder {
         let stretches = match place.area {
             Area::Output if place.len > 0 => &mut self.output_uses,
             Area::Scratch if place.len > 0 => &mut self.scratch_uses,
+            Area::Board if place.len > 0 => &mut self.board_uses,
             _ => return,
         };
         for edge in [place.offset, place.end()] {

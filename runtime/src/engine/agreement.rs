@@ -7,12 +7,12 @@ use std::sync::{Arc, OnceLock};
 
 use super::Protocol;
 use crate::base::{ErrorKind, Fault, Group, Map};
-use crate::recovery::{Call, Choice, RankSet, Ruling, Series, Step, Verdict, Vote, Witness};
+use crate::recovery::{Call, Choice, Decision, RankSet, Series, Step, Verdict, Vote, VoteSink};
 use crate::request::{Callback, OpId};
 
 #[derive(Default)]
 pub(super) struct Agreements {
-    witness: Option<Witness>,
+    vote_sink: Option<VoteSink>,
     /// How many agreements and shrinks each communicator has begun.
     begun: Map<u64, [u64; 2]>,
     pub pending: Map<Call, Pending>,
@@ -27,8 +27,8 @@ pub(super) struct Pending {
 }
 
 impl Protocol {
-    pub fn set_witness(&mut self, witness: Witness) {
-        self.agreements.witness = Some(witness);
+    pub fn set_vote_sink(&mut self, vote_sink: VoteSink) {
+        self.agreements.vote_sink = Some(vote_sink);
     }
 
     pub fn is_voting(&self) -> bool {
@@ -53,7 +53,7 @@ impl Protocol {
         if let Some(fault) = self.port.membership.revocations.bars(call) {
             return Err(fault.clone());
         }
-        let is_alone = self.agreements.witness.is_none();
+        let is_alone = self.agreements.vote_sink.is_none();
         if is_alone && group.size() > 1 {
             return Err(Fault::invalid("this job has no control channel to count the votes"));
         }
@@ -65,8 +65,8 @@ impl Protocol {
         if is_alone {
             let (survivors, lost) = (members.clone(), RankSet::default());
             let verdict = Verdict { survivors, lost, context: proposal };
-            self.on_ruling(Ruling { call, step: Step::Opened { by: self.port.rank, members } });
-            self.on_ruling(Ruling { call, step: Step::Decided(verdict) });
+            self.on_decision(Decision { call, step: Step::Opened { by: self.port.rank, members } });
+            self.on_decision(Decision { call, step: Step::Decided(verdict) });
         } else {
             let unreachable = peers.filter(|&peer| self.port.membership.is_lost(peer)).collect();
             self.answer(call, Choice::Present { members, proposal, unreachable });
@@ -75,13 +75,13 @@ impl Protocol {
     }
 
     fn answer(&mut self, call: Call, choice: Choice) {
-        if let Some(witness) = self.agreements.witness.clone() {
-            let send = move || witness(Vote { call, choice });
+        if let Some(vote_sink) = self.agreements.vote_sink.clone() {
+            let send = move || vote_sink(Vote { call, choice });
             self.port.operations.callbacks.push(Callback::Run(Box::new(send)));
         }
     }
 
-    pub fn on_ruling(&mut self, Ruling { call, step }: Ruling) {
+    pub fn on_decision(&mut self, Decision { call, step }: Decision) {
         match step {
             Step::Opened { by, members } if members.contains(self.port.rank) => {
                 if call.series == Series::Shrink && by < self.port.membership.size() {

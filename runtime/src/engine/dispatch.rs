@@ -57,6 +57,10 @@ impl Inbox for Protocol {
         }
     }
 
+    fn has_enough(&self) -> bool {
+        self.awaited.is_some_and(|op| self.port.operations.has_ended(op))
+    }
+
     fn writable(&mut self, peer: Rank) {
         self.port.links.unblock(peer);
     }
@@ -158,7 +162,15 @@ impl Protocol {
         match frame {
             Frame::Eager(_) | Frame::Padding(_) => {}
             Frame::Rts { envelope, transfer, key, is_deferred } => {
-                let offer = Offer { transfer, key: key.map(RemoteKey), is_deferred };
+                let offer =
+                    Offer { transfer, key: key.map(RemoteKey), is_deferred, board_offset: None };
+                self.on_rts(peer, envelope, offer)?;
+            }
+            Frame::OnBoard { envelope, transfer, offset } => {
+                let Label::Step { .. } = envelope.label else {
+                    return Err("a message on its board that is no collective's");
+                };
+                let offer = Offer { transfer, board_offset: Some(offset), ..Offer::default() };
                 self.on_rts(peer, envelope, offer)?;
             }
             Frame::TypeName { element, name } => element.learn_name(name),

@@ -24,7 +24,7 @@ use crate::transfer::{Outgoing, Port};
 use crate::transport::TransportTable;
 pub(crate) use protocol::Protocol;
 
-/// Output can complete work that causes more output. What is left after this waits for a turn.
+/// Output can complete work that causes more output. What is left after this waits for a poll.
 const MAX_ROUNDS: usize = 4;
 /// How long batched sends wait for more when no caller holds the lease.
 const BATCH_DELAY: Duration = Duration::from_micros(100);
@@ -105,7 +105,7 @@ impl Engine {
 
     /// Polls once, and returns whether anything moved.
     #[inline(always)]
-    pub fn turn(&mut self, now: Instant) -> bool {
+    pub fn progress(&mut self, now: Instant) -> bool {
         self.protocol.port.now = now;
         let had_work = std::mem::take(&mut self.unsettled) | self.protocol.has_work();
         self.flush();

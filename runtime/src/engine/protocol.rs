@@ -29,6 +29,8 @@ pub(crate) struct Protocol {
     pub(super) heartbeat: Heartbeat,
     /// Peers that are gone, and whose transports have yet to be told.
     pub(super) to_fence: Vec<Rank>,
+    /// What the caller that polls is waiting for.
+    pub awaited: Option<OpId>,
 }
 
 impl Protocol {
@@ -43,6 +45,7 @@ impl Protocol {
             stalls: Stalls::default(),
             heartbeat: Heartbeat::default(),
             to_fence: Vec::new(),
+            awaited: None,
             port,
         }
     }
@@ -105,13 +108,15 @@ impl Protocol {
             | !self.to_fence.is_empty()
     }
 
-    /// Whether peers would wait for this rank if it stood still while its program computes.
+    /// Whether peers would wait for this rank if it stood still while its program computes. The
+    /// caller is about to wait for `awaited` of the collectives.
     #[inline(always)]
-    pub fn is_needed(&self) -> bool {
-        self.port.is_moving_bulk()
-            | self.port.links.is_batching()
+    pub fn is_needed(&self, awaited: usize) -> bool {
+        self.port.domains.has_network
+            | !self.port.membership.is_open()
+            | self.port.links.has_unsent()
             | self.remote.has_windows()
-            | !self.collectives.is_idle()
+            | (self.collectives.count() > awaited)
     }
 
     /// Acts on the timers that have run out.

@@ -112,6 +112,8 @@ pub(crate) struct Domains {
     all: Vec<Domain>,
     /// Each peer's index into `all`.
     routes: Box<[u8]>,
+    /// Whether any peer is reached other than through this host's memory.
+    pub has_network: bool,
 }
 
 impl Index<usize> for Domains {
@@ -161,9 +163,7 @@ impl Domains {
                     tuning.eager_limit.unwrap_or(profile.eager_limit).min(credit / 2);
                 let sharers = if is_local(peer) { 1 } else { local_ranks };
                 let window = || match profile.paced {
-                    true => {
-                        CongestionWindow::paced(profile.max_window, sharers, tuning.slowness, now)
-                    }
+                    true => CongestionWindow::paced(profile.max_window, sharers, now),
                     false => CongestionWindow::fixed(profile.max_window, now),
                 };
                 kinds.push(kind);
@@ -187,6 +187,7 @@ impl Domains {
             }) as u8
         });
         let routes = routes.collect();
-        Self { all: domains, routes }
+        let has_network = domains.iter().any(|domain| !domain.profile.is_memory);
+        Self { all: domains, routes, has_network }
     }
 }

@@ -87,7 +87,7 @@ pub(crate) fn face<R>(script: &[u8], program: impl FnOnce(&Communicator) -> R) -
     let (node, world) = started.expect("a manual engine needs no resources");
     let result = program(&world);
     for _ in 0..script.len() / PIECE + 2 {
-        node.turn();
+        node.progress();
     }
     (node, result)
 }
@@ -105,7 +105,7 @@ pub fn fuzz_priority_lane(bytes: &[u8]) {
         )
     });
     node.fail("the script has ended");
-    node.turn();
+    node.progress();
     let ended = [
         under_way.0.test().is_some(),
         under_way.1.test().is_some(),

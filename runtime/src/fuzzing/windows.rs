@@ -31,7 +31,7 @@ fn hear(frames: &[Frame<'_>]) -> Option<Error> {
     frames.iter().for_each(|frame| frame.append_to(&mut script));
     let accesses = [(Action::Get, 8), (Action::Get, LARGE), (Action::Put, LARGE)];
     let mut blocks = accesses.map(|(_, len)| Block::zeroed(len as usize, 1).unwrap());
-    let (node, (_window, mut witness, accesses)) = face(&script, |world| {
+    let (node, (_window, mut receive, accesses)) = face(&script, |world| {
         let window = world.window(vec![0_u64; PART as usize / 8]);
         let started = accesses.into_iter().zip(&mut blocks).map(|((action, _), block)| {
             let order = Order { action, at: at(0), memory: block.region(), nic: None };
@@ -39,9 +39,9 @@ fn hear(frames: &[Frame<'_>]) -> Option<Error> {
         });
         (window, world.recv::<u8>(1, 0), started.collect::<Vec<_>>())
     });
-    let cut_off = witness.test().and_then(Result::err);
+    let cut_off = receive.test().and_then(Result::err);
     node.fail("the script has ended");
-    node.turn();
+    node.progress();
     assert!(accesses.into_iter().all(|mut access| access.test().is_some()));
     cut_off
 }

@@ -64,10 +64,10 @@ impl<T> Posted<T> {
 
     /// Removes the earliest receive of all, if it accepts the message and `takes` it.
     #[inline(always)]
-    pub fn take_first_if(&mut self, message: Pattern, takes: impl FnOnce(&T) -> bool) -> Option<T> {
-        let first = self.line.front().filter(|_| self.indexed.is_empty())?;
-        let is_taken = first.pattern.accepts(message) && takes(&first.value);
-        is_taken.then(|| self.line.pop_front()).flatten().map(|item| item.value)
+    pub fn take_first_if(&mut self, message: Pattern, takes: impl FnOnce(&T) -> bool) -> bool {
+        let first = self.line.front().filter(|_| self.indexed.is_empty());
+        first.is_some_and(|first| first.pattern.accepts(message) && takes(&first.value))
+            && self.line.pop_front().is_some()
     }
 
     /// Removes the earliest receive that accepts the message.

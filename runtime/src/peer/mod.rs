@@ -38,6 +38,15 @@ pub fn credit_cost(len: usize) -> usize {
     len + ENVELOPE_CREDIT
 }
 
+/// How a burst of sends is gathered.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Batching {
+    /// The most that waits. With none, each send leaves at once.
+    pub bytes: usize,
+    /// This many leave singly first.
+    pub after: u32,
+}
+
 #[derive(Default)]
 pub(crate) struct Link {
     outbox: Vec<u8>,
@@ -46,8 +55,10 @@ pub(crate) struct Link {
     blocked: bool,
     due: bool,
     batching: bool,
-    /// The turn and time of the last send.
+    /// The poll and time of the last send.
     last_send: Option<(u64, Instant)>,
+    /// How many sends of the current burst came before that one.
+    burst: u32,
 
     /// Credits of ours that the peer has not yet returned.
     pub credits_spent: usize,
@@ -73,18 +84,14 @@ impl Link {
         self.outbox.len() - self.written
     }
 
-    /// Notes a send, and returns whether it closely follows another with no wait in between.
+    /// Notes a send of `len` bytes, and returns whether it may wait for more: it closely follows
+    /// others with no poll in between, and the batch has room.
     #[inline(always)]
-    fn continues_burst(&mut self, turn: u64, now: Instant) -> bool {
-        let continues = matches!(self.last_send, Some((then, at)) if then == turn && (now == at || now < at + BURST_GAP));
-        self.last_send = Some((turn, now));
-        continues
-    }
-
-    /// Notes a small send, and returns whether the outbox may wait for more.
-    #[inline(always)]
-    fn may_wait(&mut self, turn: u64, batch: usize, now: Instant) -> bool {
-        self.continues_burst(turn, now) && self.unwritten() < batch
+    fn may_wait(&mut self, len: usize, poll: u64, batch: Batching, now: Instant) -> bool {
+        let follows = |(then, at)| then == poll && (now == at || now < at + BURST_GAP);
+        let continues = self.last_send.replace((poll, now)).is_some_and(follows);
+        self.burst = if continues { self.burst.saturating_add(1) } else { 0 };
+        self.burst >= batch.after && self.unwritten() + len < batch.bytes
     }
 
     #[inline(always)]
@@ -93,38 +100,53 @@ impl Link {
         self.outbox.extend_from_slice(payload);
     }
 
-    /// Offers the outbox to the transport, with the ack that is owed.
-    #[inline(never)]
-    fn write_outbox(&mut self, transports: &mut TransportTable, peer: Rank) {
-        if self.arrived > 0 && !self.blocked {
-            self.append_ack();
+    /// Offers the transport the outbox, or else `head`, and then `payload`. Keeps what it doesn't
+    /// take, and returns whether that has blocked the link.
+    #[inline(always)]
+    fn write(
+        &mut self,
+        transports: &mut TransportTable,
+        peer: Rank,
+        head: &[u8],
+        payload: &[u8],
+    ) -> bool {
+        let first = if head.is_empty() { &self.outbox[self.written..] } else { head };
+        let taken = match (self.blocked, first.is_empty(), payload.is_empty()) {
+            (true, ..) | (_, true, true) => 0,
+            (.., true) => transports.to(peer).send_priority(peer, &[IoSlice::new(first)]),
+            _ => transports.to(peer).send_priority(peer, &[first, payload].map(IoSlice::new)),
+        };
+        if taken < first.len() + payload.len() {
+            return self.keep_untaken(taken, head, payload);
         }
-        self.write(transports, peer, &[]);
+        self.outbox.clear();
+        self.written = 0;
+        if self.outbox.capacity() > KEPT_OUTBOX {
+            self.outbox.shrink_to(KEPT_OUTBOX);
+        }
+        false
     }
 
-    /// Offers the outbox to the transport, with `payload` after it, and keeps what is not taken.
-    #[inline(always)]
-    fn write(&mut self, transports: &mut TransportTable, peer: Rank, payload: &[u8]) {
-        let waiting = &self.outbox[self.written..];
-        let taken = match (self.blocked, waiting.is_empty(), payload.is_empty()) {
-            (true, ..) | (_, true, true) => 0,
-            (.., true) => transports.to(peer).send_priority(peer, &[IoSlice::new(waiting)]),
-            _ => transports.to(peer).send_priority(peer, &[waiting, payload].map(IoSlice::new)),
-        };
-        let of_outbox = taken.min(waiting.len());
+    #[cold]
+    fn keep_untaken(&mut self, taken: usize, head: &[u8], payload: &[u8]) -> bool {
+        self.outbox.extend_from_slice(head);
+        let of_outbox = taken.min(self.unwritten());
         self.written += of_outbox;
         self.outbox.extend_from_slice(&payload[taken - of_outbox..]);
-        self.blocked = self.unwritten() > 0;
-        if !self.blocked {
-            self.outbox.clear();
-            if self.outbox.capacity() > KEPT_OUTBOX {
-                self.outbox.shrink_to(KEPT_OUTBOX);
-            }
-            self.written = 0;
-        } else if self.written > self.unwritten() {
+        if self.written > self.unwritten() {
             self.outbox.drain(..self.written);
             self.written = 0;
         }
+        !std::mem::replace(&mut self.blocked, true)
+    }
+
+    /// Writes the outbox, with the ack that is owed.
+    #[inline(never)]
+    fn write_outbox(&mut self, transports: &mut TransportTable, peer: Rank) -> bool {
+        if self.arrived > 0 && !self.blocked {
+            self.append_ack();
+        }
+        self.write(transports, peer, &[], &[])
     }
 
     /// Counts an eager message, unless that would take more than `credit` in all.
@@ -178,7 +200,9 @@ pub(crate) struct Links {
     links: PerPeer<Link>,
     due: Vec<Rank>,
     batching: Vec<Rank>,
-    turn: u64,
+    /// How many links have bytes that their transport would not take.
+    blocked: usize,
+    poll: u64,
     /// The counters of links that were removed, until they are retired.
     pub closed: Vec<(Rank, PeerCounters)>,
     /// How much eager payload each peer may have waiting here. The same on all ranks.
@@ -191,7 +215,8 @@ impl Links {
             links: PerPeer::new(size),
             due: Vec::new(),
             batching: Vec::new(),
-            turn: 0,
+            blocked: 0,
+            poll: 0,
             closed: Vec::new(),
             credit: (CREDIT_BUDGET / size).clamp(MIN_CREDIT, MAX_CREDIT),
         }
@@ -220,7 +245,10 @@ impl Links {
     }
 
     pub fn remove(&mut self, peer: Rank) -> Option<Box<Link>> {
-        self.links.remove(peer).inspect(|link| self.closed.push((peer, link.counters)))
+        let link = self.links.remove(peer)?;
+        self.closed.push((peer, link.counters));
+        self.blocked -= usize::from(link.blocked);
+        Some(link)
     }
 
     /// Sends a frame with the next advance.
@@ -229,21 +257,20 @@ impl Links {
         self.make_due(peer);
     }
 
-    /// Sends a frame and a small payload with the next advance. If `batch` is not zero and this
-    /// continues a burst, they wait for more, up to that many bytes.
+    /// Sends a frame and a small payload with the next advance. Within a burst, they wait for more.
     #[inline]
     pub fn send_small(
         &mut self,
         peer: Rank,
         frame: Frame<'_>,
         payload: &[u8],
-        batch: usize,
+        batch: Batching,
         now: Instant,
     ) {
-        let turn = self.turn;
+        let poll = self.poll;
         let link = self.get(peer);
         link.append(frame, payload);
-        if link.may_wait(turn, batch, now) {
+        if link.may_wait(0, poll, batch, now) {
             self.start_batch(peer);
         } else {
             self.make_due(peer);
@@ -258,15 +285,24 @@ impl Links {
         transports: &mut TransportTable,
         peer: Rank,
         (frame, payload): (&Compact, &[u8]),
-        batch: usize,
+        batch: Batching,
         now: Instant,
     ) -> Option<bool> {
         let link = self.links.get(peer);
         link.spend_credits(payload.len(), self.credit)?;
+        let may_wait = link.may_wait(frame.len() + payload.len(), self.poll, batch, now);
+        if !may_wait && link.outbox.is_empty() && link.arrived == 0 {
+            self.blocked += usize::from(link.write(transports, peer, frame, payload));
+            return Some(false);
+        }
         link.outbox.extend_from_slice(frame);
-        link.outbox.extend_from_slice(payload);
-        if !link.may_wait(self.turn, batch, now) {
-            link.write_outbox(transports, peer);
+        match <&[u8; 8]>::try_from(payload) {
+            // One number is the commonest payload, and is spared a call.
+            Ok(word) => link.outbox.extend_from_slice(word),
+            Err(_) => link.outbox.extend_from_slice(payload),
+        }
+        if !may_wait {
+            self.blocked += usize::from(link.write_outbox(transports, peer));
         } else if link.batching {
             return Some(true);
         } else {
@@ -283,13 +319,13 @@ impl Links {
         peer: Rank,
         frame: Frame<'_>,
         payload: &[u8],
-        batch: usize,
+        batch: Batching,
         now: Instant,
     ) {
-        let turn = self.turn;
-        let link = self.get(peer);
-        if link.continues_burst(turn, now) && link.unwritten() + 2 * payload.len() <= batch {
-            return self.send_small(peer, frame, payload, batch, now);
+        let link = self.links.get(peer);
+        if link.may_wait(2 * payload.len() - 1, self.poll, batch, now) {
+            link.append(frame, payload);
+            return self.start_batch(peer);
         }
         if link.arrived > 0 {
             link.append_ack();
@@ -298,7 +334,7 @@ impl Links {
             Frame::Padding(&[0; 128]).append_to(&mut link.outbox);
         }
         frame.append_to(&mut link.outbox);
-        link.write(transports, peer, payload);
+        self.blocked += usize::from(link.write(transports, peer, &[], payload));
     }
 
     /// Owes the peer an ack for large bytes, which opens its window again.
@@ -322,7 +358,7 @@ impl Links {
 
     pub fn unblock(&mut self, peer: Rank) {
         if let Some(link) = self.links.find_mut(peer) {
-            link.blocked = false;
+            self.blocked -= usize::from(std::mem::take(&mut link.blocked));
             self.make_due(peer);
         }
     }
@@ -339,6 +375,13 @@ impl Links {
         }
     }
 
+    /// Whether frames wait in a batch, or for room.
+    #[inline(always)]
+    pub fn has_unsent(&self) -> bool {
+        self.is_batching() | (self.blocked > 0)
+    }
+
+    #[inline(always)]
     pub fn is_batching(&self) -> bool {
         !self.batching.is_empty()
     }
@@ -346,7 +389,7 @@ impl Links {
     /// Ends every burst, and makes the batches due. Returns whether there was any.
     #[inline(always)]
     pub fn flush_batches(&mut self) -> bool {
-        self.turn += 1;
+        self.poll += 1;
         let any = self.is_batching();
         if any {
             self.make_batches_due();
@@ -372,7 +415,7 @@ impl Links {
         for peer in self.due.drain(..) {
             let Some(link) = self.links.find_mut(peer) else { continue };
             link.due = false;
-            link.write_outbox(transports, peer);
+            self.blocked += usize::from(link.write_outbox(transports, peer));
         }
     }
 }

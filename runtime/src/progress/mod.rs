@@ -4,10 +4,8 @@ mod handover;
 mod policy;
 mod shared;
 mod sleeper;
-mod slowness;
 mod waiting;
 
-pub(crate) use shared::Shared;
-pub use shared::{Clock, Report, is_in_chore};
-pub(crate) use slowness::measure_slowness;
+pub(crate) use shared::{Afterwards, Shared};
+pub use shared::{Clock, Report, is_in_callback};
 pub(crate) use waiting::Polled;

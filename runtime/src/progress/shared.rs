@@ -15,7 +15,7 @@ use super::policy::{Lease, Load, Policy};
 use super::sleeper::Sleeper;
 use super::waiting::Pollers;
 use crate::base::os::spawn_masked;
-use crate::base::{Fuse, Stage, die};
+use crate::base::{Fuse, SMALL, Stage, die};
 use crate::engine::Engine;
 use crate::request::{Callback, FreeList, Owner};
 
@@ -25,7 +25,7 @@ thread_local! {
 
 /// Whether the engine has called the caller: a waker, a destructor or a reduction closure. The
 /// engine can't finish its work until that returns.
-pub fn is_in_chore() -> bool {
+pub fn is_in_callback() -> bool {
     IS_IN_CALLBACK.get()
 }
 
@@ -35,9 +35,18 @@ pub type Report = Box<dyn Fn(Stage) + Send + Sync>;
 /// The time of a simulation.
 pub type Clock = Arc<dyn Fn() -> Instant + Send + Sync>;
 
+/// What a caller does after its call.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Afterwards {
+    /// To its program, which may compute.
+    Returns,
+    /// For what it has started.
+    Waits,
+}
+
 pub(super) enum Drive {
     Threads(Sleeper),
-    /// A simulator calls [`Shared::turn`], and nothing else drives.
+    /// A simulator calls [`Shared::progress`], and nothing else drives.
     Manual(Clock),
 }
 
@@ -49,11 +58,12 @@ pub(super) struct State {
 }
 
 impl State {
-    /// `pollers` is how many of those who wait are polling.
+    /// `callers` is how many of those who wait are inside the engine, and so need no thread.
     #[inline(always)]
-    pub fn load(&self, pollers: usize) -> Load {
+    pub fn load(&self, callers: usize) -> Load {
         let port = &self.engine.protocol.port;
-        let is_needed = self.engine.protocol.is_needed() | (port.observer.waiters() > pollers);
+        let is_needed =
+            self.engine.protocol.is_needed(callers) | (port.observer.waiters() > callers);
         Load { is_needed, bulk: port.is_moving_bulk().then(|| port.bulk_under_way()) }
     }
 
@@ -97,8 +107,7 @@ impl Shared {
     }
 
     fn new(engine: Engine, spin: bool, report: Report, drive: Drive) -> Arc<Self> {
-        let policy =
-            Policy::new(spin, engine.protocol.port.tuning.slowness, engine.protocol.port.now);
+        let policy = Policy::new(spin, engine.protocol.port.now);
         let collected = engine.protocol.port.operations.collected.clone();
         let state = Mutex::new(State {
             engine,
@@ -112,41 +121,29 @@ impl Shared {
     /// Starts or changes something, sends what that makes due, and leaves the rest in good hands.
     #[inline]
     pub fn call<R>(&self, change: impl FnOnce(&mut Engine) -> R) -> R {
-        self.call_moving(usize::MAX, change)
+        self.call_moving(SMALL + 1, change)
     }
 
     /// A [`call`](Self::call) that sends and receives at most `bytes`.
     #[inline(always)]
     pub fn call_moving<R>(&self, bytes: usize, change: impl FnOnce(&mut Engine) -> R) -> R {
-        let fuse = Fuse::arm();
-        let mut state = self.lock_state();
-        let is_timed = self.begin_call(&mut state, bytes);
-        let result = change(&mut state.engine);
-        self.end_call(state, is_timed);
-        fuse.disarm();
-        result
+        self.enter(bytes, Afterwards::Returns, |engine| (change(engine), true))
     }
 
-    /// A small call that most often has a short way. `quickly` takes that way or changes nothing,
-    /// and says whether it has left anything to do.
+    /// The same, where `change` also says whether it has left anything to do.
     #[inline(always)]
-    pub fn call_quickly<R>(
+    pub fn enter<R>(
         &self,
         bytes: usize,
-        quickly: impl FnOnce(&mut Engine) -> Option<(R, bool)>,
-        change: impl FnOnce(&mut Engine) -> R,
+        afterwards: Afterwards,
+        change: impl FnOnce(&mut Engine) -> (R, bool),
     ) -> R {
-        #[inline(never)]
-        fn in_full<R>(engine: &mut Engine, change: impl FnOnce(&mut Engine) -> R) -> (R, bool) {
-            (change(engine), true)
-        }
         let fuse = Fuse::arm();
         let mut state = self.lock_state();
         let is_timed = self.begin_call(&mut state, bytes);
-        let engine = &mut state.engine;
-        let (result, has_left_work) = quickly(engine).unwrap_or_else(|| in_full(engine, change));
+        let (result, has_left_work) = change(&mut state.engine);
         if is_timed | has_left_work {
-            self.end_call(state, is_timed);
+            self.end_call(state, is_timed, afterwards);
         }
         fuse.disarm();
         result
@@ -165,13 +162,14 @@ impl Shared {
 
     /// Sends what the call has made due, and sees to it that the rest is done.
     #[inline(never)]
-    fn end_call(&self, mut state: MutexGuard<'_, State>, is_timed: bool) {
+    fn end_call(&self, mut state: MutexGuard<'_, State>, is_timed: bool, afterwards: Afterwards) {
         if !is_timed && state.engine.protocol.port.is_moving_bulk() {
             state.engine.protocol.port.now = self.now();
         }
         state.engine.pump();
-        if is_timed || (state.policy.has_idle_lease() && state.engine.protocol.is_needed()) {
-            self.renew_after_call(&mut state);
+        let load = state.load(state.pollers.count() + usize::from(afterwards == Afterwards::Waits));
+        if is_timed || (state.policy.has_idle_lease() && load.needs_engine()) {
+            self.renew_after_call(&mut state, load);
         }
         if state.engine.protocol.port.is_over() {
             self.stop_thread(&mut state);
@@ -180,10 +178,14 @@ impl Shared {
     }
 
     #[inline(never)]
-    fn renew_after_call(&self, state: &mut State) {
+    fn renew_after_call(&self, state: &mut State, load: Load) {
         let Drive::Threads(sleeper) = &self.drive else { return };
-        let (now, load) = (state.engine.protocol.port.now, state.load(state.pollers.count()));
+        let now = state.engine.protocol.port.now;
+        let takes_lease = !state.handover.is_leased() && state.policy.takes_lease(load);
         let lease = state.policy.after_call(now, load);
+        if takes_lease {
+            state.handover.lease(now, lease.least, lease.most, sleeper);
+        }
         state.extend(now, lease, sleeper);
         if !state.handover.is_leased() {
             state.handover.after_call(now, &mut state.engine, sleeper);
@@ -196,11 +198,11 @@ impl Shared {
         look(&mut self.lock().engine, self.now())
     }
 
-    /// One turn of a simulated rank. Returns when it needs the next.
-    pub fn turn(&self) -> Option<Instant> {
+    /// One poll of a simulated rank. Returns when it needs the next.
+    pub fn progress(&self) -> Option<Instant> {
         let now = self.now();
         let engine = &mut self.lock().engine;
-        engine.turn(now);
+        engine.progress(now);
         engine.flush();
         // Callbacks run after this, and may leave work behind.
         if engine.protocol.port.operations.callbacks.is_empty() {
@@ -356,8 +358,8 @@ impl Drop for Locked<'_> {
 
 impl Driven for Engine {
     #[inline(always)]
-    fn turn(&mut self, now: Instant) -> bool {
-        self.turn(now)
+    fn progress(&mut self, now: Instant) -> bool {
+        self.progress(now)
     }
 
     #[inline(always)]

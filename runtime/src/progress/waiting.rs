@@ -8,12 +8,12 @@ use std::task::{Wake, Waker};
 use std::thread;
 use std::time::Instant;
 
-use super::policy::{Lease, Load, Next, Polls, Wait};
+use super::policy::{Lease, Next, Polls, Wait};
 use super::shared::{Drive, Locked, Shared, State};
 use super::sleeper::Sleeper;
 use crate::base::Fuse;
 use crate::engine::Engine;
-use crate::request::{Callback, OpId, Outcome};
+use crate::request::{Callback, OpId, Outcome, Received};
 
 /// Who polls.
 #[derive(Default)]
@@ -31,17 +31,17 @@ struct Paused {
     since: Instant,
 }
 
-/// What came of a few turns.
+/// What came of a few polls.
 #[derive(PartialEq)]
-enum Turned {
+enum News {
     Ended,
     Moved,
-    InVain,
+    Nothing,
 }
 
 /// What came of polling.
 pub(crate) enum Polled {
-    Ended(Outcome),
+    Ended,
     /// The slice is over: poll again soon.
     Paused,
     /// Someone else drives now: sleep until woken.
@@ -61,29 +61,34 @@ impl Pollers {
 }
 
 impl Shared {
-    /// Takes the outcome of an operation that has ended well, if that needs no lock.
+    /// Frees the slot of an operation that has ended well, if that needs no lock. `read` is given
+    /// what it received.
     #[inline(always)]
-    pub fn collect(&self, op: OpId) -> Option<Outcome> {
-        op.collect(&self.collected).map(Ok)
+    pub fn collect<R>(&self, op: OpId, read: impl FnOnce(Option<Received>) -> R) -> Option<R> {
+        op.collect(&self.collected, read)
+    }
+
+    /// Takes the outcome of an operation that has ended, under the lock.
+    #[inline(never)]
+    pub fn remove(&self, op: OpId) -> Outcome {
+        self.lock().engine.protocol.port.operations.remove(op)
     }
 
     /// Blocks until the operation ends, or until the deadline.
     #[inline]
-    pub fn wait(&self, op: OpId, deadline: Option<Instant>) -> Option<Outcome> {
-        match self.poll(op, false) {
-            Polled::Ended(outcome) => Some(outcome),
-            _ => self.sleep_until_ended(op, deadline),
+    pub fn wait(&self, op: OpId, deadline: Option<Instant>) {
+        if !matches!(self.poll(op, false), Polled::Ended) {
+            self.sleep_until_ended(op, deadline);
         }
     }
 
     #[cold]
-    fn sleep_until_ended(&self, op: OpId, deadline: Option<Instant>) -> Option<Outcome> {
+    fn sleep_until_ended(&self, op: OpId, deadline: Option<Instant>) {
         self.assert_may_block();
         let signal = Arc::new(Signal::default());
-        self.watch(op, signal.clone().into()).or_else(|| {
+        if !self.watch(op, signal.clone().into()) {
             signal.wait(deadline);
-            self.lock().engine.protocol.port.operations.collect(op)
-        })
+        }
     }
 
     #[inline]
@@ -94,15 +99,15 @@ impl Shared {
         );
     }
 
-    /// Has the waker woken when the operation ends, unless it has.
-    pub fn watch(&self, op: OpId, waker: Waker) -> Option<Outcome> {
+    /// Has the waker woken when the operation ends, unless it has. Returns whether it has.
+    pub fn watch(&self, op: OpId, waker: Waker) -> bool {
         let protocol = &mut self.lock().engine.protocol;
-        let outcome = protocol.port.operations.collect(op);
-        match outcome {
-            None => protocol.watch(op, waker, || self.now()),
-            Some(_) => protocol.port.operations.callbacks.push(Callback::Release(Box::new(waker))),
+        let has_ended = protocol.port.operations.look(op);
+        match has_ended {
+            false => protocol.watch(op, waker, || self.now()),
+            true => protocol.port.operations.callbacks.push(Callback::Release(Box::new(waker))),
         }
-        outcome
+        has_ended
     }
 
     /// Polls once and looks. `is_vain` says whether what it saw leaves the caller still waiting.
@@ -118,12 +123,12 @@ impl Shared {
         let State { engine, handover, policy, .. } = state;
         let lease = policy.on_test(now, load, handover.is_leased());
         lease.inspect(|lease| handover.lease(now, lease.least, lease.most, sleeper));
-        let moved = engine.turn(now);
+        let moved = engine.progress(now);
         let result = look(engine);
         handover.after_call(now, engine, sleeper);
-        if policy.has_idle_lease() && engine.protocol.is_needed() {
-            let (load, policy) = (state.load(0), &mut state.policy);
-            let lease = policy.after_call(now, load);
+        let load = state.load(state.pollers.count());
+        if state.policy.has_idle_lease() && load.needs_engine() {
+            let lease = state.policy.after_call(now, load);
             state.extend(now, lease, sleeper);
         }
         let yields =
@@ -140,21 +145,21 @@ impl Shared {
     #[inline(never)]
     pub fn poll(&self, op: OpId, sliced: bool) -> Polled {
         let fuse = Fuse::arm();
-        let polled = self.collect_or_drive(op, sliced);
+        let polled = self.look_or_drive(op, sliced);
         fuse.disarm();
         polled
     }
 
     #[inline(always)]
-    fn collect_or_drive(&self, op: OpId, sliced: bool) -> Polled {
+    fn look_or_drive(&self, op: OpId, sliced: bool) -> Polled {
         let mut locked = self.lock();
         let State { engine, handover, policy, pollers } = &mut *locked;
         let paused = pollers.paused.take_if(|paused| paused.op == op);
-        if let Some(outcome) = engine.protocol.port.operations.collect(op) {
+        if engine.protocol.port.operations.look(op) {
             if !handover.is_leased() {
                 policy.computing.note_visit(self.now());
             }
-            return Polled::Ended(outcome);
+            return Polled::Ended;
         }
         if !sliced {
             engine.protocol.note_blocking(op);
@@ -180,19 +185,19 @@ impl Shared {
     ) -> Polled {
         locked.pollers.is_polling = true;
         locked.engine.protocol.port.observer.begin_wait(|| now);
-        // Nothing, if the operation has ended.
-        let unfinished = loop {
+        locked.engine.protocol.awaited = Some(op);
+        let polled = loop {
             let load = locked.load(1);
             let State { engine, handover, policy, .. } = &mut *locked;
             let (Lease { least, most }, count) = policy.before_polls(&mut wait, now, load);
             handover.lease(now, least, most, sleeper);
-            let turned = turn_until_news(engine, op, now, count);
-            if turned == Turned::Ended {
-                break None;
+            let news = poll_until_news(engine, op, now, count);
+            if news == News::Ended {
+                break Polled::Ended;
             }
             now = Instant::now();
             let polls = Polls {
-                moved: turned == Turned::Moved,
+                moved: news == News::Moved,
                 woke_others: !engine.protocol.port.operations.callbacks.is_empty(),
                 is_contended: self.is_contended(),
             };
@@ -201,19 +206,18 @@ impl Shared {
                 Next::Yield => (locked, now) = self.make_way(locked, now),
                 Next::Sleep => {
                     handover.release(now, engine, sleeper);
-                    break Some(Polled::HandedOver);
+                    break Polled::HandedOver;
                 }
             }
             if locked.policy.is_slice_over(&wait, now, polls) {
                 locked.pollers.paused =
                     Some(Paused { op, idle_since: wait.idle_since, since: now });
-                break Some(Polled::Paused);
+                break Polled::Paused;
             }
         };
         let now = if wait.needs_reading() { Instant::now() } else { now };
-        locked.leave(&wait, now, unfinished.is_none(), sleeper);
-        unfinished
-            .unwrap_or_else(|| Polled::Ended(locked.engine.protocol.port.operations.remove(op)))
+        locked.leave(&wait, now, matches!(polled, Polled::Ended), sleeper);
+        polled
     }
 
     /// Lets others have the engine and the core. Returns the time afterwards too.
@@ -231,11 +235,11 @@ impl State {
     /// A caller stops polling.
     #[inline(always)]
     fn leave(&mut self, wait: &Wait, now: Instant, has_ended: bool, sleeper: &Sleeper) {
-        self.pollers.is_polling = false;
+        (self.pollers.is_polling, self.engine.protocol.awaited) = (false, None);
         self.engine.protocol.port.observer.end_wait(now, has_ended);
-        let load = if self.policy.has_idle_lease() { self.load(0) } else { Load::default() };
+        let load = self.load(0);
         let Self { engine, handover, policy, .. } = self;
-        if policy.end_wait(now, has_ended) {
+        if policy.end_wait(now, has_ended, load) {
             handover.release(now, engine, sleeper);
             policy.computing.note_stay(now.elapsed());
         } else if let Some(lease) = policy.shorter_lease(wait, now, load)
@@ -246,19 +250,19 @@ impl State {
     }
 }
 
-/// Turns the engine until something happens, at most `turns` times.
+/// Polls the engine until something happens, at most `polls` times.
 #[inline(always)]
-fn turn_until_news(engine: &mut Engine, op: OpId, now: Instant, turns: u32) -> Turned {
-    for _ in 0..turns {
-        let moved = engine.turn(now);
+fn poll_until_news(engine: &mut Engine, op: OpId, now: Instant, polls: u32) -> News {
+    for _ in 0..polls {
+        let moved = engine.progress(now);
         if engine.protocol.port.operations.has_ended(op) {
-            return Turned::Ended;
+            return News::Ended;
         }
         if moved {
-            return Turned::Moved;
+            return News::Moved;
         }
     }
-    Turned::InVain
+    News::Nothing
 }
 
 /// Wakes a blocked thread. Unlike parking, it also works in an exit hook.

@@ -1,6 +1,6 @@
 //! What ranks and the control hub tell each other in order to outlive a death, or to explain a hang.
 //!
-//! The hub sees every death and every vote in one order, and all ranks hear its rulings in that
+//! The hub sees every death and every vote in one order, and all ranks hear its decisions in that
 //! order. So an agreement is one round of votes, whoever dies meanwhile.
 
 mod ranks;
@@ -17,7 +17,7 @@ pub use ranks::RankSet;
 pub use tally::Tally;
 
 /// Carries a vote to the hub. It is called outside the engine's lock, on any thread.
-pub type Witness = Arc<dyn Fn(Vote) + Send + Sync>;
+pub type VoteSink = Arc<dyn Fn(Vote) + Send + Sync>;
 
 /// One call that all ranks of a communicator make, named alike on all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -62,7 +62,7 @@ pub(crate) enum Choice {
 
 /// From the hub to every rank.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ruling {
+pub struct Decision {
     pub(crate) call: Call,
     pub(crate) step: Step,
 }
@@ -86,7 +86,7 @@ pub(crate) struct Verdict {
     pub context: u64,
 }
 
-impl Ruling {
+impl Decision {
     /// The ranks that the survivors have agreed to go on without.
     pub fn excused(&self) -> impl Iterator<Item = Rank> {
         let lost = match &self.step {

@@ -4,19 +4,19 @@
 
 use std::collections::BTreeMap;
 
-use super::{Call, Choice, RankSet, Ruling, Step, Verdict, Vote};
+use super::{Call, Choice, Decision, RankSet, Step, Verdict, Vote};
 use crate::base::Rank;
 
 /// The open agreements of a job.
 #[derive(Debug)]
 pub struct Tally {
     size: usize,
-    agreements: BTreeMap<Call, Ballot>,
+    agreements: BTreeMap<Call, Agreement>,
     gone: RankSet,
 }
 
 #[derive(Debug, Default)]
-struct Ballot {
+struct Agreement {
     members: RankSet,
     awaited: RankSet,
     present: RankSet,
@@ -33,8 +33,8 @@ impl Tally {
     }
 
     /// Counts a vote, and returns what all ranks must be told.
-    pub fn count(&mut self, voter: Rank, Vote { call, choice }: Vote) -> Vec<Ruling> {
-        let mut rulings = Vec::new();
+    pub fn count(&mut self, voter: Rank, Vote { call, choice }: Vote) -> Vec<Decision> {
+        let mut decisions = Vec::new();
         if let Choice::Present { members, .. } = &choice
             && !self.gone.contains(voter)
             && !self.agreements.contains_key(&call)
@@ -43,13 +43,15 @@ impl Tally {
             let mut awaited: RankSet =
                 members.iter().filter(|&rank| !self.gone.contains(rank)).collect();
             awaited.insert(voter);
-            rulings
-                .push(Ruling { call, step: Step::Opened { by: voter, members: members.clone() } });
-            self.agreements.insert(call, Ballot { members, awaited, ..Ballot::default() });
+            decisions.push(Decision {
+                call,
+                step: Step::Opened { by: voter, members: members.clone() },
+            });
+            self.agreements.insert(call, Agreement { members, awaited, ..Agreement::default() });
         }
-        let Some(agreement) = self.agreements.get_mut(&call) else { return rulings };
+        let Some(agreement) = self.agreements.get_mut(&call) else { return decisions };
         if !agreement.awaited.remove(voter) {
-            return rulings;
+            return decisions;
         }
         match choice {
             Choice::Present { proposal, unreachable, .. } => {
@@ -63,31 +65,31 @@ impl Tally {
             Choice::Veto => agreement.vetoed = true,
         }
         if agreement.awaited.is_empty() {
-            rulings.extend(
+            decisions.extend(
                 self.agreements.remove(&call).map(|agreement| agreement.close(call, &self.gone)),
             );
         }
-        rulings
+        decisions
     }
 
-    /// A rank has died or left. Returns the rulings that waited only for it.
-    pub fn strike(&mut self, rank: Rank) -> Vec<Ruling> {
+    /// A rank has died or left. Returns the decisions that waited only for it.
+    pub fn strike(&mut self, rank: Rank) -> Vec<Decision> {
         self.gone.insert(rank);
-        let mut rulings = Vec::new();
+        let mut decisions = Vec::new();
         self.agreements.retain(|&call, agreement| {
             agreement.present.remove(rank);
             let closes = agreement.awaited.remove(rank) && agreement.awaited.is_empty();
-            rulings.extend(closes.then(|| std::mem::take(agreement).close(call, &self.gone)));
+            decisions.extend(closes.then(|| std::mem::take(agreement).close(call, &self.gone)));
             !closes
         });
-        rulings
+        decisions
     }
 }
 
-impl Ballot {
-    fn close(mut self, call: Call, gone: &RankSet) -> Ruling {
+impl Agreement {
+    fn close(mut self, call: Call, gone: &RankSet) -> Decision {
         if self.vetoed {
-            return Ruling { call, step: Step::Vetoed };
+            return Decision { call, step: Step::Vetoed };
         }
         let mut lost: RankSet = self.members.iter().filter(|&rank| gone.contains(rank)).collect();
         while let Some(rank) = self.most_isolated() {
@@ -95,7 +97,7 @@ impl Ballot {
             lost.insert(rank);
         }
         let verdict = Verdict { survivors: self.present, lost, context: self.context };
-        Ruling { call, step: Step::Decided(verdict) }
+        Decision { call, step: Step::Decided(verdict) }
     }
 
     /// Survivors must all reach each other. Of those that don't, this is the one on the most broken
@@ -125,8 +127,8 @@ mod tests {
         Vote { call, choice: Choice::Present { members, proposal: 7, unreachable } }
     }
 
-    fn survivors(rulings: &[Ruling]) -> Vec<Vec<Rank>> {
-        let decided = rulings.iter().filter_map(|ruling| match &ruling.step {
+    fn survivors(decisions: &[Decision]) -> Vec<Vec<Rank>> {
+        let decided = decisions.iter().filter_map(|decision| match &decision.step {
             Step::Decided(verdict) => Some(verdict.survivors.iter().collect()),
             _ => None,
         });
@@ -145,9 +147,9 @@ mod tests {
             let mut alive: Vec<_> = (0..size).collect();
             for (rank, votes) in events {
                 alive.retain(|&other| votes || other != rank);
-                let rulings =
+                let decisions =
                     if votes { tally.count(rank, present(size, &[])) } else { tally.strike(rank) };
-                for survivors in survivors(&rulings) {
+                for survivors in survivors(&decisions) {
                     assert_eq!(survivors, alive, "seed {seed}");
                     verdicts += 1;
                 }
@@ -161,10 +163,10 @@ mod tests {
         let mut tally = Tally::new(4);
         let complaints: [&[Rank]; 4] = [&[1, 2, 3], &[0], &[], &[0]];
         let votes = complaints.iter().enumerate();
-        let rulings: Vec<_> =
+        let decisions: Vec<_> =
             votes.flat_map(|(rank, lost)| tally.count(rank, present(4, lost))).collect();
-        assert_eq!(survivors(&rulings), [[1, 2, 3]]);
-        assert_eq!(rulings[1].excused().collect::<Vec<_>>(), [0]);
+        assert_eq!(survivors(&decisions), [[1, 2, 3]]);
+        assert_eq!(decisions[1].excused().collect::<Vec<_>>(), [0]);
     }
 
     #[test]

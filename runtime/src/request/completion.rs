@@ -69,9 +69,13 @@ impl Completion {
         self.state.store(DELIVERED, Release);
     }
 
-    /// Takes the outcome and frees the slot, if one was published. Only the request may call it.
+    /// Reads the outcome and frees the slot, if one was published. Only the request may call it.
     #[inline(always)]
-    pub fn collect(&self, free: &FreeList) -> Option<Option<Received>> {
+    pub fn collect<R>(
+        &self,
+        free: &FreeList,
+        read: impl FnOnce(Option<Received>) -> R,
+    ) -> Option<R> {
         let found = match self.state.load(Acquire) {
             UNPUBLISHED => return None,
             SUCCEEDED => None,
@@ -81,6 +85,7 @@ impl Completion {
                 bytes: self.bytes.load(Relaxed),
             }),
         };
+        let found = read(found);
         // The list is only ever taken whole, so a head that comes back unchanged does no harm.
         let push = |head| {
             self.link(head);

@@ -2,9 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use super::Delivery;
 use super::completion::{Completion, FreeList, Received};
-use crate::base::Rank;
 
 /// Slots are made this many at a time.
 const CHUNK: usize = 64;
@@ -40,15 +38,12 @@ impl OpId {
 
     /// Takes the result of an operation that has succeeded, if that needs no lock.
     #[inline(always)]
-    pub fn collect(self, free: &FreeList) -> Option<Option<Delivery>> {
-        let delivery = |Received { peer, tag, bytes }| Delivery {
-            peer: peer as Rank,
-            tag,
-            bytes: bytes as usize,
-            order: 0,
-            block: None,
-        };
-        self.0.collect(free).map(|found| found.map(delivery))
+    pub fn collect<R>(
+        self,
+        free: &FreeList,
+        read: impl FnOnce(Option<Received>) -> R,
+    ) -> Option<R> {
+        self.0.collect(free, read)
     }
 }
 

@@ -17,8 +17,8 @@ use std::task::Waker;
 
 use crate::base::{CollectiveId, Fault, Stage};
 use awaited::{Awaited, Looks};
-pub(crate) use completion::FreeList;
-use completion::{NONE, Received};
+use completion::NONE;
+pub(crate) use completion::{FreeList, Received};
 pub use completion_queue::CompletionQueue;
 pub(crate) use id::OpId;
 pub(crate) use owner::{ChunkEnd, Owner, StepOf, Subject};
@@ -184,14 +184,46 @@ impl Operations {
         self.table[op.index()].parts == 0
     }
 
-    /// Collects the outcome, if the operation has ended.
+    /// The same for a look by the program, which is noted if it is in vain.
     #[inline(always)]
-    pub fn collect(&mut self, op: OpId) -> Option<Outcome> {
-        if self.has_ended(op) {
-            return Some(self.remove(op));
+    pub fn look(&mut self, op: OpId) -> bool {
+        let has_ended = self.has_ended(op);
+        if !has_ended {
+            self.note_look(op);
         }
-        self.note_look(op);
-        None
+        has_ended
+    }
+
+    /// Ends a posted receive with a message that is here whole, if the two fit and nothing else
+    /// hangs on the receive. Returns whether it did.
+    #[inline(always)]
+    pub fn fill(&mut self, op: OpId, message: Match, payload: &[u8]) -> bool {
+        let Slot {
+            parts: parts @ 1,
+            fault: None,
+            watcher: Watcher::Nobody,
+            receive: Some(Receive { target, state }),
+            ..
+        } = &mut self.table[op.index()]
+        else {
+            return false;
+        };
+        let (ReceiveState::Posted { group, .. }, Some(mut room)) =
+            (&mut *state, target.plain_fit(message.element, payload.len()))
+        else {
+            return false;
+        };
+        let Delivery { peer, tag, bytes, .. } = message.delivery;
+        // With that gone it owns nothing, and dropping it would be a call.
+        let group = group.take();
+        std::mem::forget(std::mem::replace(state, ReceiveState::Matched(message, Fill::Full)));
+        room.fill(payload);
+        (*parts, self.received) = (0, self.received + 1);
+        if self.publishes {
+            op.0.publish(Some(Received { peer: peer as u32, tag, bytes: bytes as u64 }));
+        }
+        drop(group);
+        true
     }
 
     /// Collects the outcome of an operation that has ended.

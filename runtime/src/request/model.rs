@@ -45,7 +45,7 @@ impl Engine {
     }
 
     fn collect(&self, index: usize) -> bool {
-        let outcome = self.slots[index].completion.collect(&self.free);
+        let outcome = self.slots[index].completion.collect(&self.free, |found| found);
         outcome.inspect(|&found| assert_eq!(found, Some(RECEIVED))).is_some_and(|_| {
             self.slots[index].buffer.with_mut(|_| ());
             true

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use super::completion::Received;
 use crate::base::{Block, ElementType, Group, Rank, Region, Shape, Tag};
 
 /// Where a receive puts its message.
 #[derive(Clone, Copy)]
 pub(crate) enum Target {
-    Into(Region, Shape),
+    Into(Region, &'static Shape),
     /// Like `Into`, but a longer message gets memory as for `Allocate`.
-    Spilling(Region, Shape),
-    Allocate(Shape),
+    Spilling(Region, &'static Shape),
+    Allocate(&'static Shape),
     /// A probe, which leaves the message where it is.
     Nowhere,
 }
@@ -34,6 +35,13 @@ pub(crate) struct Delivery {
     pub order: u64,
     /// The payload, for [`Target::Allocate`].
     pub block: Option<Box<Block>>,
+}
+
+impl From<Received> for Delivery {
+    #[inline(always)]
+    fn from(Received { peer, tag, bytes }: Received) -> Self {
+        Self { peer: peer as Rank, tag, bytes: bytes as usize, order: 0, block: None }
+    }
 }
 
 /// A delivery, with what it takes to offer its message again.

@@ -92,16 +92,25 @@ impl Receiver<'_> {
         }
     }
 
-    /// The short way for a receive from one rank, while nothing is amiss, observed or waiting.
+    /// The short way for a receive from one rank, while nothing is amiss or observed. Also returns
+    /// whether a message was waiting.
     #[inline(always)]
-    pub fn post(&mut self, pattern: Pattern, target: Target) -> Option<OpId> {
-        let Queues { posted, unexpected, .. } = self.queues;
-        if self.port.membership.has_trouble() | self.port.observer.is_on() | !unexpected.is_empty()
-        {
-            return None;
+    pub fn post(
+        &mut self,
+        pattern: Pattern,
+        target: impl Fn() -> Target,
+    ) -> (Option<Result<OpId, Fault>>, bool) {
+        if self.port.membership.has_trouble() | self.port.observer.is_on() {
+            return (None, false);
         }
-        let state = |op| ReceiveState::Posted { key: posted.push(pattern, op), group: None };
-        Some(self.port.operations.start_receive(target, state))
+        if !self.queues.unexpected.is_empty()
+            && let Some(started) = self.receive_unexpected(pattern, target())
+        {
+            return (Some(started), true);
+        }
+        let state =
+            |op| ReceiveState::Posted { key: self.queues.posted.push(pattern, op), group: None };
+        (Some(Ok(self.port.operations.start_receive(target(), state))), false)
     }
 
     /// Starts a receive or a probe. If it is refused, it has taken nothing.
@@ -212,17 +221,8 @@ impl Receiver<'_> {
     #[inline(always)]
     pub fn fill_first(&mut self, peer: Rank, envelope: &Envelope, payload: &[u8]) -> bool {
         let message = describe(peer, envelope, self.port.next_order());
-        let (operations, mut room) = (&mut self.port.operations, None);
-        let first = self.queues.posted.take_first_if(pattern_of(&message), |&op| {
-            room = operations.receive_of(op).target.plain_fit(message.element, payload.len());
-            room.is_some()
-        });
-        let (Some(op), Some(mut room)) = (first, room) else { return false };
-        room.bytes_mut().copy_from_slice(payload);
-        operations.receive_of(op).state = ReceiveState::Matched(message, Fill::Full);
-        operations.received += 1;
-        self.port.part_ended(op, Ok(()));
-        true
+        let (pattern, operations) = (pattern_of(&message), &mut self.port.operations);
+        self.queues.posted.take_first_if(pattern, |&op| operations.fill(op, message, payload))
     }
 
     /// Gives a new message to the earliest receive that it fits, and returns the memory to fill.

@@ -20,6 +20,9 @@ pub(crate) const LONGEST_BUFFERED: usize = 64 << 10;
 /// The allowance of buffered sends. In a job of up to 64 ranks it is 2 MiB, which holds one of the
 /// longest for each of a cell's 26 neighbours.
 const ALLOWED_CREDITS: usize = 2;
+/// The most messages within that allowance. Each costs several eager ones' time, so a stream of tiny
+/// ones is quicker if it waits for its credits.
+const ALLOWED_MESSAGES: usize = 64;
 /// About what the sender spends on a kept message beside its payload.
 const OVERHEAD: usize = 256;
 
@@ -50,7 +53,8 @@ pub(super) enum Custody {
 
 impl Backlog {
     fn allows_copy(&self, len: usize, mode: Mode, credit: usize) -> bool {
-        let standing = if mode == Mode::Buffered { ALLOWED_CREDITS * credit } else { 0 };
+        let is_allowed = mode == Mode::Buffered && self.kept < ALLOWED_MESSAGES;
+        let standing = if is_allowed { ALLOWED_CREDITS * credit } else { 0 };
         self.kept_bytes + len + (self.kept + 1) * OVERHEAD <= standing + self.needed
     }
 }

@@ -16,11 +16,12 @@ use crate::wire::Frame;
 const OLDEST_EVERY: u64 = 8;
 
 /// An announcement, as its sender numbered and exposed it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Offer {
     pub transfer: u64,
     pub key: Option<RemoteKey>,
     pub is_deferred: bool,
+    pub board_offset: Option<u32>,
 }
 
 /// A matched announcement. It ends when nothing is left to ask for and all of its sinks are back.
@@ -65,6 +66,9 @@ impl Port {
         let inbound = Inbound { peer, owner, offer, into, asked: 0, lent: 0, fault: None };
         let transfer = self.inbound.insert(inbound);
         self.bulk_bytes += into.len();
+        if offer.board_offset.is_some() {
+            return self.board_reads.push_back(transfer);
+        }
         self.arrivals += 1;
         let wanting = &mut self.peers.get(peer).wanting;
         wanting.by_size.insert((into.len(), self.arrivals));
@@ -72,6 +76,19 @@ impl Port {
         if wanting.by_age.len() == 1 {
             self.domains.of(peer).wanting.push(peer);
         }
+    }
+
+    /// Copies the next payload that lies on a board. It needs no grant, since nothing queues.
+    pub(super) fn read_board(&mut self, transports: &mut TransportTable) {
+        let Some(transfer) = self.board_reads.pop_front() else { return };
+        let Inbound { peer, offer, into, asked, .. } = &mut self.inbound[transfer];
+        let (peer, offset) = (*peer, offer.board_offset.unwrap_or_default() as usize);
+        match transports.to(peer).read_board(peer, offset, into.bytes_mut()) {
+            Ok(()) => *asked = into.len(),
+            Err(cause) => self.membership.note_broken_link(peer, &cause, self.now),
+        }
+        self.observer.heard(peer);
+        self.end_inbound_if_free(transfer);
     }
 
     /// Asks for as many pieces as the window has room for.
@@ -128,7 +145,10 @@ impl Port {
         let inbound = &mut self.inbound[transfer];
         let (peer, offset) = (inbound.peer, inbound.asked);
         let transport = transports.to(peer);
-        if offset == 0 && inbound.offer.key.is_some() && !transport.can_read(peer) {
+        if offset == 0
+            && inbound.offer.key.is_some()
+            && !transport.should_read(peer, inbound.into.len())
+        {
             inbound.offer.key = None;
         }
         inbound.asked += len;
@@ -168,7 +188,7 @@ impl Port {
         }
         let Inbound { peer, owner, offer, fault, into, .. } = self.inbound.remove(transfer);
         self.bulk_bytes -= into.len();
-        if fault.is_none() && offer.key.is_some() {
+        if fault.is_none() && (offer.key.is_some() || offer.board_offset.is_some()) {
             self.send_fin(peer, offer);
         }
         self.fetch_ended(peer, offer, owner, fault.map_or(Ok(()), Err));
@@ -188,6 +208,7 @@ impl Port {
 
     /// Fails the transfers from a peer that is being fenced.
     pub(super) fn drop_inbound(&mut self, peer: Rank, fault: &Fault) {
+        self.board_reads.retain(|&transfer| self.inbound[transfer].peer != peer);
         let theirs = self.inbound.iter().filter(|(_, inbound)| inbound.peer == peer);
         for transfer in theirs.map(|(transfer, _)| transfer).collect::<Vec<_>>() {
             self.inbound[transfer].fault = Some(fault.clone());

@@ -60,6 +60,8 @@ pub(crate) struct Port {
     bulk_bytes: usize,
     /// Outbound transfers whose exposure is to be withdrawn.
     withdrawals: Vec<usize>,
+    /// Inbound transfers that are to be copied from their senders' boards.
+    board_reads: VecDeque<usize>,
     transits: Transits,
     batches: Batches,
     unreceived: Unreceived,
@@ -115,6 +117,7 @@ impl Port {
             outbound: Slab::new(),
             bulk_bytes: 0,
             withdrawals: Vec::new(),
+            board_reads: VecDeque::new(),
             transits: Transits::default(),
             batches: Batches::default(),
             unreceived: Unreceived::default(),
@@ -126,6 +129,7 @@ impl Port {
     #[inline(never)]
     pub fn move_bulk(&mut self, transports: &mut TransportTable) {
         self.withdraw_exposures(transports);
+        self.read_board(transports);
         for domain in 0..self.domains.count() {
             self.grant(transports, domain);
             self.send_granted(transports, domain);
@@ -137,7 +141,10 @@ impl Port {
         let Ended { steps, chunks, failed_sends, new_holders } = &self.ended;
         let has_no_news =
             steps.is_empty() & chunks.is_empty() & failed_sends.is_empty() & new_holders.is_empty();
-        self.links.has_work() | !self.withdrawals.is_empty() | !has_no_news
+        self.links.has_work()
+            | !self.withdrawals.is_empty()
+            | !self.board_reads.is_empty()
+            | !has_no_news
     }
 
     #[inline(always)]
@@ -181,7 +188,7 @@ impl Port {
     /// Sends a frame the way a small message goes: in a burst if it may wait, and ahead of bulk.
     #[inline]
     pub fn tell_small(&mut self, peer: Rank, frame: Frame<'_>, mode: Mode) {
-        let batch = if mode == Mode::Standard { self.domains.of(peer).profile.batch } else { 0 };
+        let batch = mode.batching(&self.domains.of(peer).profile);
         self.count_sent(peer, &frame);
         self.links.send_small(peer, frame, &[], batch, self.now);
         self.note_small_message_sent(peer);

@@ -6,9 +6,10 @@ use super::Port;
 use super::backlog::Custody;
 use crate::base::{Block, ErrorKind, Fault, Map, Rank, Region, SMALL, Source, Tag};
 use crate::flow::Domain;
+use crate::peer::Batching;
 use crate::recovery::RankSet;
 use crate::request::Owner;
-use crate::transport::{RemoteKey, TransportTable};
+use crate::transport::{Profile, RemoteKey, TransportTable};
 use crate::wire::{Compact, Envelope, Frame, Label, Violation};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -21,6 +22,21 @@ pub(crate) enum Mode {
     Prompt,
     /// Ends only once it has been matched.
     Synchronous,
+    /// Like `Synchronous`, and the receiver copies it from this offset of the sender's board.
+    OnBoard(u32),
+}
+
+impl Mode {
+    /// A send within memory costs little, and a batch would cost a timer. So only long bursts wait.
+    #[inline(always)]
+    pub(super) fn batching(self, profile: &Profile) -> Batching {
+        match self {
+            Self::Standard | Self::Buffered => {
+                Batching { bytes: profile.batch, after: if profile.is_memory { 8 } else { 1 } }
+            }
+            _ => Batching::default(),
+        }
+    }
 }
 
 /// A message to send.
@@ -113,7 +129,7 @@ impl Port {
         {
             return None;
         }
-        let (batch, meets_bulk) = (profile.batch, outgoing.in_flight() > 0);
+        let (batch, meets_bulk) = (Mode::Standard.batching(profile), outgoing.in_flight() > 0);
         let has_joined =
             self.links.send_compact(transports, peer, (frame, payload), batch, self.now)?;
         if meets_bulk {
@@ -127,7 +143,7 @@ impl Port {
         let (peer, len) = (message.peer, message.payload.len());
         let domain = self.domains.of(peer);
         // A peer that is leaving must be asked, or the message could vanish with it.
-        if message.mode == Mode::Synchronous
+        if matches!(message.mode, Mode::Synchronous | Mode::OnBoard(_))
             || len > domain.profile.eager_limit
             || !self.membership.welcomes(peer, message.context)
         {
@@ -146,7 +162,7 @@ impl Port {
         if paced {
             domain.outgoing.depart(peer, len, self.now);
         }
-        let batch = if message.mode == Mode::Standard { domain.profile.batch } else { 0 };
+        let batch = message.mode.batching(&domain.profile);
         if self.observer.is_on() {
             self.show_sent(peer, Frame::Eager(message.envelope()));
         }
@@ -162,7 +178,7 @@ impl Port {
     /// Whether the message lacks only credits or room in the window to go eagerly.
     pub(super) fn is_deferred(&mut self, message: &Outgoing) -> bool {
         match (message.mode, message.label) {
-            (Mode::Synchronous, _) | (_, Label::Chunk(_)) => false,
+            (Mode::Synchronous | Mode::OnBoard(_), _) | (_, Label::Chunk(_)) => false,
             (Mode::Buffered, _) => true,
             _ => message.payload.len() <= self.domains.of(message.peer).profile.eager_limit,
         }
@@ -187,7 +203,7 @@ impl Port {
         };
         let (transfer, is_deferred) = (self.outbound.vacant_key(), self.is_deferred(message));
         // A deferred payload may yet be replaced by a copy, so no peer may read it in place.
-        let key = (payload.len() > 0 && !is_deferred)
+        let key = (payload.len() > 0 && !is_deferred && !matches!(mode, Mode::OnBoard(_)))
             .then(|| {
                 self.lender.offer(payload, transfer, |it| transports.to(peer).expose(peer, it))
             })
@@ -212,9 +228,11 @@ impl Port {
             result: None,
         });
         let (envelope, key) = (message.envelope(), key.map(|key| key.0));
-        let frame = Frame::Rts { envelope, transfer: transfer as u64, key, is_deferred };
-        let may_wait = matches!(mode, Mode::Standard | Mode::Buffered);
-        let batch = if may_wait { self.domains.of(peer).profile.batch } else { 0 };
+        let frame = match mode {
+            Mode::OnBoard(offset) => Frame::OnBoard { envelope, transfer: transfer as u64, offset },
+            _ => Frame::Rts { envelope, transfer: transfer as u64, key, is_deferred },
+        };
+        let batch = mode.batching(&self.domains.of(peer).profile);
         self.count_sent(peer, &frame);
         self.links.introduce(peer, message.label.element());
         self.links.send_small(peer, frame, &[], batch, self.now);

@@ -112,7 +112,7 @@ impl Port {
         }
         let transfers: Vec<_> = batch.iter().flat_map(|(_, id, _)| id.to_le_bytes()).collect();
         self.links.send(peer, Frame::Batch { transfers: &transfers });
-        let offer = Offer { transfer: batch[0].1.into(), key: None, is_deferred: false };
+        let offer = Offer { transfer: batch[0].1.into(), ..Offer::default() };
         let into = payloads.region().part(0, total);
         let key = self.batches.open.insert(Batch { peer, messages, payloads });
         self.fetch(peer, offer, into, Owner::Batch(key));

@@ -29,7 +29,8 @@ impl Loopback {
 
 impl Transport for Loopback {
     fn profile(&self) -> Profile {
-        Profile { batch: 0, paced: false, max_window: 2 * PIECE, ..Profile::new("self") }
+        let (batch, max_window) = (0, 2 * PIECE);
+        Profile { batch, paced: false, is_memory: true, max_window, ..Profile::new("self") }
     }
 
     fn address(&self) -> Vec<u8> {

@@ -26,7 +26,7 @@ use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use crate::base::Rank;
+use crate::base::{Foreign, Rank};
 pub use crate::base::{Sink, Source};
 #[doc(hidden)]
 pub use crate::wire::Atomic;
@@ -35,6 +35,10 @@ pub use nic::{Access, Nic};
 pub use ports::{SAFE_SEGMENT, bind_within};
 pub use setup::{JobKey, Setup};
 pub(crate) use table::TransportTable;
+
+/// The length of a [`Transport::board`].
+#[doc(hidden)]
+pub const BOARD_BYTES: usize = 1 << 20;
 
 /// Moves bytes between this rank and its peers. Peers are named by their rank in the whole job.
 pub trait Transport: Send {
@@ -73,6 +77,11 @@ pub trait Transport: Send {
         false
     }
 
+    /// Whether a message of this length is better read than sent on the bulk lane.
+    fn should_read(&mut self, peer: Rank, _len: usize) -> bool {
+        self.can_read(peer)
+    }
+
     /// Fills the sink from `offset` within what the peer exposed, with no work by the peer. The
     /// sink comes back through [`Inbox::received`]. Called only if [`can_read`](Self::can_read).
     fn read(&mut self, _peer: Rank, _key: RemoteKey, _offset: u64, _sink: Sink) {
@@ -83,6 +92,19 @@ pub trait Transport: Send {
     #[doc(hidden)]
     fn nic(&mut self) -> Option<&mut dyn Nic> {
         None
+    }
+
+    /// Memory of this rank's that all of its peers here can copy from. Asked for once, when a
+    /// collective first needs it.
+    #[doc(hidden)]
+    fn board(&mut self) -> Option<Foreign<u8>> {
+        None
+    }
+
+    /// Copies from the peer's [`board`](Self::board). An error breaks the link.
+    #[doc(hidden)]
+    fn read_board(&mut self, _peer: Rank, _offset: usize, _into: &mut [u8]) -> io::Result<()> {
+        Err(io::Error::other("it named shared memory that this link doesn't have"))
     }
 
     /// Starts the output that was queued, without looking for input. Follows every group of the
@@ -126,6 +148,12 @@ pub trait Inbox {
     /// The first `count` bytes of the last [`Self::priority_target`] were filled.
     fn priority_filled(&mut self, _peer: Rank, _count: usize) {}
 
+    /// Whether the caller has what it waits for. A poll may then leave further bytes for the next,
+    /// when their receives are likelier to be posted.
+    fn has_enough(&self) -> bool {
+        false
+    }
+
     /// The priority lane can take more.
     fn writable(&mut self, peer: Rank);
 
@@ -165,6 +193,9 @@ pub struct Profile {
     pub max_window: usize,
     /// The largest source or sink of the bulk lane, and the largest remote read.
     pub max_piece: usize,
+    /// Whether it only copies within one host's memory, where a send costs no system call and
+    /// nothing moves while the ranks compute.
+    pub is_memory: bool,
 }
 
 impl Profile {
@@ -177,6 +208,7 @@ impl Profile {
             paced: true,
             max_window: 64 << 20,
             max_piece: 4 << 20,
+            is_memory: false,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::loopback::Loopback;
 use super::{Inbox, Nic, Profile, Transport};
-use crate::base::{Peer, Rank};
+use crate::base::{Foreign, Peer, Rank};
 
 /// The transports, and which one reaches each peer.
 pub(crate) struct TransportTable {
@@ -53,6 +53,11 @@ impl TransportTable {
         let route = self.nic_route()?;
         self.touched |= 1 << route;
         self.all[route].nic()
+    }
+
+    /// The first board that a transport has, with that one's route.
+    pub fn board(&mut self) -> Option<(usize, Foreign<u8>)> {
+        self.all.iter_mut().enumerate().find_map(|(route, it)| Some((route, it.board()?)))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &dyn Transport> {

@@ -3,30 +3,27 @@
 //! A frame is its length in two little-endian bytes, then a [`Frame`] in postcard's encoding. An
 //! eager frame is followed by its payload. The bulk lane has no framing: it carries the granted
 //! bytes in the order of the grants. Counters have 64 bits and never wrap.
-//!
-//! The commonest frame, a user's eager message, has a compact form that is quicker to write and
-//! read: `| 0x7f | element: u8 | context: u32 | tag: u32 | len: u16 |`, used when its values fit.
+//! The commonest frames also have [`compact`] forms.
 
+mod compact;
 mod remote;
 mod signature;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::{CollectiveId, ElementType, ErrorKind, Tag};
+pub(crate) use compact::Compact;
 pub use remote::Atomic;
 pub(crate) use remote::{ChunkLabel, RemoteFrame, SMALL_ACCESS, WindowAddress, WindowId};
 pub(crate) use signature::{Algorithm, Kind, Operator, Signature, digest};
 
 /// Changes whenever a frame's layout or meaning does. Ranks compare it when they meet.
-pub const WIRE_VERSION: u32 = 2;
+pub const WIRE_VERSION: u32 = 3;
 
 /// What a peer did wrong.
 pub(crate) type Violation = &'static str;
 
 pub(crate) const PREFIX: usize = 2;
-/// Starts the compact form. Postcard starts with a variant's index, which is far lower.
-const COMPACT: u8 = 0x7f;
-const COMPACT_LEN: usize = 12;
 /// No frame is longer, without its prefix and payload.
 pub(crate) const MAX_FRAME: usize = SMALL_ACCESS + 64;
 /// The most messages in a batch, whose frame names each in four bytes.
@@ -89,6 +86,8 @@ pub(crate) enum Frame<'a> {
     /// A panic has dropped the sender's communicator. It sends nothing more there, and joins no
     /// collective from `next` on.
     Poison { next: CollectiveId },
+    /// Like `Rts`, for a collective's message that the receiver copies from the sender's board.
+    OnBoard { envelope: Envelope, transfer: u64, offset: u32 },
 }
 
 /// Follows the ranks that wait for each other, to find out whether held sends cause a deadlock.
@@ -144,49 +143,14 @@ impl Label {
     }
 }
 
-/// An eager frame in its compact form, with its prefix.
-pub(crate) type Compact = [u8; PREFIX + COMPACT_LEN];
-
-impl Envelope {
-    /// A user's eager frame in its compact form, if its values fit that.
-    #[inline(always)]
-    pub fn to_compact(self) -> Option<Compact> {
-        let Label::Tagged { tag, element } = self.label else { return None };
-        let mut frame: Compact =
-            [COMPACT_LEN as u8, 0, COMPACT, element.to_byte()?, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-        frame[4..8].copy_from_slice(&u32::try_from(self.context).ok()?.to_le_bytes());
-        frame[8..12].copy_from_slice(&tag.to_le_bytes());
-        frame[12..].copy_from_slice(&u16::try_from(self.len).ok()?.to_le_bytes());
-        Some(frame)
-    }
-
-    /// Reads an eager frame in its compact form off the front, and returns what follows it.
-    #[inline(always)]
-    pub fn from_compact(bytes: &[u8]) -> Option<(Self, &[u8])> {
-        let ([l0, l1, body @ ..], rest) = bytes.split_first_chunk::<{ PREFIX + COMPACT_LEN }>()?;
-        let is_compact = usize::from(u16::from_le_bytes([*l0, *l1])) == COMPACT_LEN;
-        Self::from_compact_body(body).filter(|_| is_compact).map(|envelope| (envelope, rest))
-    }
-
-    #[inline(always)]
-    fn from_compact_body(body: &[u8]) -> Option<Self> {
-        let &[COMPACT, element, c0, c1, c2, c3, t0, t1, t2, t3, l0, l1] = body else { return None };
-        let (tag, element) =
-            (Tag::from_le_bytes([t0, t1, t2, t3]), ElementType::from_byte(element));
-        Some(Self {
-            context: u32::from_le_bytes([c0, c1, c2, c3]).into(),
-            len: u16::from_le_bytes([l0, l1]).into(),
-            label: Label::Tagged { tag, element },
-        })
-    }
-}
-
 impl<'a> Frame<'a> {
     #[inline(always)]
     pub fn append_to(self, out: &mut Vec<u8>) {
-        match if let Self::Eager(envelope) = self { envelope.to_compact() } else { None } {
-            Some(bytes) => out.extend_from_slice(&bytes),
-            None => self.append_in_full(out),
+        let Self::Eager(envelope) = self else { return self.append_in_full(out) };
+        if let Some(bytes) = envelope.to_compact() {
+            out.extend_from_slice(&bytes);
+        } else if envelope.append_as_step(out).is_none() {
+            self.append_in_full(out);
         }
     }
 
@@ -200,7 +164,9 @@ impl<'a> Frame<'a> {
 
     /// Reads a frame without its prefix.
     pub fn parse(body: &'a [u8]) -> Option<Self> {
-        if let Some(envelope) = Envelope::from_compact_body(body) {
+        if let Some(envelope) =
+            Envelope::from_compact_body(body).or_else(|| Envelope::from_step(body))
+        {
             return Some(Self::Eager(envelope));
         }
         match postcard::take_from_bytes(body) {
@@ -219,27 +185,4 @@ pub(crate) fn frame_len(bytes: &[u8]) -> Option<usize> {
 pub(crate) fn clip(text: &str) -> &str {
     let end = (0..=text.len().min(MAX_TEXT)).rfind(|&end| text.is_char_boundary(end));
     &text[..end.unwrap_or(0)]
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_eager_frame_reads_back_on_both_sides_of_each_limit_of_the_compact_form() {
-        let composite = ElementType::named("Pair", 16, &[]);
-        for (context, len, element, is_compact) in [
-            (u64::from(u32::MAX), 65_535, ElementType::VALUE, true),
-            (1 << 32, 0, ElementType::BYTES, false),
-            (0, 65_536, ElementType::BYTES, false),
-            (0, 16, composite, false),
-        ] {
-            let label = Label::Tagged { tag: crate::MAX_TAG, element };
-            let (frame, mut bytes) = (Frame::Eager(Envelope { context, len, label }), Vec::new());
-            frame.append_to(&mut bytes);
-            assert_eq!(frame_len(&bytes), Some(bytes.len()));
-            assert_eq!(Frame::parse(&bytes[PREFIX..]), Some(frame));
-            assert_eq!(bytes[PREFIX] == COMPACT, is_compact);
-        }
-    }
 }

@@ -3,13 +3,15 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use strum::FromRepr;
 use xxhash_rust::const_xxh32::xxh32;
 
 use crate::base::ElementType;
 
 macro_rules! kinds {
     ($($kind:ident $name:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, FromRepr)]
+        #[repr(u8)]
         pub(crate) enum Kind {
             $($kind,)*
         }
@@ -66,7 +68,8 @@ impl Kind {
 }
 
 /// What the ranks compare of an operation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, FromRepr)]
+#[repr(u8)]
 pub(crate) enum Operator {
     Sum,
     Product,
@@ -111,6 +114,7 @@ pub(crate) enum Algorithm {
     Ring,
     Pairwise,
     Hosts,
+    Cells,
 }
 
 const RETRIES: &str =

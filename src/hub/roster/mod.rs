@@ -11,7 +11,7 @@ mod wait_graph;
 use std::io;
 use std::time::{Duration, Instant};
 
-use rankwire_runtime::recovery::{RankSet, Ruling, Tally};
+use rankwire_runtime::recovery::{Decision, RankSet, Tally};
 
 use crate::Rank;
 use crate::control::wire::{Down, End, Stall, Up, clip};
@@ -188,12 +188,12 @@ impl Roster {
 
     /// No agreement waits for the rank's vote any more.
     fn drop_voter(&mut self, rank: Rank) {
-        self.tally.strike(rank).into_iter().for_each(|ruling| self.rule(ruling));
+        self.tally.strike(rank).into_iter().for_each(|decision| self.rule(decision));
     }
 
-    fn rule(&mut self, ruling: Ruling) {
-        ruling.excused().for_each(|rank| self.states[rank].excused = true);
-        self.announcements.push(Down::Ruling(ruling));
+    fn rule(&mut self, decision: Decision) {
+        decision.excused().for_each(|rank| self.states[rank].excused = true);
+        self.announcements.push(Down::Decision(decision));
     }
 
     fn take_endpoint(&mut self, rank: Rank, endpoint: Vec<u8>, timeout: Duration, now: Instant) {

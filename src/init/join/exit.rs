@@ -11,7 +11,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{io, panic, process, thread};
 
-use rankwire_runtime::node::{Node, is_in_chore, take_setback};
+use rankwire_runtime::node::{Node, is_in_callback, take_setback};
 use rankwire_runtime::os::is_in_signal_handler;
 use rankwire_runtime::recovery::Setback;
 
@@ -110,7 +110,7 @@ impl Exit {
         if moment == Moment::Begun {
             return self.advance(State { step: Step::Begun, code, is_hurried: false });
         }
-        let is_hurried = is_in_chore() || is_in_signal_handler();
+        let is_hurried = is_in_callback() || is_in_signal_handler();
         let state = State { step: Step::Ending, code, is_hurried };
         self.advance(state);
         if is_hurried {

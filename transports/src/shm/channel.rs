@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use rankwire_runtime::Rank;
 use rankwire_runtime::os::{Interest, Poller};
-use rankwire_runtime::transport::{Inbox, JobKey};
+use rankwire_runtime::transport::{BOARD_BYTES, Inbox, JobKey};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, Shutdown};
 
-use super::doorbell::{DOORBELL_BYTES, Doorbell, SLOTS};
-use super::layout::{CLOSED, ChannelLayout, WANTS_ROOM};
+use super::doorbell::{Doorbell, SLOTS};
+use super::layout::{BOARD_START, CLOSED, ChannelLayout, OWN_SEGMENT_BYTES, WANTS_ROOM};
 use super::listener::{self, Accepted, Hello, Name};
 use super::memory::Memory;
 use super::process::{self, Mark, Process};
@@ -20,7 +20,7 @@ use super::segment::Segment;
 
 /// How much of a record is delivered before the inbox is asked for a place to put the rest.
 /// Copying this much twice costs less than asking.
-const PEEK_BYTES: usize = 512;
+const PEEK_BYTES: usize = 1024;
 
 /// What all of a rank's links share.
 pub(super) struct Local {
@@ -89,7 +89,7 @@ pub(super) struct Outgoing {
 impl Outgoing {
     pub fn open(slot: usize, listener: &Name, local: &Local) -> io::Result<Self> {
         let layout = ChannelLayout::for_peers(local.peers);
-        let (memory, file) = Segment::create(layout.bytes())?;
+        let (memory, file) = Segment::create(layout.bytes(), layout.bytes())?;
         let hello = Hello {
             rank: local.rank as u64,
             slot: slot as u64,
@@ -143,7 +143,7 @@ impl Incoming {
             memory: Segment::map(&channel, layout.bytes())?,
             priority: Reader::new(layout.priority()),
             bulk: Reader::new(layout.bulk()),
-            doorbell: Doorbell(Segment::map(&doorbell, DOORBELL_BYTES)?),
+            doorbell: Doorbell(Segment::map(&doorbell, OWN_SEGMENT_BYTES)?),
             slot: hello.slot as usize,
             process: Process { id: process::credentials(&socket)?.pid, mark: hello.mark },
             connection: Connection::watch(socket, token, poller)?,
@@ -199,6 +199,9 @@ impl Incoming {
                 peeked = count < available;
             }
             spent += count.max(Segment::LINE);
+            if count == available && inbox.has_enough() {
+                break;
+            }
         }
         Ok(spent > 0)
     }
@@ -206,10 +209,23 @@ impl Incoming {
     /// Copies from the peer's own memory.
     pub fn read(&self, address: u64, into: &mut [u8]) -> io::Result<()> {
         let outcome = self.process.read(address, into);
-        Segment::fence(SeqCst);
-        if self.memory.load(CLOSED, Relaxed) != 0 {
-            return Err(io::Error::other("it has closed the link"));
+        self.check_still_lent().and(outcome)
+    }
+
+    pub fn read_board(&self, offset: usize, into: &mut [u8]) -> io::Result<()> {
+        if offset.saturating_add(into.len()) > BOARD_BYTES {
+            return Err(io::Error::other("it named bytes beyond its board"));
         }
-        outcome
+        self.doorbell.0.read(BOARD_START + offset, into);
+        self.check_still_lent()
+    }
+
+    /// Follows a copy from the peer's memory, which it may have taken back meanwhile.
+    fn check_still_lent(&self) -> io::Result<()> {
+        Segment::fence(SeqCst);
+        match self.memory.load(CLOSED, Relaxed) {
+            0 => Ok(()),
+            _ => Err(io::Error::other("it has closed the link")),
+        }
     }
 }

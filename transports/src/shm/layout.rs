@@ -4,6 +4,8 @@
 //! | five control words, 128 bytes apart | priority ring | bulk ring |
 //! ```
 
+use rankwire_runtime::transport::BOARD_BYTES;
+
 use super::doorbell::Flag;
 use super::ring::RingGeometry;
 
@@ -18,6 +20,11 @@ pub(super) const CLOSED: usize = 2 * APART;
 const PRIORITY_CURSOR: usize = 3 * APART;
 const BULK_CURSOR: usize = 4 * APART;
 const CONTROL_BYTES: usize = 1024;
+
+/// A rank's own segment holds its doorbell, and then its board. That starts in mid-page, where large
+/// buffers seldom do, since copies between like offsets are slow.
+pub(super) const BOARD_START: usize = 2 << 10;
+pub(super) const OWN_SEGMENT_BYTES: usize = BOARD_START + BOARD_BYTES;
 
 /// What one rank's channels may take together. The smallest channel is a page, so past 2,048 peers
 /// on a host this grows, up to 16 MiB at the limit of 4,032.

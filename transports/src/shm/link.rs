@@ -168,16 +168,22 @@ impl ShmLink {
         self.loans().sources.push_back(source);
     }
 
-    /// Whether the next large message should be read. Reading spares a sleeping sender a wake-up.
-    pub fn should_read(&mut self) -> bool {
-        let Some(incoming) = &self.incoming else { return false };
+    /// Whether the next long message should be read. Reading spares a sleeping sender a wake-up, and
+    /// two copies gain nothing while this rank has its own to make.
+    pub fn prefers_reading(&mut self) -> bool {
         // Asked only as a run of messages starts: later, it may sleep just because we are reading.
         if self.loans.sinks.is_empty() && self.loans.reads.is_empty() {
-            self.found_asleep = incoming.is_peer_asleep();
+            self.found_asleep = self.incoming.as_ref().is_some_and(Incoming::is_peer_asleep);
         }
-        if self.copy_mode.mode() == CopyMode::TwoCopies && !self.found_asleep {
-            return false;
-        }
+        self.copy_mode.mode() == CopyMode::OneCopy || self.found_asleep || self.loans.is_sending()
+    }
+
+    pub fn read_board(&self, offset: usize, into: &mut [u8]) -> io::Result<()> {
+        self.incoming.as_ref().ok_or(io::ErrorKind::NotConnected)?.read_board(offset, into)
+    }
+
+    pub fn can_read(&mut self) -> bool {
+        let Some(incoming) = &self.incoming else { return false };
         *self.can_read.get_or_insert_with(|| {
             let denied = |cause: &_| tracing::debug!(self.peer, %cause, "using two copies");
             incoming.read(0, &mut []).inspect_err(denied).is_ok()

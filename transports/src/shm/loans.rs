@@ -125,6 +125,10 @@ impl Loans {
         }
     }
 
+    pub fn is_sending(&self) -> bool {
+        !self.sources.is_empty() || !self.exposed.is_empty()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.sources.is_empty()
             && self.sinks.is_empty()

@@ -24,13 +24,15 @@ use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use rankwire_runtime::Rank;
 use rankwire_runtime::os::{Poller, Ready};
-use rankwire_runtime::transport::{Inbox, Profile, RemoteKey, Setup, Sink, Source, Transport};
+use rankwire_runtime::transport::{
+    BOARD_BYTES, Inbox, Profile, RemoteKey, Setup, Sink, Source, Transport,
+};
+use rankwire_runtime::{Foreign, Rank};
 
 use channel::{Local, Token};
 use doorbell::{DOORBELL_BYTES, Doorbell, SLOTS};
-use layout::ChannelLayout;
+use layout::{BOARD_START, ChannelLayout, OWN_SEGMENT_BYTES};
 use link::ShmLink;
 use listener::{LISTENER, Listener};
 use segment::Segment;
@@ -45,6 +47,8 @@ const RETRY: Duration = Duration::from_millis(2);
 const ALWAYS_WATCHED: usize = 6;
 /// Any others are left to the doorbell after this many polls that find nothing.
 const IDLE_POLLS: u32 = 128;
+/// Below this, the system call costs more than the copy that it saves.
+const SHORTEST_READ: usize = 16 << 10;
 
 /// The shared-memory transport. It reaches ranks of the same user in the same network namespace.
 pub struct Shm {
@@ -55,6 +59,7 @@ pub struct Shm {
     /// When to ask the kernel next. `None` after a sleep, which the kernel may have ended.
     sockets_due: Option<Instant>,
     ready: Vec<Ready>,
+    has_lent_board: bool,
 }
 
 struct LinkTable {
@@ -102,7 +107,7 @@ impl Shm {
         let random = setup.key.prove("rankwire shm names 1", &fastrand::u128(..).to_le_bytes());
         let [name, mark] = bytemuck::cast(random);
         let poller = Poller::new()?;
-        let (doorbell, doorbell_file) = Segment::create(DOORBELL_BYTES)?;
+        let (doorbell, doorbell_file) = Segment::create(OWN_SEGMENT_BYTES, DOORBELL_BYTES)?;
         Ok(Self {
             listener: Listener::open(name, &poller)?,
             local: Local {
@@ -123,6 +128,7 @@ impl Shm {
             },
             sockets_due: None,
             ready: Vec::new(),
+            has_lent_board: false,
         })
     }
 
@@ -169,15 +175,15 @@ impl Shm {
 impl Transport for Shm {
     fn profile(&self) -> Profile {
         let mut profile = Profile::new("shm");
-        profile.paced = false;
+        (profile.paced, profile.is_memory) = (false, true);
         // Eager saves about 1 us, which is a quarter of the time at this size and little beyond.
         profile.eager_limit = 64 << 10;
         // Two dozen small messages share a fence, and the reader starts on them early.
         profile.batch = 512;
         // Twice the largest ring, so that grants stay ahead of the copying.
         profile.max_window = 1 << 20;
-        // Reads of 64 KiB are a quarter slower than these, and those of 1 MiB no faster.
-        profile.max_piece = 256 << 10;
+        // Reads of 64 KiB take half as long again as these, and longer ones gain under a tenth.
+        profile.max_piece = 512 << 10;
         profile
     }
 
@@ -219,10 +225,7 @@ impl Transport for Shm {
 
     fn expose(&mut self, peer: Rank, source: Source) -> Result<RemoteKey, Source> {
         let link = self.links.to(peer);
-        // What fits the ring is never slower that way: at 256 KiB, 16 GB/s against 9 for one copy
-        // between cores that share a cache, and 7 for both between cores that don't.
-        let fits_ring = source.len() <= ChannelLayout::for_peers(self.local.peers).bulk().capacity;
-        if !fits_ring && link.open(&mut self.local) {
+        if source.len() >= SHORTEST_READ && link.open(&mut self.local) {
             Ok(link.loans().expose(source))
         } else {
             Err(source)
@@ -234,7 +237,24 @@ impl Transport for Shm {
     }
 
     fn can_read(&mut self, peer: Rank) -> bool {
-        self.links.to(peer).should_read()
+        self.links.to(peer).can_read()
+    }
+
+    fn should_read(&mut self, peer: Rank, len: usize) -> bool {
+        // What fits the ring is too short to time, and reading it needs nothing of its sender.
+        let fits_ring = len <= ChannelLayout::for_peers(self.local.peers).bulk().capacity;
+        let link = self.links.to(peer);
+        (fits_ring || link.prefers_reading()) && link.can_read()
+    }
+
+    fn board(&mut self) -> Option<Foreign<u8>> {
+        let file = &self.local.doorbell_file;
+        let is_first = !std::mem::replace(&mut self.has_lent_board, true);
+        is_first.then(|| Segment::lend(file, BOARD_START, BOARD_BYTES).ok())?
+    }
+
+    fn read_board(&mut self, peer: Rank, offset: usize, into: &mut [u8]) -> io::Result<()> {
+        self.links.to(peer).read_board(offset, into)
     }
 
     fn read(&mut self, peer: Rank, key: RemoteKey, offset: u64, sink: Sink) {

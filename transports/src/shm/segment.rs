@@ -1,15 +1,17 @@
 //! Shared pages with no name: a sealed memfd and its mapping.
 //!
-//! The pages are reserved when the segment is made and its size is sealed, so no access raises
+//! The pages are reserved before they are used and the size is sealed, so no access raises
 //! `SIGBUS`. They are freed when the last process that holds them ends, however it ends. No Rust
-//! reference ever covers the shared bytes, other than as atomics.
+//! reference ever covers bytes that a peer writes, other than as atomics.
 #![allow(unsafe_code)]
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::ptr;
+use std::sync::Mutex;
 use std::sync::atomic::{self, AtomicU64, Ordering};
 
+use rankwire_runtime::{Foreign, MemoryKind};
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::io::retry_on_intr;
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -25,10 +27,11 @@ pub(super) struct Segment {
 unsafe impl Send for Segment {}
 
 impl Segment {
-    /// Makes `len` zeroed bytes, and the descriptor that shares them.
-    pub fn create(len: usize) -> io::Result<(Self, OwnedFd)> {
+    /// Makes `len` zeroed bytes, and the descriptor that shares them. Only the first are `reserved`.
+    pub fn create(len: usize, reserved: usize) -> io::Result<(Self, OwnedFd)> {
         let file = fs::memfd_create("rankwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), 0, len as u64))?;
+        fs::ftruncate(&file, len as u64)?;
+        reserve(&file, reserved)?;
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         Ok((Self::map(&file, len)?, file))
     }
@@ -46,6 +49,16 @@ impl Segment {
         Ok(Self { base: base.cast(), len })
     }
 
+    /// Reserves all of this rank's own segment, and maps it again as memory from `start` on. Call it
+    /// once.
+    pub fn lend(file: &OwnedFd, start: usize, len: usize) -> io::Result<Foreign<u8>> {
+        reserve(file, start + len)?;
+        let segment = Self::map(file, start + len)?;
+        let bytes = segment.span(start, len);
+        // SAFETY: the mapping lives as long as the buffer, and peers only read these bytes.
+        Ok(unsafe { Foreign::new(bytes, len, MemoryKind::Host, Mutex::new(segment)) })
+    }
+
     #[inline]
     fn span(&self, offset: usize, len: usize) -> *mut u8 {
         assert!(offset <= self.len && len <= self.len - offset);
@@ -57,6 +70,27 @@ impl Segment {
         assert!(offset.is_multiple_of(WORD));
         // SAFETY: the word is aligned and inside the mapping, which lives as long as `self`.
         unsafe { AtomicU64::from_ptr(self.span(offset, WORD).cast()) }
+    }
+}
+
+fn reserve(file: &OwnedFd, len: usize) -> io::Result<()> {
+    Ok(retry_on_intr(|| fs::fallocate(file, FallocateFlags::empty(), 0, len as u64))?)
+}
+
+/// Copies in pieces for which the C library uses vector moves. Its `rep movsb` takes up to eight
+/// times as long on AMD's Zen 3, depending on how the two addresses are aligned.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    const PIECE: usize = 2 << 10;
+    let mut done = 0;
+    while done < len {
+        let piece = PIECE.min(len - done);
+        // SAFETY: the caller's promise, for a part of its bytes.
+        unsafe { ptr::copy_nonoverlapping(from.add(done), to.add(done), piece) };
+        done += piece;
     }
 }
 
@@ -91,18 +125,14 @@ impl Memory for Segment {
     #[inline]
     fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: the span is inside the mapping, which no slice overlaps.
-        unsafe {
-            self.span(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-        }
+        unsafe { copy(bytes.as_ptr(), self.span(offset, bytes.len()), bytes.len()) }
     }
 
     #[inline]
     fn read(&self, offset: usize, bytes: &mut [u8]) {
         // SAFETY: as in `write`. A peer that writes out of turn changes only which bytes are
         // copied, and nothing looks at them before they are in private memory.
-        unsafe {
-            self.span(offset, bytes.len()).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len())
-        }
+        unsafe { copy(self.span(offset, bytes.len()), bytes.as_mut_ptr(), bytes.len()) }
     }
 }
 

@@ -99,12 +99,12 @@ fn a_sender_is_read_for_being_asleep_only_if_it_slept_before_its_messages_began(
     copy_mode.note_poll(now + RETRY, 0, None);
 
     assert_eq!(spokes[0].prepare_sleep(now), None);
-    assert!(hub.can_read(1));
+    assert!(hub.should_read(1, 4 << 20));
     settle(&mut spokes[0]);
-    assert!(!hub.can_read(1));
+    assert!(!hub.should_read(1, 4 << 20));
     hub.recv_bulk(1, vec![0; 8].into());
     assert_eq!(spokes[0].prepare_sleep(now), None);
-    assert!(!hub.can_read(1));
+    assert!(!hub.should_read(1, 4 << 20));
 }
 
 #[test]

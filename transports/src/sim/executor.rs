@@ -131,7 +131,7 @@ impl<T> Executor<'_, T> {
                 self.give_up("is deadlocked");
             };
             if let Some(rank) = network.advance(limit.min(start + self.simulation.deadline)) {
-                self.turn(rank);
+                self.progress(rank);
             } else if network.now() < limit {
                 self.give_up("reached its deadline");
             } else if next.is_some() {
@@ -159,7 +159,7 @@ impl<T> Executor<'_, T> {
 
     fn handle(&mut self, due: Due) {
         match due {
-            Due::Turn(rank) => self.turn(rank),
+            Due::Turn(rank) => self.progress(rank),
             Due::Wake(waker) => waker.wake(),
             Due::Incident(incident) => self.suffer(incident),
             Due::News => {
@@ -237,13 +237,13 @@ impl<T> Executor<'_, T> {
         }
     }
 
-    fn turn(&mut self, rank: Rank) {
+    fn progress(&mut self, rank: Rank) {
         let process = &mut self.processes[rank];
         process.next_turn.take().inspect(|&entry| self.clock.cancel(entry));
         let Some(node) = process.node.as_ref().filter(|_| process.stopped.is_none()) else {
             return;
         };
-        let mut deadline = node.turn();
+        let mut deadline = node.progress();
         if process.alarm.is_woken.swap(false, Relaxed)
             && let Some(program) = &mut process.program
         {
@@ -252,7 +252,7 @@ impl<T> Executor<'_, T> {
                 (process.program, process.result) = (None, Some(result));
                 (self.running, self.last_return) = (self.running - 1, self.clock.now());
             }
-            deadline = node.turn();
+            deadline = node.progress();
         }
         if let Some(deadline) = deadline {
             let wait = deadline.saturating_duration_since(self.clock.network.now());

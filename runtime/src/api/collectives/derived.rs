@@ -49,16 +49,16 @@ impl Communicator {
 
     /// One communicator for each colour, ordered by key and then by rank. No colour gives none.
     pub fn split(&self, colour: Option<u64>, key: i64) -> Request<Option<Self>> {
-        let mut wishes = vec![[0; 4]; self.size()];
-        wishes[self.rank()] =
+        let mut choices = vec![[0; 4]; self.size()];
+        choices[self.rank()] =
             [colour.is_some().into(), colour.unwrap_or(0), key as u64, self.propose_context()];
         let (task, making) = (Task::new(Spec::of::<[u64; 4]>(Kind::Split)), Making::begin(self));
-        self.start_in_place_then(&task, wishes, move |wishes| {
+        self.start_in_place_then(&task, choices, move |choices| {
             let (wanted, own) = ([1, colour?], making.parent.rank());
-            let alike = |&rank: &Rank| rank == own || wishes[rank][..2] == wanted;
-            let mut ranks: Vec<_> = (0..wishes.len()).filter(alike).collect();
-            ranks.sort_by_key(|&rank| wishes[rank][2] as i64);
-            let context = wishes.iter().map(|wish| wish[3]).max()?;
+            let alike = |&rank: &Rank| rank == own || choices[rank][..2] == wanted;
+            let mut ranks: Vec<_> = (0..choices.len()).filter(alike).collect();
+            ranks.sort_by_key(|&rank| choices[rank][2] as i64);
+            let context = choices.iter().map(|choice| choice[3]).max()?;
             Some(making.finish(context, Some(ranks)))
         })
     }

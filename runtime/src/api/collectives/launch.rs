@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::api::loan::{Output, Regions};
 use crate::api::{Communicator, Request};
-use crate::base::{Element, Fault, Map, Nothing, RecvBuffer, Result, SendBuffer};
+use crate::base::{Element, Fault, Nothing, RecvBuffer, Result, SendBuffer};
 use crate::collective::op::Reduction;
 use crate::collective::{Call, Found, Lengths, Schedule, Spec};
 use crate::engine::Engine;
@@ -13,8 +13,8 @@ use crate::request::Started;
 /// A program's inner loop uses few distinct collectives.
 const CACHED_SCHEDULES: usize = 64;
 
-/// A communicator's recent schedules.
-pub(in crate::api) type Schedules = Mutex<Map<(Spec, Lengths), Arc<Schedule>>>;
+/// A communicator's schedules, the latest to be built first. Searching them is quicker than hashing.
+pub(in crate::api) type Schedules = Mutex<Vec<(Spec, Lengths, Arc<Schedule>)>>;
 
 type Kept = Mutex<Option<(Lengths, Arc<Schedule>)>>;
 
@@ -100,7 +100,7 @@ impl Communicator {
             })?;
             let (reduction, found) = (task.reduction.clone(), task.found.clone());
             let call = Call { group, schedule, reduction, input, output, found };
-            engine.protocol.executor().start_collective(call).map(Some)
+            engine.protocol.executor().start_collective(&mut engine.transports, call).map(Some)
         }
     }
 
@@ -119,14 +119,12 @@ impl Communicator {
 
     fn recent_schedule(&self, spec: &Spec, lengths: Lengths) -> Result<Arc<Schedule>, Fault> {
         let mut schedules = self.schedules().lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (spec.clone(), lengths);
-        if let Some(schedule) = schedules.get(&key) {
-            return Ok(schedule.clone());
-        }
-        if schedules.len() == CACHED_SCHEDULES {
-            schedules.clear();
+        if let Some(at) = schedules.iter().position(|it| it.1 == lengths && it.0 == *spec) {
+            return Ok(schedules[at].2.clone());
         }
         let schedule = Arc::new(spec.compile(self.team(), lengths)?);
-        Ok(schedules.entry(key).or_insert(schedule).clone())
+        schedules.truncate(CACHED_SCHEDULES - 1);
+        schedules.insert(0, (spec.clone(), lengths, schedule.clone()));
+        Ok(schedule)
     }
 }

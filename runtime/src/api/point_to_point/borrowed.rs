@@ -3,7 +3,7 @@
 use super::{Filter, To, block, status};
 use crate::api::loan::{Output, Regions};
 use crate::api::{Communicator, Source, Status, TagFilter};
-use crate::base::{Element, ElementType, Rank, Region, Result, Shape, Tag};
+use crate::base::{Element, ElementType, Rank, Result, Shape, Tag};
 use crate::engine::Engine;
 use crate::request::{Delivery, Target};
 use crate::transfer::Mode;
@@ -42,7 +42,7 @@ impl Communicator {
         data: &mut [T],
     ) -> Result<Status> {
         let filter = Filter(source.into(), tag.into());
-        let delivery = self.receive_borrowed("recv_slice", filter, Target::Into, data)?;
+        let delivery = self.receive_borrowed("recv_slice", filter, false, data)?;
         Ok(status(self.group(), &delivery, Shape::of::<T>().size))
     }
 
@@ -56,8 +56,7 @@ impl Communicator {
         bytes: &mut [u8],
     ) -> Result<Status> {
         let filter = Filter(source.into(), tag.into());
-        let delivery =
-            self.receive_borrowed("recv_truncating_slice", filter, Target::Spilling, bytes)?;
+        let delivery = self.receive_borrowed("recv_truncating_slice", filter, true, bytes)?;
         let status = status(self.group(), &delivery, 1);
         if status.len > bytes.len() {
             bytes.copy_from_slice(&block(delivery).bytes()[..bytes.len()]);
@@ -84,17 +83,16 @@ impl Communicator {
         Ok(status(self.group(), &delivery, shape.size))
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive_borrowed<T: Element>(
         &self,
         name: &'static str,
         filter: Filter,
-        target: impl FnOnce(Region, Shape) -> Target,
+        spills: bool,
         data: &mut [T],
     ) -> Result<Option<Delivery>> {
         self.lend_and_block::<u8, T>(name, (&[], data, Output::Overwritten), |lent| {
-            self.post_into(self.wanted(filter), lent.output, target(lent.output, Shape::of::<T>()))
-                .map(Some)
+            self.post_into(filter.0, filter.1, lent.output, Shape::of::<T>(), spills).map(Some)
         })
     }
 

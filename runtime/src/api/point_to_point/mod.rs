@@ -6,14 +6,14 @@ mod quick;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::loan::{Output, corrupt};
+use super::loan::{Output, Regions, corrupt};
 use super::{Communicator, Message, Request, Source, Status, TagFilter};
 use crate::base::{
     Block, Element, ElementType, ErrorKind, Fault, Group, MAX_TAG, Nothing, Rank, RecvBuffer,
     Region, Result, SendBuffer, Shape, Tag, decode, encode, unpack_all,
 };
 use crate::engine::Engine;
-use crate::request::{Delivery, OpId, Started, Target};
+use crate::request::{Delivery, OpId, Outcome, Received, Started, Target};
 use crate::tagged::Wanted;
 use crate::transfer::{LONGEST_BUFFERED, Mode, Outgoing};
 use crate::wire::Label;
@@ -26,7 +26,7 @@ struct To(Rank, Tag, ElementType);
 #[derive(Clone, Copy)]
 pub(super) struct Filter(pub Source, pub TagFilter);
 
-const VALUE: Shape = Shape { kind: ElementType::VALUE, size: 1, align: 1 };
+const VALUE: &Shape = &Shape { kind: ElementType::VALUE, size: 1, align: 1 };
 
 impl Communicator {
     /// Sends a buffer, and hands it back once it is free. That says nothing of its arrival.
@@ -35,7 +35,7 @@ impl Communicator {
     /// their receives. Then it waits too, which holds a producer to its consumer's pace, unless that
     /// would deadlock. A larger one may wait for its receive in any case.
     /// In `select!`, the send goes on.
-    #[inline]
+    #[inline(always)]
     pub fn send<B: SendBuffer>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
         if self.send_small(dest, tag, &buffer) {
             return Request::ended(Ok(buffer));
@@ -137,14 +137,15 @@ impl Communicator {
     /// Receives into the start of a buffer, whose length is the most elements that fit.
     ///
     /// In `select!`, no message is lost or overtaken.
-    #[inline]
+    #[inline(always)]
     pub fn recv_into<B: RecvBuffer>(
         &self,
         source: impl Into<Source>,
         tag: impl Into<TagFilter>,
         buffer: B,
     ) -> Request<Message<B>> {
-        self.receive_owned(self.wanted(Filter(source.into(), tag.into())), buffer)
+        let (source, tag, shape) = (source.into(), tag.into(), Shape::of::<B::Element>());
+        self.receive_owned(buffer, |into| self.post_into(source, tag, into, shape, B::TRUNCATES))
     }
 
     /// Receives what [`send_value`](Self::send_value) sent. If `V` can't hold that very value, it
@@ -255,33 +256,31 @@ impl Communicator {
         Ok(claimed.map(|op| self.start(NAME, |_| Ok(Some(op)), into_elements)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive_owned<B: RecvBuffer>(
         &self,
-        wanted: Result<Wanted<'_>, Fault>,
         buffer: B,
+        post: impl FnOnce(Region) -> Result<OpId, Fault>,
     ) -> Request<Message<B>> {
         const NAME: &str = "recv_into";
-        match B::Element::PLAIN {
-            Some(plain) => {
-                let post = |into| self.post_into(wanted, into, target::<B>(into));
-                self.lend_to_receive(NAME, (buffer, plain), post, |group, draft, outcome| {
-                    match outcome {
-                        Ok(delivery) => Ok(received(group, draft.data, delivery)),
-                        Err(fault) => Err(fault.during(NAME).with_buffer(draft.data)),
-                    }
-                })
-            }
-            None => self.lend(
+        let Some(plain) = B::Element::PLAIN else {
+            let (buffers, post) = ((Nothing, buffer, Output::Overwritten), |lent: Regions| {
+                post(lent.output).map(Some)
+            });
+            return self.lend_unlocked(
                 NAME,
-                (Nothing, buffer, Output::Overwritten),
-                |engine, lent| {
-                    engine.protocol.receiver().receive(wanted?, target::<B>(lent.output)).map(Some)
-                },
+                post,
+                buffers,
                 |_, buffer| buffer,
-                received,
-            ),
-        }
+                |group, data, delivery| Ok(received(group, data, delivery)),
+            );
+        };
+        self.lend_to_receive((buffer, plain), post, |draft| {
+            Box::new((NAME, |group: &Group, outcome: Outcome| match outcome {
+                Ok(delivery) => Ok(received(group, draft.data, delivery)),
+                Err(fault) => Err(fault.during(NAME).with_buffer(draft.data)),
+            }))
+        })
     }
 
     #[inline]
@@ -363,13 +362,12 @@ fn check_tag(tag: Tag) -> Result<Tag, Fault> {
 
 #[inline]
 pub(super) fn status(group: &Group, delivery: &Option<Delivery>, element_size: usize) -> Status {
-    let delivery = delivery.as_ref().expect("a receive delivers");
-    let source = group.rank_of(delivery.peer).unwrap_or(delivery.peer);
-    Status { source, tag: delivery.tag, len: delivery.bytes / element_size }
+    let &Delivery { peer, tag, bytes, .. } = delivery.as_ref().expect("a receive delivers");
+    Status::of(group, Received { peer: peer as u32, tag, bytes: bytes as u64 }, element_size)
 }
 
 #[inline]
-fn target<B: RecvBuffer>(into: Region) -> Target {
+pub(super) fn target<B: RecvBuffer>(into: Region) -> Target {
     let shape = Shape::of::<B::Element>();
     if B::TRUNCATES { Target::Spilling(into, shape) } else { Target::Into(into, shape) }
 }

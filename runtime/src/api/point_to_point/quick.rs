@@ -1,10 +1,12 @@
 //! The short ways into the engine, for the commonest sends and receives.
 
-use crate::api::Communicator;
-use crate::base::{Element, ElementType, Fault, MAX_TAG, Rank, Region, SMALL, Tag};
+use super::Filter;
+use crate::api::{Communicator, Source, TagFilter};
+use crate::base::{Element, ElementType, Fault, MAX_TAG, Rank, Region, SMALL, Shape, Tag};
 use crate::engine::Engine;
+use crate::matching::Pattern;
+use crate::progress::Afterwards;
 use crate::request::{OpId, Target};
-use crate::tagged::Wanted;
 use crate::wire::{Envelope, Label};
 
 impl Communicator {
@@ -24,28 +26,39 @@ impl Communicator {
         let (Some(&peer), Some(frame), ..=MAX_TAG) = (group.peers().get(dest), frame, tag) else {
             return false;
         };
-        let quickly = |Engine { protocol, transports, .. }: &mut Engine| {
-            Some((true, protocol.port.send_compact(transports, peer, &frame, payload)?))
+        let send = |Engine { protocol, transports, .. }: &mut Engine| {
+            let has_left_work = protocol.port.send_compact(transports, peer, &frame, payload);
+            (has_left_work.is_some(), has_left_work == Some(true))
         };
-        self.shared().call_quickly(payload.len(), quickly, |_| false)
+        self.shared().enter(payload.len(), Afterwards::Returns, send)
     }
 
-    /// Starts a receive into memory that is lent.
-    #[inline(always)]
+    /// Starts a receive into memory that is lent. Its arguments all fit in registers.
+    #[inline(never)]
     pub(super) fn post_into(
         &self,
-        wanted: Result<Wanted<'_>, Fault>,
+        source: Source,
+        tag: TagFilter,
         into: Region,
-        target: Target,
+        shape: &'static Shape,
+        spills: bool,
     ) -> Result<OpId, Fault> {
-        let wanted = wanted?;
-        let quickly = |engine: &mut Engine| {
-            wanted.peer?;
-            Some((Ok(engine.protocol.receiver().post(wanted.pattern(), target)?), false))
-        };
-        self.shared().call_quickly(into.len(), quickly, |engine| {
-            engine.protocol.port.membership.check_open()?;
-            engine.protocol.receiver().receive(wanted, target)
-        })
+        let target =
+            move || if spills { Target::Spilling(into, shape) } else { Target::Into(into, shape) };
+        if let (Source::Rank(rank), TagFilter::Tag(tag @ ..=MAX_TAG)) = (source, tag)
+            && let Some(&peer) = self.group().peers().get(rank)
+            && let pattern = Pattern::new(self.group().context, Some(peer), Some(tag))
+            && let Some(started) = self.shared().enter(into.len(), Afterwards::Returns, |engine| {
+                engine.protocol.receiver().post(pattern, target)
+            })
+        {
+            return started;
+        }
+        self.post_in_full(Filter(source, tag), target(), into.len())
+    }
+
+    #[inline(never)]
+    fn post_in_full(&self, filter: Filter, target: Target, len: usize) -> Result<OpId, Fault> {
+        self.shared().call_moving(len, |engine| self.post_receive(engine, filter, target))
     }
 }

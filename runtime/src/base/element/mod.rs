@@ -43,16 +43,19 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    pub fn of<T: Element>() -> Self {
+    #[inline(always)]
+    pub fn of<T: Element>() -> &'static Self {
         ElementType::of::<T>();
-        const {
-            let (size, align) = match T::PLAIN {
-                Some(_) => (size_of::<T>(), align_of::<T>()),
-                None => (T::SIZE, 1),
-            };
-            assert!(size > 0, "a type with no bytes can't be sent; send an empty slice of u8");
-            Self { kind: T::TYPE, size, align }
-        }
+        const { &Self::new::<T>() }
+    }
+
+    const fn new<T: Element>() -> Self {
+        let (size, align) = match T::PLAIN {
+            Some(_) => (size_of::<T>(), align_of::<T>()),
+            None => (T::SIZE, 1),
+        };
+        assert!(size > 0, "a type with no bytes can't be sent; send an empty slice of u8");
+        Self { kind: T::TYPE, size, align }
     }
 }
 

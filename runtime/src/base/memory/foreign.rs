@@ -8,6 +8,8 @@ use std::slice;
 
 use bytemuck::Pod;
 
+use super::Region;
+
 /// Where memory lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -58,6 +60,14 @@ impl<T: Pod> Foreign<T> {
         let MemoryKind::Host = kind;
         let start = NonNull::new(start).filter(|_| len > 0).unwrap_or(NonNull::dangling());
         Self { start, len, _owner: Box::new(owner) }
+    }
+}
+
+impl Foreign<u8> {
+    /// All of it, for the engine that keeps it until its operations have ended.
+    pub(crate) fn region(&mut self) -> Region {
+        // SAFETY: moving it leaves its bytes in place, and the engine uses only the region.
+        unsafe { Region::writing(self) }
     }
 }
 

@@ -3,6 +3,8 @@
 //! A choice uses only values that all ranks share, never a local measurement, and only arithmetic
 //! that rounds alike everywhere. It needs to be right only about where two algorithms cross.
 
+use std::ops::RangeInclusive;
+
 use super::chain;
 use super::pairwise::OVERLAP;
 use crate::base::SMALL;
@@ -33,8 +35,24 @@ const SHARED_CORES: Link = Link { latency: 12.0, overhead: 0.4, ..HOST };
 /// senders while others have none: 0.4 to 1.3 times the wire's on 4 and 8 hosts.
 const COLLISIONS: f64 = 0.5;
 
-const ALL: [Algorithm; 11] =
-    [Direct, Doubling, Dissemination, Flat, Binomial, Halving, Bruck, Chain, Ring, Pairwise, Hosts];
+/// Where cells are used. Shorter messages go eagerly, and past the others a schedule grows too large.
+const CELL_LENGTHS: RangeInclusive<usize> = 16 << 10..=64 << 20;
+const CELL_RANKS: usize = 32;
+
+const ALL: [Algorithm; 12] = [
+    Direct,
+    Doubling,
+    Dissemination,
+    Flat,
+    Binomial,
+    Halving,
+    Bruck,
+    Chain,
+    Ring,
+    Pairwise,
+    Hosts,
+    Cells,
+];
 
 #[derive(Clone, Copy)]
 struct Model {
@@ -86,7 +104,7 @@ impl Model {
             (Flat | Binomial, _) => 2 * (p - 1),
             (Dissemination | Doubling | Bruck, _) => p * rounds,
             (Halving, _) => 2 * p * rounds,
-            (Direct | Pairwise | Ring | Hosts, _) => p * (p - 1),
+            (Direct | Pairwise | Ring | Hosts | Cells, _) => p * (p - 1),
         };
         messages as f64 * (NETWORK.latency + 2.0 * NETWORK.overhead)
     }
@@ -122,6 +140,13 @@ impl Model {
         Some(match (kind, algorithm) {
             (Barrier | Broadcast | Reduce | Allreduce | Allgather | Allgatherv, Hosts) => {
                 return (self.commutes || self.ordered_by_host).then(|| self.by_hosts(kind, len));
+            }
+            (Broadcast | Reduce | Allreduce | Allgather | Allgatherv, Cells) => {
+                let is_possible = self.hosts == 1 && (2..=CELL_RANKS).contains(&self.ranks);
+                // Between two ranks, a message that is only moved is read in place with one copy.
+                let gains = self.ranks > 2 || matches!(kind, Reduce | Allreduce);
+                let suits = gains && CELL_LENGTHS.contains(&len);
+                return is_possible.then_some(if suits { wire } else { f64::INFINITY });
             }
             (Barrier, Dissemination) => rounds * hop,
             (Barrier | Allreduce, Flat | Binomial) => 2.0 * one_way(algorithm, wire, shared),

@@ -5,6 +5,7 @@
 //! it is also the output.
 
 mod bruck;
+mod cells;
 mod chain;
 mod cost;
 mod direct;
@@ -51,6 +52,7 @@ pub(super) fn barrier(builder: &mut Builder, forced: Forced) {
 
 pub(super) fn broadcast(builder: &mut Builder, forced: Forced, root: Rank, data: Place) {
     match choose(builder, forced, Kind::Broadcast, data.len) {
+        Cells => cells::broadcast(builder, root, data),
         Chain => chain::broadcast(builder, root, data),
         Hosts => hosts::broadcast(builder, root, data),
         shape => Tree::new(builder, shape, root).broadcast(builder, data),
@@ -78,6 +80,7 @@ pub(super) fn reduce(
 ) {
     let output = (builder.rank() == root).then_some(output);
     match choose(builder, forced, Kind::Reduce, input.len) {
+        Cells => cells::reduce(builder, Some(root), input, output),
         Chain => chain::reduce(builder, root, input, output),
         Hosts => hosts::reduce(builder, root, input, output),
         shape => Tree::new(builder, shape, root).reduce(builder, input, output),
@@ -86,6 +89,7 @@ pub(super) fn reduce(
 
 pub(super) fn allreduce(builder: &mut Builder, forced: Forced, input: Place, output: Place) {
     match choose(builder, forced, Kind::Allreduce, input.len) {
+        Cells => cells::reduce(builder, None, input, Some(output)),
         Doubling => doubling::allreduce(builder, input, output),
         Halving => halving::allreduce(builder, input, output),
         Hosts => hosts::allreduce(builder, input, output),
@@ -158,6 +162,7 @@ pub(super) fn scatter(
 pub(super) fn allgather(builder: &mut Builder, forced: Forced, own: Place, blocks: &[Place]) {
     match choose(builder, forced, Kind::Allgather, mean_len(blocks)) {
         Direct => direct::alltoall(builder, &vec![own; blocks.len()], blocks),
+        Cells => cells::allgather(builder, own, blocks),
         Bruck => bruck::allgather(builder, own, blocks),
         Ring => by_host(builder, blocks, |builder, all| ring::allgather(builder, own, all)),
         Hosts => by_host(builder, blocks, |builder, all| hosts::allgather(builder, own, all)),

@@ -64,8 +64,6 @@ struct Size {
 pub(crate) struct CongestionWindow {
     floor: usize,
     max: usize,
-    /// [`QUIET_DELAY`], stretched where the CPU is slow and a refill costs more.
-    quiet_delay: Duration,
     rates: [f64; SAMPLES],
     round_trip: Duration,
     quiet: Size,
@@ -83,20 +81,19 @@ pub(crate) struct CongestionWindow {
 
 impl CongestionWindow {
     /// A window that follows the domain, whose link `sharers` ranks of this host use.
-    pub fn paced(max: usize, sharers: usize, slowness: u32, now: Instant) -> Self {
+    pub fn paced(max: usize, sharers: usize, now: Instant) -> Self {
         let floor = (FLOOR / sharers).max(FLOOR / 4).min(max);
-        Self::new(floor, max, QUIET_DELAY * slowness, FIRST_RATE / sharers as f64, now)
+        Self::new(floor, max, FIRST_RATE / sharers as f64, now)
     }
 
     pub fn fixed(size: usize, now: Instant) -> Self {
-        Self::new(size, size, QUIET_DELAY, FIRST_RATE, now)
+        Self::new(size, size, FIRST_RATE, now)
     }
 
-    fn new(floor: usize, max: usize, quiet_delay: Duration, rate: f64, now: Instant) -> Self {
+    fn new(floor: usize, max: usize, rate: f64, now: Instant) -> Self {
         let mut window = Self {
             floor,
             max,
-            quiet_delay,
             rates: [rate; SAMPLES],
             round_trip: Duration::ZERO,
             quiet: Size::default(),
@@ -220,7 +217,7 @@ impl CongestionWindow {
     }
 
     fn patience(&self) -> Duration {
-        (self.round_trip + self.quiet_delay) * PATIENCE
+        (self.round_trip + QUIET_DELAY) * PATIENCE
     }
 
     fn measure(&mut self, bytes: usize, now: Instant) {
@@ -264,10 +261,10 @@ impl CongestionWindow {
         // Two directions wait for each other's queues, so the one with the smaller window idles, and
         // then measures a lower rate. Rounding the rate to a power of two makes both ends agree.
         let level = (self.rate() / FIRST_RATE).log2().round().exp2() * FIRST_RATE;
-        let agreed = self.quiet_delay.mul_f64(level / self.rate());
+        let agreed = QUIET_DELAY.mul_f64(level / self.rate());
         let both_ways = Size { window: size(2 * agreed).window, ..size(agreed) };
         (self.quiet, self.low_latency, self.both_ways) =
-            (size(self.quiet_delay), size(LOW_LATENCY_DELAY), both_ways);
+            (size(QUIET_DELAY), size(LOW_LATENCY_DELAY), both_ways);
         if self.floor == self.max {
             self.low_latency.piece = self.low_latency.piece.min(LOW_LATENCY_COPY);
         }

@@ -15,7 +15,7 @@ fn stream(window: &mut CongestionWindow, mut now: Instant, rate: f64) -> Instant
 #[test]
 fn the_window_follows_the_rate_up_and_down() {
     let mut now = Instant::now();
-    let mut window = CongestionWindow::paced(64 << 20, 1, 1, now);
+    let mut window = CongestionWindow::paced(64 << 20, 1, now);
     for rate in [12e9, 120e6, 3e9] {
         now = stream(&mut window, now, rate);
         let delay = window.size(now).window as f64 / rate;
@@ -26,24 +26,13 @@ fn the_window_follows_the_rate_up_and_down() {
 #[test]
 fn a_second_small_message_shortens_the_window_for_a_while() {
     let now = Instant::now();
-    let mut window = CongestionWindow::paced(64 << 20, 1, 1, now);
+    let mut window = CongestionWindow::paced(64 << 20, 1, now);
     let quiet = window.size(now).window;
     window.enter_low_latency(now);
     assert_eq!(window.size(now).window, quiet);
     window.enter_low_latency(now);
     assert_eq!(window.size(now).window, FLOOR);
     assert_eq!(window.size(now + LOW_LATENCY_PERIOD).window, quiet);
-}
-
-#[test]
-fn a_slow_cpu_stretches_the_window_but_not_beside_small_messages() {
-    let now = Instant::now();
-    let [usual, mut slow] =
-        [1, 8].map(|slowness| CongestionWindow::paced(64 << 20, 1, slowness, now));
-    assert!(slow.size(now).window.abs_diff(8 * usual.size(now).window) <= 8);
-    slow.enter_low_latency(now);
-    slow.enter_low_latency(now);
-    assert_eq!(slow.size(now).window, FLOOR);
 }
 
 #[test]
@@ -72,7 +61,7 @@ fn a_silent_peer_stops_counting_until_it_moves_again() {
 #[test]
 fn ends_that_measure_slightly_different_rates_agree_while_bulk_flows_both_ways() {
     let pieces_in_window = [100e6, 119e6, 150e6].map(|rate| {
-        let mut window = CongestionWindow::paced(64 << 20, 1, 1, Instant::now());
+        let mut window = CongestionWindow::paced(64 << 20, 1, Instant::now());
         let now = stream(&mut window, Instant::now(), rate);
         window.two_way = true;
         (window.piece(now), window.size(now).window / window.piece(now))

@@ -20,10 +20,10 @@ pub(crate) const LEASE: Duration = Duration::from_micros(300);
 /// The engine, as the hand-over sees it.
 pub(super) trait Driven {
     /// Polls once, and returns whether anything moved.
-    fn turn(&mut self, now: Instant) -> bool;
+    fn progress(&mut self, now: Instant) -> bool;
     /// Flushes batched sends.
     fn flush(&mut self);
-    /// Makes the descriptors report new work, and returns when to turn regardless.
+    /// Makes the descriptors report new work, and returns when to poll regardless.
     fn prepare_sleep(&mut self, now: Instant) -> Option<Instant>;
 }
 
@@ -38,14 +38,14 @@ pub(super) struct Handover {
     /// False while callers hold the lease, which ends with the alarm.
     watching: bool,
     alarm: Option<Instant>,
-    /// When a caller last turned the engine.
-    turned_at: Option<Instant>,
+    /// When a caller last polled the engine.
+    polled_at: Option<Instant>,
 }
 
 impl Handover {
     /// The descriptors start out watched, and the alarm unset.
     pub fn new() -> Self {
-        Self { watching: true, alarm: None, turned_at: None }
+        Self { watching: true, alarm: None, polled_at: None }
     }
 
     #[inline]
@@ -57,7 +57,7 @@ impl Handover {
     /// so a wide range is cheap.
     #[inline(always)]
     pub fn lease(&mut self, now: Instant, least: Duration, most: Duration, bell: &impl Bell) {
-        self.turned_at = Some(now);
+        self.polled_at = Some(now);
         if self.watching {
             self.watching = false;
             bell.watch(false);
@@ -93,9 +93,9 @@ impl Handover {
             return;
         }
         self.keep_alarm_within(now, least, most, bell);
-        if self.turned_at.is_none_or(|then| then + longest_pause <= now) {
-            self.turned_at = Some(now);
-            engine.turn(now);
+        if self.polled_at.is_none_or(|then| then + longest_pause <= now) {
+            self.polled_at = Some(now);
+            engine.progress(now);
         }
     }
 
@@ -120,7 +120,7 @@ impl Handover {
         if self.is_leased() && !rang {
             return true;
         }
-        engine.turn(now);
+        engine.progress(now);
         let deadline = self.rest(now, engine, bell);
         if deadline.is_some_and(|deadline| deadline <= now) {
             return false;

@@ -76,7 +76,7 @@ struct Engine {
 }
 
 impl Driven for Engine {
-    fn turn(&mut self, _: Instant) -> bool {
+    fn progress(&mut self, _: Instant) -> bool {
         self.flush();
         self.kernel.with(|machine| {
             (machine.asleep, machine.doorbell) = (false, false);
@@ -137,7 +137,7 @@ fn call(kernel: &Arc<Kernel>, locked: &Mutex<(Handover, Engine)>, call: Call) {
     }
     match call {
         Call::DeferSend => engine.deferred += 1,
-        _ => _ = engine.turn(now),
+        _ => _ = engine.progress(now),
     }
     match call {
         Call::Poll => {}

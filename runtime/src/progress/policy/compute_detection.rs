@@ -27,20 +27,16 @@ pub(in crate::progress) struct ComputeDetection {
     waits_since_absence: u32,
     /// The last absence was not a lone one.
     computes: bool,
-    absence: Duration,
-    slowness: u32,
 }
 
 impl ComputeDetection {
-    pub fn new(now: Instant, slowness: u32) -> Self {
+    pub fn new(now: Instant) -> Self {
         Self {
             left_at: now,
             explained_ns: 0,
             slept: false,
             waits_since_absence: u32::MAX,
             computes: false,
-            absence: ABSENCE * slowness,
-            slowness,
         }
     }
 
@@ -72,11 +68,8 @@ impl ComputeDetection {
     /// A caller comes to wait.
     #[inline]
     pub fn note_return(&mut self, now: Instant) {
-        let (due, slept) = (self.left_at + self.absence, std::mem::take(&mut self.slept));
-        if now > due
-            && !slept
-            && now > due + Duration::from_nanos(self.explained_ns) * self.slowness
-        {
+        let (due, slept) = (self.left_at + ABSENCE, std::mem::take(&mut self.slept));
+        if now > due && !slept && now > due + Duration::from_nanos(self.explained_ns) {
             self.computes = std::mem::take(&mut self.waits_since_absence) <= WAITS;
         }
     }
@@ -122,7 +115,7 @@ mod tests {
         /// One that has been absent once, so that the next absence makes a detection.
         fn suspected() -> Self {
             let now = Instant::now();
-            let mut caller = Self { detection: ComputeDetection::new(now, 1), now };
+            let mut caller = Self { detection: ComputeDetection::new(now), now };
             assert!(!caller.wait_after(COMPUTING));
             caller
         }

@@ -12,11 +12,13 @@ use std::time::{Duration, Instant};
 
 use crate::base::SMALL;
 use compute_detection::ComputeDetection;
-use times::Times;
+use times::*;
 
 /// How long a slow yield is remembered.
 const CROWDED_FOR: Duration = Duration::from_millis(20);
-/// With this much under way, one system call can outlast the lease.
+/// The lease stays short for this long after the engine was last needed, so that it seldom changes.
+const NEEDED_FOR: Duration = Duration::from_millis(2);
+/// With this much under way, one system call can outlast the lease, and a renewal costs little.
 const LONG_POLL_BYTES: usize = 512 << 10;
 /// In a burst of small calls, one in this many reads the clock: every few microseconds.
 const CALLS_PER_READING: u32 = 64;
@@ -35,20 +37,28 @@ pub(super) struct Policy {
     needed_at: Instant,
     /// The lease may outlast the usual one, since nothing needed the engine.
     has_idle_lease: bool,
-    /// The current call may have posted a large receive, whose sender will need the engine.
-    is_call_large: bool,
+    /// The most that the latest timed call moved, or has posted a receive for.
+    call_bytes: usize,
     last_test: Instant,
     /// A test has renewed the lease since the thread last found it expired.
     leased_by_test: bool,
 }
 
 /// What the engine has under way.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Load {
-    /// Whether peers or other callers would wait for an engine that stood still.
+    /// Whether peers or other callers would wait for an engine that stood still. Short transfers
+    /// within a host don't count: the thread could move them only by taking the program's core.
     pub is_needed: bool,
     /// The length of the open transfers, if there are any.
     pub bulk: Option<usize>,
+}
+
+impl Load {
+    #[inline(always)]
+    pub fn needs_engine(&self) -> bool {
+        self.is_needed | (self.bulk >= Some(LONG_POLL_BYTES))
+    }
 }
 
 /// The lease is to end between these two times from now.
@@ -87,15 +97,15 @@ pub(super) enum Next {
 }
 
 impl Policy {
-    pub fn new(has_own_core: bool, slowness: u32, now: Instant) -> Self {
+    pub fn new(has_own_core: bool, now: Instant) -> Self {
         Self {
-            times: Times::new(has_own_core, slowness),
-            computing: ComputeDetection::new(now, slowness),
+            times: Times::new(has_own_core),
+            computing: ComputeDetection::new(now),
             untimed_calls: 0,
             crowded_until: now,
             needed_at: now,
             has_idle_lease: false,
-            is_call_large: false,
+            call_bytes: 0,
             last_test: now,
             leased_by_test: false,
         }
@@ -110,7 +120,7 @@ impl Policy {
             self.untimed_calls -= 1;
             return true;
         }
-        self.is_call_large = bytes > SMALL;
+        self.call_bytes = bytes;
         false
     }
 
@@ -120,19 +130,26 @@ impl Policy {
         self.has_idle_lease
     }
 
+    /// Whether the current call takes a lease that nobody holds. More are likely to follow a small
+    /// one, and without the lease each would have to prepare the thread's sleep.
+    pub fn takes_lease(&self, load: Load) -> bool {
+        self.call_bytes <= SMALL && !load.needs_engine()
+    }
+
     /// The lease after a call that read the clock.
     pub fn after_call(&mut self, now: Instant, load: Load) -> Lease {
         self.untimed_calls = CALLS_PER_READING;
-        let is_needed = load.is_needed | std::mem::take(&mut self.is_call_large);
+        let is_needed = load.is_needed | (std::mem::take(&mut self.call_bytes) >= LONG_POLL_BYTES);
         self.lease(now, Load { is_needed, ..load }, self.times.half_lease)
     }
 
-    /// The lease for a test, which is worth its cost only to tests that come close together.
+    /// The lease for a test, which is worth its cost only to tests that come close together, or
+    /// while nothing needs the engine.
     pub fn on_test(&mut self, now: Instant, load: Load, is_leased: bool) -> Option<Lease> {
         let previous = std::mem::replace(&mut self.last_test, now);
         let is_loop = is_leased || now < previous + self.computing.longest_leased_pause();
         self.leased_by_test |= is_loop;
-        is_loop.then(|| self.lease(now, load, self.times.half_lease))
+        (is_loop || !load.needs_engine()).then(|| self.lease(now, load, self.times.half_lease))
     }
 
     /// Whether a loop of tests that find nothing keeps the awaited rank off this core.
@@ -149,10 +166,10 @@ impl Policy {
     #[inline(always)]
     pub fn before_polls(&mut self, wait: &mut Wait, now: Instant, load: Load) -> (Lease, u32) {
         let times = &self.times;
-        wait.is_beside_bulk |= times.lease < times.long_lease && load.bulk >= Some(LONG_POLL_BYTES);
+        wait.is_beside_bulk |= times.has_own_core && load.bulk >= Some(LONG_POLL_BYTES);
         let polls = if times.has_own_core && load.bulk.is_none() { POLLS_PER_READING } else { 1 };
         let lease = match (wait.is_beside_bulk, now == wait.began) {
-            (true, _) => Lease { least: times.long_lease / 2, most: times.long_lease },
+            (true, _) => Lease { least: LONG_LEASE / 2, most: LONG_LEASE },
             // Renewing takes 4 us, which cost least as a wait begins: no answer is here yet.
             (false, true) => self.lease(now, load, times.half_lease),
             (false, false) => self.lease(now, load, times.quarter_lease),
@@ -166,7 +183,7 @@ impl Policy {
             wait.idle_since = now;
         }
         let times = &self.times;
-        let spin = if now < self.crowded_until { times.crowded_spin } else { times.spin };
+        let spin = if now < self.crowded_until { SPIN_WITHOUT_YIELDING } else { SPIN };
         if now >= wait.idle_since + spin {
             self.computing.note_sleep();
             return Next::Sleep;
@@ -177,7 +194,7 @@ impl Policy {
 
     pub fn after_yield(&mut self, before: Instant, now: Instant) {
         // Where ranks share cores, the others' turns make every yield slow.
-        if self.times.has_own_core && now > before + self.times.slow_yield {
+        if self.times.has_own_core && now > before + SLOW_YIELD {
             self.crowded_until = now + CROWDED_FOR;
         }
     }
@@ -185,20 +202,21 @@ impl Policy {
     /// Whether a future must now let other tasks run.
     #[inline(always)]
     pub fn is_slice_over(&self, wait: &Wait, now: Instant, polls: Polls) -> bool {
-        let slice = if wait.is_beside_bulk { self.times.long_slice } else { self.times.slice };
+        let slice = if wait.is_beside_bulk { LONG_SLICE } else { SLICE };
         wait.is_sliced && (polls.woke_others || now >= wait.began + slice)
     }
 
-    /// A caller stops polling. Returns whether it is likely to compute, and should give the lease back.
+    /// A caller stops polling. Returns whether it should give the lease back, because it is likely
+    /// to compute while the engine is needed.
     #[inline(always)]
-    pub fn end_wait(&mut self, now: Instant, has_ended: bool) -> bool {
-        self.computing.note_leaving(now, has_ended)
+    pub fn end_wait(&mut self, now: Instant, has_ended: bool, load: Load) -> bool {
+        self.computing.note_leaving(now, has_ended) && load.needs_engine()
     }
 
     /// The lease for a caller that leaves and keeps it, if the one that it has is too long.
     #[inline(always)]
     pub fn shorter_lease(&mut self, wait: &Wait, now: Instant, load: Load) -> Option<Lease> {
-        let is_too_long = wait.is_beside_bulk || (self.has_idle_lease && load.is_needed);
+        let is_too_long = wait.is_beside_bulk || (self.has_idle_lease && load.needs_engine());
         is_too_long.then(|| self.lease(now, Load { is_needed: true, bulk: None }, Duration::ZERO))
     }
 
@@ -221,13 +239,15 @@ impl Policy {
     /// Each renewal delays a message, so they are rare while nothing needs the engine.
     #[inline(always)]
     fn lease(&mut self, now: Instant, load: Load, least: Duration) -> Lease {
-        if load.is_needed {
+        if load.needs_engine() {
             (self.needed_at, self.has_idle_lease) = (now, false);
         } else if !self.has_idle_lease {
-            self.has_idle_lease = now >= self.needed_at + self.times.idle_lease;
+            self.has_idle_lease = now >= self.needed_at + NEEDED_FOR;
         }
-        let most = if self.has_idle_lease { self.times.idle_lease } else { self.times.lease };
-        Lease { least, most }
+        match self.has_idle_lease {
+            true => Lease { least: const { IDLE_LEASE.checked_div(2).unwrap() }, most: IDLE_LEASE },
+            false => Lease { least, most: self.times.lease },
+        }
     }
 }
 

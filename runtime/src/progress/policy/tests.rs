@@ -42,7 +42,7 @@ struct Course {
 impl Caller {
     fn new(has_own_core: bool) -> Self {
         let now = Instant::now();
-        let policy = Policy::new(has_own_core, 1, now);
+        let policy = Policy::new(has_own_core, now);
         Self { policy, handover: Handover::new(), alarm: Alarm::default(), now }
     }
 
@@ -68,7 +68,7 @@ impl Caller {
                 Next::Sleep => return Course { slept_after: Some(self.now - began), ..course },
             }
         }
-        self.policy.end_wait(self.now, true);
+        self.policy.end_wait(self.now, true, load);
         self.policy.shorter_lease(&wait, self.now, load).into_iter().for_each(|it| self.take(it));
         course
     }
@@ -112,7 +112,7 @@ fn round_trips_seldom_renew_the_lease_unless_the_engine_is_needed() {
 
 #[test]
 fn whatever_needs_the_engine_cuts_a_long_lease_short() {
-    let bulk = Load { is_needed: true, bulk: Some(LONG_POLL_BYTES) };
+    let bulk = Load { is_needed: false, bulk: Some(LONG_POLL_BYTES) };
     let changes: [fn(&mut Caller, Load); 2] = [
         |caller, load| _ = caller.wait(10 * US, load, US),
         |caller, load| {
@@ -129,5 +129,18 @@ fn whatever_needs_the_engine_cuts_a_long_lease_short() {
         }
         change(&mut caller, load);
         assert_eq!(caller.alarm.delay.get(), usual);
+    }
+}
+
+#[test]
+fn a_program_that_computes_gives_the_lease_back_only_while_the_engine_is_needed() {
+    for (load, gives_back) in [(IDLE, false), (NEEDED, true)] {
+        let mut caller = Caller::new(true);
+        let steps = [(); 3].map(|()| {
+            caller.now += 1000 * US;
+            caller.policy.begin_wait(caller.now, caller.now, false);
+            caller.policy.end_wait(caller.now, true, load)
+        });
+        assert_eq!(steps, [false, gives_back, gives_back]);
     }
 }

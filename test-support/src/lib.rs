@@ -18,6 +18,7 @@ pub mod process;
 #[doc(hidden)]
 pub mod statistics;
 mod stopped;
+#[doc(hidden)]
 pub mod workloads;
 
 #[doc(hidden)]

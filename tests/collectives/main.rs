@@ -1,6 +1,7 @@
 //! Collectives, communicators and grids: in the simulator, and a sample in real processes.
 
 mod algorithms;
+mod boards;
 mod communicators;
 mod disagreements;
 mod failures;

@@ -106,6 +106,8 @@ fn frame() -> impl Strategy<Value = Frame<'static>> {
                 Frame::Rts { envelope, transfer, key, is_deferred }
             }
         ),
+        2 => (envelope(), number(), any::<u32>())
+            .prop_map(|(envelope, transfer, offset)| Frame::OnBoard { envelope, transfer, offset }),
         2 => prop::sample::select(BATCHES).prop_map(|transfers| Frame::Batch { transfers }),
         1 => number().prop_map(|number| Frame::Held { number, evidence: Evidence::Sure }),
         1 => (0..4_u32, number()).prop_map(|(origin, number)| Frame::Query(query(origin, number))),

@@ -108,6 +108,25 @@ fn a_sender_is_read_for_being_asleep_only_if_it_slept_before_its_messages_began(
 }
 
 #[test]
+fn a_board_is_lent_once_and_read_only_within_its_bounds_while_its_link_is_open() {
+    let (mut hub, mut spokes) = star(1);
+    let mut board = spokes[0].board().unwrap();
+    assert!(spokes[0].board().is_none());
+    board[BOARD_BYTES - 3..].copy_from_slice(b"end");
+    say(&mut spokes[0], 0, b"a");
+    settle(&mut hub);
+
+    let mut copy = [0; 3];
+    hub.read_board(1, BOARD_BYTES - 3, &mut copy).unwrap();
+    assert_eq!(&copy, b"end");
+    for offset in [BOARD_BYTES - 2, usize::MAX] {
+        assert!(hub.read_board(1, offset, &mut copy).is_err());
+    }
+    spokes[0].fence(0);
+    assert!(hub.read_board(1, 0, &mut copy).is_err());
+}
+
+#[test]
 fn silent_and_garbage_connections_cost_the_job_nothing() {
     let (mut hub, mut spokes) = star(1);
     let callers: Vec<_> =
@@ -134,7 +153,7 @@ fn scribbled_rings_give_errors_or_bytes_and_never_a_panic() {
     let layout = ChannelLayout::for_peers(SLOTS);
     let (mut refused, mut random) = (0, fastrand::Rng::with_seed(1));
     for _ in 0..300 {
-        let (memory, _) = Segment::create(layout.bytes()).unwrap();
+        let (memory, _) = Segment::create(layout.bytes(), layout.bytes()).unwrap();
         let (mut writer, mut reader) = (Writer::new(layout.bulk()), Reader::new(layout.bulk()));
         for _ in 0..200 {
             // Plausible headers and cursors get further than noise does.
@@ -159,7 +178,7 @@ fn a_segment_that_could_shrink_or_is_short_is_refused() {
     fs::ftruncate(&unsealed, 4096).unwrap();
     assert!(Segment::map(&unsealed, 4096).is_err());
 
-    let (_, sealed) = Segment::create(4096).unwrap();
+    let (_, sealed) = Segment::create(4096, 4096).unwrap();
     assert!(Segment::map(&sealed, 8192).is_err());
     assert!(fs::ftruncate(&sealed, 0).is_err());
 }

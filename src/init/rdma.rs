@@ -11,16 +11,17 @@ pub(super) use build::*;
 /// A rank's address for the job's own transport, and for its trial.
 pub(super) type Addresses<'a> = Option<(&'a [u8], &'a [u8])>;
 
+/// Gives the whole job this rank's bytes, and returns every rank's.
+pub(super) type Allgather<'a> = &'a mut dyn FnMut(Vec<u8>) -> io::Result<Vec<Vec<u8>>>;
+
 #[cfg(all(target_os = "linux", feature = "verbs"))]
 mod build {
-    use std::time::Duration;
-
     use rankwire_transports::verbs::{self, Verbs};
 
     use super::*;
 
     /// What `auto` must pass before it uses RDMA.
-    pub struct Trial(verbs::Trial, Duration);
+    pub struct Trial(verbs::Trial);
 
     pub fn open(settings: &Settings, setup: &Setup) -> io::Result<Box<dyn Transport>> {
         Ok(Box::new(Verbs::open(setup, &settings.verbs_options())?))
@@ -31,7 +32,7 @@ mod build {
         pub fn open(settings: &Settings, setup: &Setup) -> Option<(Box<dyn Transport>, Self)> {
             let both = || {
                 let trial = verbs::Trial::open(setup, &settings.verbs_options())?;
-                io::Result::Ok((open(settings, setup)?, Self(trial, settings.start_timeout)))
+                io::Result::Ok((open(settings, setup)?, Self(trial)))
             };
             let has_one_host = setup.ip.is_loopback();
             (!has_one_host).then(both)?.inspect_err(|error| tracing::info!("no RDMA: {error}")).ok()
@@ -49,14 +50,12 @@ mod build {
             own: Rank,
             hosts: &[Arc<str>],
             addresses: &[Addresses<'_>],
+            allgather: Allgather<'_>,
         ) -> io::Result<Vec<bool>> {
             let ranks = hosts.iter().zip(addresses);
             let ranks: Vec<_> =
                 ranks.map(|(host, both)| Some((&**host, both.as_ref()?.1))).collect();
-            if ranks.iter().flatten().all(|&(host, _)| *host == *hosts[own]) {
-                return Ok(Vec::new());
-            }
-            let reached = self.0.run(&ranks, self.1)?;
+            let reached = self.0.run(&ranks, allgather)?;
             for (rank, (&is_reached, both)) in reached.iter().zip(addresses).enumerate() {
                 if let Some((address, _)) = both.filter(|_| is_reached && rank != own) {
                     transport.add_peer(rank, address)?;
@@ -89,6 +88,7 @@ mod build {
             _: Rank,
             _: &[Arc<str>],
             _: &[Addresses<'_>],
+            _: Allgather<'_>,
         ) -> io::Result<Vec<bool>> {
             match self {}
         }

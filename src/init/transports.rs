@@ -95,13 +95,20 @@ impl Opened {
         own: Rank,
         hosts: Vec<Arc<str>>,
         addresses: impl Iterator<Item = &'a Addresses>,
+        allgather: rdma::Allgather<'_>,
     ) -> io::Result<(Vec<Boxed>, Vec<Peer>)> {
         let addresses: Vec<_> = addresses.collect();
-        let mut by_rdma = Vec::new();
-        if let (Some(transport), Some(trial)) = (&mut self.0[RDMA], self.1) {
-            let both = addresses.iter().map(|all| all[RDMA].as_deref().zip(all[TRIAL].as_deref()));
-            by_rdma = trial.run(&mut **transport, own, &hosts, &both.collect::<Vec<_>>())?;
-        }
+        let both = addresses.iter().map(|all| all[RDMA].as_deref().zip(all[TRIAL].as_deref()));
+        let both = Vec::from_iter(both);
+        let with_ports = Vec::from_iter(hosts.iter().zip(&both).filter(|(_, both)| both.is_some()));
+        let by_rdma = match (&mut self.0[RDMA], self.1) {
+            _ if with_ports.iter().all(|(host, _)| *host == with_ports[0].0) => Vec::new(),
+            (Some(transport), Some(trial)) => {
+                trial.run(&mut **transport, own, &hosts, &both, allgather)?
+            }
+            // The others' trial needs every rank.
+            _ => allgather(Vec::new()).map(|_| Vec::new())?,
+        };
         let mut used = Vec::new();
         let mut peers = Vec::with_capacity(hosts.len());
         for (rank, (host, addresses)) in hosts.iter().zip(addresses).enumerate() {

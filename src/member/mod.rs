@@ -99,7 +99,7 @@ impl Member {
         }
     }
 
-    /// Gives this rank's endpoint info, and returns every rank's.
+    /// Gives this rank's endpoint info, and returns every rank's. All may repeat it with other bytes.
     pub fn allgather(&mut self, endpoint: Vec<u8>, timeout: Duration) -> io::Result<Vec<Vec<u8>>> {
         self.sender.send(&Up::Endpoint { endpoint, timeout });
         match self.next() {
@@ -206,6 +206,9 @@ fn out_of_turn() -> io::Error {
 fn start_error(answer: io::Result<Down>) -> io::Error {
     let cause = match answer {
         Ok(Down::Refused(reason)) => return io::Error::other(reason),
+        Ok(Down::Dead(rank, cause)) => {
+            return io::Error::other(format!("rank {rank} {cause} while the job started"));
+        }
         Ok(_) => out_of_turn(),
         Err(error) => error,
     };

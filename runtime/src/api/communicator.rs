@@ -4,10 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, thread};
 
-use super::Request;
-use super::collectives::Schedules;
 use crate::base::{Fault, Group, Peer, Rank};
-use crate::collective::Team;
+use crate::collective::{Schedules, Team};
 use crate::progress::Shared;
 
 /// A group of ranks that exchange messages.
@@ -16,7 +14,8 @@ use crate::progress::Shared;
 /// Between two ranks, messages that the same receive could match are matched in the order in which
 /// they were sent.
 ///
-/// Operations come in two forms. Those on **owned buffers** start when called, return a [`Request`],
+/// Operations come in two forms. Those on **owned buffers** start when called, return a
+/// [`Request`](crate::Request),
 /// and hand the buffers back when it ends. Those named `*_slice` work on **borrowed slices**, block
 /// until done, and need no async runtime. Neither copies a large payload of a plain type.
 ///
@@ -142,20 +141,6 @@ impl Communicator {
     pub fn transport(&self, rank: Rank) -> &'static str {
         let session = &self.0.session;
         session.transport_names[session.peers[self.world_rank(rank)].transport]
-    }
-
-    /// Ends this rank's part in the job, for all communicators and clones.
-    ///
-    /// It finishes what has been started, and completes when every rank has shut down, left or died.
-    /// It fails if a rank has died and no [`agree`](Self::agree) or [`shrink`](Self::shrink) has
-    /// left it out since, if an operation failed after its request was dropped, or if a peer never
-    /// called a collective that this rank did. Messages that this rank never received are discarded,
-    /// with one warning.
-    ///
-    /// A rank that ends without this call still delivers what it has sent, but learns of no failure.
-    /// In `select!`, the shutdown goes on.
-    pub fn shutdown(self) -> Request<()> {
-        self.start("shutdown", |engine| Ok(Some(engine.protocol.shutdown())), |_, _| Ok(()))
     }
 
     #[inline]

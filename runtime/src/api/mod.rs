@@ -9,6 +9,7 @@ mod message;
 mod point_to_point;
 mod recovery;
 mod request;
+mod shutdown;
 mod windows;
 
 pub use claim::Claim;

@@ -4,9 +4,9 @@
 //! that disagree may send each other nothing at all, so one that has waited for a while sends its
 //! signature by itself. A run that fails tells its partners, and they tell theirs.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::executor::{Run, State};
+use super::executor::{Run, STALL, State};
 use super::history::Unexpected;
 use super::place::Area;
 use super::schedule::{Action, StepId};
@@ -15,9 +15,6 @@ use crate::base::{CollectiveId, ErrorKind, Fault, Group, Rank, Region};
 use crate::request::{Owner, StepOf};
 use crate::transfer::Arrival;
 use crate::wire::{self, Envelope, Frame, Label, Signature};
-
-/// Long enough that healthy collectives seldom send the extra frames.
-pub(super) const STALL: Duration = Duration::from_millis(500);
 
 impl Collectives {
     /// The id that the communicator's next collective will have, on every rank.

@@ -6,16 +6,14 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use slab::Slab;
 
 use super::Place;
 use super::board::Board;
-use super::checks::STALL;
 use super::history::CallTable;
 use super::op::{Closure, Kernel, Reduction};
-use super::pairing::Caller;
 use super::place::Area;
 use super::schedule::{Action, Schedule, StepId};
 use crate::base::{Block, CollectiveId, ErrorKind, Fault, Group, Map, Rank, Region};
@@ -24,6 +22,8 @@ use crate::transfer::{Arrival, Mode, Outgoing, Port};
 use crate::transport::TransportTable;
 use crate::wire::{Label, Signature};
 
+/// How long a run waits before it sends its signature alone. Healthy ones seldom do.
+pub(super) const STALL: Duration = Duration::from_millis(500);
 /// The bytes copied or reduced in one advance: some 30 us of work.
 const LOCAL_BUDGET: usize = 256 << 10;
 /// Runs leave their memory to later ones, so that a short collective allocates nothing. This much
@@ -83,6 +83,18 @@ fn combine(
         let _ = catch_unwind(AssertUnwindSafe(|| drop(panic))).map_err(std::mem::forget);
         Err(fault)
     })
+}
+
+/// Tells live threads apart, at less cost than their ids.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Caller(usize);
+
+impl Caller {
+    #[inline]
+    pub fn current() -> Self {
+        thread_local!(static MARK: u8 = const { 0 });
+        MARK.with(|mark| Self(std::ptr::from_ref(mark).addr()))
+    }
 }
 
 pub(super) enum State {

@@ -3,6 +3,7 @@
 
 mod algorithms;
 mod board;
+mod cache;
 mod checks;
 mod executor;
 mod history;
@@ -15,6 +16,7 @@ mod spec;
 mod team;
 mod waits;
 
+pub(crate) use cache::Schedules;
 pub(crate) use executor::{Call, Collectives, Executor, Found};
 pub use layout::{Layout, Neighbours};
 use place::Place;

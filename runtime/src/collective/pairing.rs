@@ -4,21 +4,10 @@
 //! A call that is repeated after a timeout is found by its signature, which the call table marks.
 
 use super::Executor;
+use super::executor::Caller;
 use crate::base::{ErrorKind, Fault, Rank};
 use crate::request::OpId;
 use crate::wire::{Kind, Signature};
-
-/// Tells live threads apart, at less cost than their ids.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Caller(usize);
-
-impl Caller {
-    #[inline]
-    pub fn current() -> Self {
-        thread_local!(static MARK: u8 = const { 0 });
-        MARK.with(|mark| Self(std::ptr::from_ref(mark).addr()))
-    }
-}
 
 impl Executor<'_> {
     /// Fails the collectives like this one in which other threads are blocked, and says why.

@@ -6,25 +6,10 @@
 use std::sync::{Arc, OnceLock};
 
 use super::Protocol;
-use crate::base::{ErrorKind, Fault, Group, Map};
+use super::state::{Agreements, Pending};
+use crate::base::{ErrorKind, Fault, Group};
 use crate::recovery::{Call, Choice, Decision, RankSet, Series, Step, Verdict, Vote, VoteSink};
 use crate::request::{Callback, OpId};
-
-#[derive(Default)]
-pub(super) struct Agreements {
-    vote_sink: Option<VoteSink>,
-    /// How many agreements and shrinks each communicator has begun.
-    begun: Map<u64, [u64; 2]>,
-    pub pending: Map<Call, Pending>,
-    /// Those that others have opened, and that this rank has yet to answer.
-    owed: Vec<Call>,
-}
-
-pub(super) struct Pending {
-    op: OpId,
-    pub group: Arc<Group>,
-    verdict: Arc<OnceLock<Verdict>>,
-}
 
 impl Protocol {
     pub fn set_vote_sink(&mut self, vote_sink: VoteSink) {

@@ -7,32 +7,16 @@
 //! peers must hear of a death and its cause. So the rank says nothing for a moment, and if it then
 //! still lives, it *poisons* the communicator.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Protocol;
+use super::state::Dropped;
 use crate::base::{CollectiveId, ErrorKind, Group, Rank};
 use crate::wire::Frame;
 
 /// For the rest of the unwinding, and the 200 ms in which a failing rank delivers its last words.
 const UNWINDING_GRACE: Duration = Duration::from_secs(1);
-
-/// What this rank's panics have dropped, each with the end of its grace, earliest first.
-#[derive(Default)]
-pub(super) struct Unwinding(VecDeque<(Instant, Dropped)>);
-
-enum Dropped {
-    Communicator(Arc<Group>),
-    LastHandle,
-}
-
-impl Unwinding {
-    #[inline]
-    pub fn deadline(&self) -> Option<Instant> {
-        self.0.front().map(|&(at, _)| at)
-    }
-}
 
 impl Protocol {
     /// Follows `begin_making`. A communicator that `replaces` its parent does not fall with it.

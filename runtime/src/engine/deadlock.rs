@@ -8,9 +8,10 @@
 //! wait on the cycle sets how much is earned, and what was earned is forfeited as soon as the
 //! receiver takes a message. The allowance is the most that was ever earned.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Protocol;
+use super::state::{Stall, Stalls};
 use crate::base::{Map, Rank};
 use crate::request::{OpId, Subject};
 use crate::transfer::{Mode, Outbound};
@@ -29,33 +30,6 @@ fn earnings(evidence: Evidence) -> usize {
         Evidence::Likely => 64 << 10,
         Evidence::Sure => 4 << 20,
     }
-}
-
-#[derive(Default)]
-pub(super) struct Stalls {
-    /// By the receiver of the held sends.
-    watched: Map<Rank, Stall>,
-    pub next_check: Option<Instant>,
-    queries_sent: u64,
-    /// The number of each origin's latest query, so that none goes round twice.
-    queries_seen: Map<Rank, u64>,
-    /// By the receiver. They outlast a stall, which each release ends.
-    findings: Map<Rank, Findings>,
-    epoch_began: Option<Instant>,
-}
-
-struct Stall {
-    oldest_held: Option<u64>,
-    pause: Duration,
-    due: Instant,
-}
-
-/// What a sender has learnt from the queries about one receiver.
-#[derive(Default)]
-struct Findings {
-    earned: usize,
-    taken: u64,
-    received: u64,
 }
 
 impl Protocol {

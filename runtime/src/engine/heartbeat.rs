@@ -4,30 +4,13 @@
 //! ones, and transports are patient because they can't tell that from a stopped peer.
 
 use super::Protocol;
-use crate::base::{ErrorKind, Map, Rank};
+use super::state::{Heartbeat, Unanswered};
+use crate::base::{ErrorKind, Rank};
 use crate::wire::{Frame, Violation};
-
-#[derive(Default)]
-pub(super) struct Heartbeat {
-    unanswered: Map<Rank, Unanswered>,
-    beats: u32,
-}
-
-#[derive(Default)]
-struct Unanswered {
-    pings: u32,
-    beats: u32,
-}
 
 /// TCP doubles its pauses, so it may resume only twice as late as a cable that was out for almost a
 /// whole timeout.
 const TIMEOUTS: u32 = 3;
-
-impl Heartbeat {
-    pub fn forget(&mut self, peer: Rank) {
-        self.unanswered.remove(&peer);
-    }
-}
 
 impl Protocol {
     /// Counts one heartbeat of the control channel, which has `per_timeout` in a liveness timeout.

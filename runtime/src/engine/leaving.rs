@@ -15,14 +15,6 @@ use crate::membership::{Phase, closed};
 use crate::peer::Link;
 use crate::request::{Callback, OpId};
 
-#[derive(Default)]
-pub(super) struct Leaving {
-    /// Operations that end once this rank is done.
-    exits: Vec<OpId>,
-    /// Operations that end once all ranks are.
-    shutdowns: Vec<OpId>,
-}
-
 impl Protocol {
     pub fn on_done_reported(&mut self) {
         self.port.membership.phase = Phase::Reported;

@@ -14,6 +14,7 @@ mod heartbeat;
 mod leaving;
 mod protocol;
 mod snapshot;
+mod state;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

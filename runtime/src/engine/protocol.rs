@@ -3,11 +3,7 @@
 use std::task::Waker;
 use std::time::Instant;
 
-use super::agreement::Agreements;
-use super::communicators::Unwinding;
-use super::deadlock::Stalls;
-use super::heartbeat::Heartbeat;
-use super::leaving::Leaving;
+use super::state::{Agreements, Heartbeat, Leaving, Stalls, Unwinding};
 use crate::base::{Fault, Rank};
 use crate::collective::{Collectives, Executor};
 use crate::flow::Domain;

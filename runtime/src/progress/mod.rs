@@ -2,6 +2,7 @@
 
 mod handover;
 mod policy;
+mod pollers;
 mod shared;
 mod sleeper;
 mod waiting;

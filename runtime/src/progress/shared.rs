@@ -12,8 +12,8 @@ use std::{mem, thread};
 
 use super::handover::{Driven, Handover};
 use super::policy::{Lease, Load, Policy};
+use super::pollers::Pollers;
 use super::sleeper::Sleeper;
-use super::waiting::Pollers;
 use crate::base::os::spawn_masked;
 use crate::base::{Fuse, SMALL, Stage, die};
 use crate::engine::Engine;

@@ -9,27 +9,12 @@ use std::thread;
 use std::time::Instant;
 
 use super::policy::{Lease, Next, Polls, Wait};
+use super::pollers::Paused;
 use super::shared::{Drive, Locked, Shared, State};
 use super::sleeper::Sleeper;
 use crate::base::Fuse;
 use crate::engine::Engine;
 use crate::request::{Callback, OpId, Outcome, Received};
-
-/// Who polls.
-#[derive(Default)]
-pub(super) struct Pollers {
-    /// A caller is inside its polling loop.
-    is_polling: bool,
-    /// The future that wakes itself to poll on.
-    paused: Option<Paused>,
-}
-
-#[derive(Clone, Copy)]
-struct Paused {
-    op: OpId,
-    idle_since: Instant,
-    since: Instant,
-}
 
 /// What came of a few polls.
 #[derive(PartialEq)]
@@ -46,18 +31,6 @@ pub(crate) enum Polled {
     Paused,
     /// Someone else drives now: sleep until woken.
     HandedOver,
-}
-
-impl Pollers {
-    /// A new operation deserves a new wait, by whichever future comes first.
-    #[inline(always)]
-    pub fn note_call(&mut self) {
-        self.paused = None;
-    }
-
-    pub fn count(&self) -> usize {
-        self.is_polling.into()
-    }
 }
 
 impl Shared {

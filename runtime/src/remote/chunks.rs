@@ -3,24 +3,15 @@
 //! A chunk ends when the owner has answered it and its transfer no longer uses that buffer.
 
 use super::nic::NIC_CHUNK;
-use super::origin::{Action, Order};
+use super::origin::{Action, Large, Order};
 use super::{CHUNKS_IN_FLIGHT, Rma, Work};
 use crate::base::{Fault, Rank, Region};
 use crate::request::{ChunkEnd, Owner};
 use crate::transfer::{Arrival, Mode, Outgoing};
-use crate::transport::{RemoteKey, TransportTable};
-use crate::wire::{ChunkLabel, Frame, Label, RemoteFrame, Violation, WindowAddress, WindowId};
+use crate::transport::TransportTable;
+use crate::wire::{ChunkLabel, Frame, Label, RemoteFrame, Violation, WindowAddress};
 
 const UNASKED: Violation = "a chunk of a window that nobody asked for";
-
-/// What waits in an owner's queue of large accesses.
-#[derive(Clone, Copy)]
-pub(super) enum Large {
-    /// What is left of a get or a put, and the credits of all small accesses that had left before it.
-    Move(Order, u64),
-    /// Goes on as a small access once all before it have ended.
-    Flush(WindowId, Option<RemoteKey>),
-}
 
 pub(super) struct Chunk {
     owner: Rank,

@@ -8,7 +8,6 @@
 
 use std::collections::VecDeque;
 
-use super::chunks::Large;
 use super::{Rma, Work};
 use crate::base::{ErrorKind, Fault, Rank, Region};
 use crate::request::{OpId, Started};
@@ -53,6 +52,15 @@ struct Asked {
     into: Region,
     /// Its own, and those of the puts before it.
     credits: usize,
+}
+
+/// What waits in an owner's queue of large accesses.
+#[derive(Clone, Copy)]
+pub(super) enum Large {
+    /// What is left of a get or a put, and the credits of all small accesses that had left before it.
+    Move(Order, u64),
+    /// Goes on as a small access once all before it have ended.
+    Flush(WindowId, Option<RemoteKey>),
 }
 
 /// What this rank has under way at one owner.

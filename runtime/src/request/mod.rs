@@ -165,7 +165,9 @@ impl Operations {
         self.table[op.index()].subject = subject;
     }
 
+    /// Only within the call that started it, since its first part may have ended and been published.
     pub fn add_part(&mut self, op: OpId) {
+        op.0.start();
         self.table[op.index()].parts += 1;
     }
 

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-use super::outbound::Outbound;
+use super::outbound::{Custody, Outbound};
 use super::{Mode, Outgoing, PeerTransfers, Port};
 use crate::base::{Block, ErrorKind, Fault, Rank};
 use crate::request::{OpId, Operations, Owner, Subject};
@@ -39,16 +39,6 @@ pub(super) struct Backlog {
     needed: usize,
     /// Whether the engine has been told of the held sends.
     is_watched: bool,
-}
-
-/// How a user's announced message counts in the backlog.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Custody {
-    /// It is too long to copy, or synchronous, or on its way.
-    Lent,
-    /// With its key in [`Backlog::held`].
-    Held(u64),
-    Kept,
 }
 
 impl Backlog {

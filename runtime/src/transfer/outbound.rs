@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::Port;
-use super::backlog::Custody;
 use crate::base::{Block, ErrorKind, Fault, Map, Rank, Region, SMALL, Source, Tag};
 use crate::flow::Domain;
 use crate::peer::Batching;
@@ -53,6 +52,16 @@ impl Outgoing {
     fn envelope(&self) -> Envelope {
         Envelope { context: self.context, len: self.payload.len() as u64, label: self.label }
     }
+}
+
+/// How a user's announced message counts in the backlog.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Custody {
+    /// It is too long to copy, or synchronous, or on its way.
+    Lent,
+    /// With its key in the backlog's `held`.
+    Held(u64),
+    Kept,
 }
 
 /// An announced message. It ends when it has a result and all of its sources are back.

@@ -197,6 +197,10 @@ impl Roster {
     }
 
     fn take_endpoint(&mut self, rank: Rank, endpoint: Vec<u8>, timeout: Duration, now: Instant) {
+        if let Phase::Running = self.phase {
+            // A further round, for RDMA's trial.
+            self.phase = Phase::Gathering { endpoints: 0, deadline: None };
+        }
         let Phase::Gathering { endpoints, deadline } = &mut self.phase else { return };
         *endpoints += usize::from(self.states[rank].endpoint.replace(endpoint).is_none());
         let own = now.checked_add(timeout).map(|end| (end, timeout));

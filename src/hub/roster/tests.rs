@@ -250,3 +250,14 @@ fn only_ranks_that_were_done_before_the_failure_and_not_because_of_it_have_finis
     scene.hear(2, Up::Done);
     assert_eq!(scene.roster.finished().iter().collect::<Vec<_>>(), [0]);
 }
+
+#[test]
+fn the_allgather_can_be_repeated() {
+    let mut scene = Scene::running(2);
+    for rank in [1, 0] {
+        assert!(scene.roster.take_announcements().is_empty());
+        let (endpoint, timeout) = (vec![9; rank], Duration::from_secs(5));
+        scene.hear(rank, Up::Endpoint { endpoint, timeout });
+    }
+    assert_eq!(scene.roster.take_announcements(), [Down::Endpoints(vec![vec![], vec![9]])]);
+}

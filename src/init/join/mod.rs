@@ -105,7 +105,9 @@ fn join(
     endpoint::check_agreement(&endpoints, settings)?;
 
     let addresses = endpoints.iter().map(|endpoint| &endpoint.addresses);
-    let (transports, peers) = opened.connect(rank, endpoint::hosts(&endpoints), addresses)?;
+    let allgather = &mut |own| member.allgather(own, settings.start_timeout);
+    let (transports, peers) =
+        opened.connect(rank, endpoint::hosts(&endpoints), addresses, allgather)?;
     let mut tuning = settings.tuning(endpoint::may_spin(&endpoints, rank));
     // All ranks must plan alike, so rank 0's machine stands for all.
     tuning.shared_cores = !endpoint::may_spin(&endpoints, 0);

@@ -10,7 +10,7 @@ use rankwire_runtime::transport::{BOARD_BYTES, Inbox, JobKey};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, Shutdown};
 
-use super::doorbell::{Doorbell, SLOTS};
+use super::doorbell::{DOORBELL_BYTES, Doorbell, SLOTS};
 use super::layout::{BOARD_START, CLOSED, ChannelLayout, OWN_SEGMENT_BYTES, WANTS_ROOM};
 use super::listener::{self, Accepted, Hello, Name};
 use super::memory::Memory;
@@ -140,10 +140,10 @@ impl Incoming {
         };
         let token = Token { slot, is_outgoing: false }.encode();
         Ok(Self {
-            memory: Segment::map(&channel, layout.bytes())?,
+            memory: Segment::map(&channel, layout.bytes(), layout.bytes())?,
             priority: Reader::new(layout.priority()),
             bulk: Reader::new(layout.bulk()),
-            doorbell: Doorbell(Segment::map(&doorbell, OWN_SEGMENT_BYTES)?),
+            doorbell: Doorbell(Segment::map(&doorbell, OWN_SEGMENT_BYTES, DOORBELL_BYTES)?),
             slot: hello.slot as usize,
             process: Process { id: process::credentials(&socket)?.pid, mark: hello.mark },
             connection: Connection::watch(socket, token, poller)?,
@@ -212,10 +212,11 @@ impl Incoming {
         self.check_still_lent().and(outcome)
     }
 
-    pub fn read_board(&self, offset: usize, into: &mut [u8]) -> io::Result<()> {
+    pub fn read_board(&mut self, offset: usize, into: &mut [u8]) -> io::Result<()> {
         if offset.saturating_add(into.len()) > BOARD_BYTES {
             return Err(io::Error::other("it named bytes beyond its board"));
         }
+        self.doorbell.0.map_all()?;
         self.doorbell.0.read(BOARD_START + offset, into);
         self.check_still_lent()
     }

@@ -178,8 +178,8 @@ impl ShmLink {
         self.copy_mode.mode() == CopyMode::OneCopy || self.found_asleep || self.loans.is_sending()
     }
 
-    pub fn read_board(&self, offset: usize, into: &mut [u8]) -> io::Result<()> {
-        self.incoming.as_ref().ok_or(io::ErrorKind::NotConnected)?.read_board(offset, into)
+    pub fn read_board(&mut self, offset: usize, into: &mut [u8]) -> io::Result<()> {
+        self.incoming.as_mut().ok_or(io::ErrorKind::NotConnected)?.read_board(offset, into)
     }
 
     pub fn can_read(&mut self) -> bool {

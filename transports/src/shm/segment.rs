@@ -14,46 +14,60 @@ use std::sync::atomic::{self, AtomicU64, Ordering};
 use rankwire_runtime::{Foreign, MemoryKind};
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::io::retry_on_intr;
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, MremapFlags, ProtFlags};
 
 use super::memory::{Memory, WORD};
 
 pub(super) struct Segment {
     base: *mut u8,
     len: usize,
+    /// The file's length, of which `len` bytes are mapped.
+    size: usize,
 }
 
 // SAFETY: a mapping belongs to the process, not to a thread.
 unsafe impl Send for Segment {}
 
 impl Segment {
-    /// Makes `len` zeroed bytes, and the descriptor that shares them. Only the first are `reserved`.
-    pub fn create(len: usize, reserved: usize) -> io::Result<(Self, OwnedFd)> {
+    /// Makes `size` zeroed bytes and the descriptor that shares them, and maps the first `len`.
+    pub fn create(size: usize, len: usize) -> io::Result<(Self, OwnedFd)> {
         let file = fs::memfd_create("rankwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        fs::ftruncate(&file, len as u64)?;
-        reserve(&file, reserved)?;
+        fs::ftruncate(&file, size as u64)?;
+        reserve(&file, len)?;
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        Ok((Self::map(&file, len)?, file))
+        Ok((Self::map(&file, size, len)?, file))
     }
 
-    /// Maps a segment, after checking that it has `len` bytes and can never have fewer.
-    pub fn map(file: &OwnedFd, len: usize) -> io::Result<Self> {
+    /// Maps a segment's first `len` bytes, after checking that it has `size` and can never have fewer.
+    pub fn map(file: &OwnedFd, size: usize, len: usize) -> io::Result<Self> {
+        assert!(len <= size);
         let is_sealed = fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK);
-        if !is_sealed || fs::fstat(file)?.st_size as u64 != len as u64 {
+        if !is_sealed || fs::fstat(file)?.st_size as u64 != size as u64 {
             let cause = "the peer's shared memory is unsealed or has the wrong size";
             return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
         }
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks the address, so the mapping replaces nothing.
         let base = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0)? };
-        Ok(Self { base: base.cast(), len })
+        Ok(Self { base: base.cast(), len, size })
+    }
+
+    /// Extends the mapping to the whole segment.
+    pub fn map_all(&mut self) -> io::Result<()> {
+        if self.len < self.size {
+            // SAFETY: this is the whole mapping, nothing borrows it, and the file has `size` bytes.
+            let base =
+                unsafe { mm::mremap(self.base.cast(), self.len, self.size, MremapFlags::MAYMOVE)? };
+            (self.base, self.len) = (base.cast(), self.size);
+        }
+        Ok(())
     }
 
     /// Reserves all of this rank's own segment, and maps it again as memory from `start` on. Call it
     /// once.
     pub fn lend(file: &OwnedFd, start: usize, len: usize) -> io::Result<Foreign<u8>> {
         reserve(file, start + len)?;
-        let segment = Self::map(file, start + len)?;
+        let segment = Self::map(file, start + len, start + len)?;
         let bytes = segment.span(start, len);
         // SAFETY: the mapping lives as long as the buffer, and peers only read these bytes.
         Ok(unsafe { Foreign::new(bytes, len, MemoryKind::Host, Mutex::new(segment)) })

@@ -176,10 +176,10 @@ fn scribbled_rings_give_errors_or_bytes_and_never_a_panic() {
 fn a_segment_that_could_shrink_or_is_short_is_refused() {
     let unsealed = fs::memfd_create("test", MemfdFlags::CLOEXEC).unwrap();
     fs::ftruncate(&unsealed, 4096).unwrap();
-    assert!(Segment::map(&unsealed, 4096).is_err());
+    assert!(Segment::map(&unsealed, 4096, 4096).is_err());
 
     let (_, sealed) = Segment::create(4096, 4096).unwrap();
-    assert!(Segment::map(&sealed, 8192).is_err());
+    assert!(Segment::map(&sealed, 8192, 4096).is_err());
     assert!(fs::ftruncate(&sealed, 0).is_err());
 }
 

@@ -1,10 +1,10 @@
 //! Showing that RDMA works between two ports, before `auto` relies on it.
 //!
 //! Every rank first sends itself a message. Then the lowest rank on each port, its *leader*, sends
-//! one to every other leader, in packets of the full MTU. The two exchange verdicts over TCP, and
-//! each tells the other ranks on its port. So both ends of every pair conclude the same.
+//! one to every other leader, in packets of the full MTU. All ranks then gather whom each leader
+//! heard, so both ends of every pair conclude the same.
 //!
-//! It uses transports of its own, which leave nothing behind in the job's.
+//! It uses a transport of its own, which leaves nothing behind in the job's.
 
 use std::collections::HashMap;
 use std::io::{self, IoSlice};
@@ -18,7 +18,6 @@ use super::address::EndpointInfo;
 use super::connect::{SideEvent, SideInbox};
 use super::limits::SLOT;
 use super::{Options, Verbs};
-use crate::tcp::Tcp;
 
 /// How long the NIC tries, which is what a network that drops RDMA adds to a job's start.
 const PATIENCE: Duration = Duration::from_millis(1800);
@@ -30,13 +29,11 @@ const PROBE: [u8; SLOT] = [0x5a; SLOT];
 pub struct Trial {
     rank: Rank,
     verbs: Verbs,
-    tcp: Tcp,
 }
 
-/// What to send a peer, and how many bytes it will send.
+/// The probes to and from one peer.
 struct Talk {
-    unsent: Vec<u8>,
-    expected: usize,
+    unsent: &'static [u8],
     heard: Vec<u8>,
     failure: Option<io::Error>,
 }
@@ -46,130 +43,90 @@ impl Trial {
     pub fn open(setup: &Setup, options: &Options) -> io::Result<Self> {
         let mut verbs = Verbs::open(setup, options)?;
         verbs.patience = PATIENCE;
-        let own = [(setup.rank, PROBE.to_vec(), SLOT)];
-        let echo = converse(&mut verbs, own, SILENCE).remove(&setup.rank);
-        if echo.transpose()?.is_none_or(|heard| heard != PROBE) {
-            return Err(io::Error::other("a message to this rank itself came back changed"));
-        }
-        Ok(Self { rank: setup.rank, verbs, tcp: Tcp::open(setup)? })
+        swap_probes(&mut verbs, &[setup.rank]).into_values().collect::<io::Result<()>>()?;
+        Ok(Self { rank: setup.rank, verbs })
     }
 
     /// What the other ranks need for [`run`](Self::run).
     pub fn address(&self) -> Vec<u8> {
-        let tcp = self.tcp.address();
-        [&[tcp.len() as u8][..], &tcp, &self.verbs.address()].concat()
+        self.verbs.address()
     }
 
     /// Says for each rank whether RDMA reaches it. `ranks` has the host and the address of those
-    /// that take part, who must all call this. `patience` is how long one may keep the others waiting.
+    /// that take part, who must all call this. `allgather` is called once, with the whole job.
     pub fn run(
         mut self,
         ranks: &[Option<(&str, &[u8])>],
-        patience: Duration,
+        allgather: impl FnOnce(Vec<u8>) -> io::Result<Vec<Vec<u8>>>,
     ) -> io::Result<Vec<bool>> {
         let (mut by_port, mut leaders) = (HashMap::new(), vec![None; ranks.len()]);
-        let mut candidates = Vec::new();
         for (rank, entry) in ranks.iter().enumerate() {
             let Some((host, address)) = *entry else { continue };
-            let parts =
-                address.split_first().and_then(|(&len, rest)| rest.split_at_checked(len.into()));
-            let (tcp, verbs) = parts.unwrap_or_default();
-            let EndpointInfo { gid, mtu, .. } = EndpointInfo::decode(verbs)?.0;
-            let leader = *by_port.entry((host, gid, mtu.code())).or_insert(rank);
-            leaders[rank] = Some(leader);
-            if rank != self.rank {
-                self.tcp.add_peer(rank, tcp)?;
-                candidates.extend((rank == leader).then_some((rank, verbs)));
-            }
+            let EndpointInfo { gid, mtu, .. } = EndpointInfo::decode(address)?.0;
+            leaders[rank] =
+                Some(by_port.entry((host, gid, mtu.code())).or_insert((rank, address)).0);
         }
         let own = leaders[self.rank].ok_or_else(|| io::Error::other("this rank takes no part"))?;
-        if own != self.rank {
-            let answer = self.exchange([(own, Vec::new(), ranks.len())], patience)?.remove(&own);
-            return Ok(answer.unwrap_or_default().into_iter().map(|byte| byte == 1).collect());
-        }
-
-        let mut works = self.try_leaders(&candidates, patience)?;
-        works.insert(own, true);
-        let reached: Vec<_> =
-            leaders.iter().map(|leader| leader.is_some_and(|leader| works[&leader])).collect();
-        let followers = (0..ranks.len()).filter(|&rank| rank != own && leaders[rank] == Some(own));
-        let answer: Vec<_> = reached.iter().map(|&reached| u8::from(reached)).collect();
-        self.exchange(followers.map(|rank| (rank, answer.clone(), 0)), patience)?;
-        Ok(reached)
+        let others = by_port.into_values().filter(|&(leader, _)| leader != own);
+        let all =
+            allgather(if own == self.rank { self.probe(others, ranks.len()) } else { Vec::new() })?;
+        let heard =
+            |by: Rank, of: Rank| all[by].get(of / 8).is_some_and(|bits| bits >> (of % 8) & 1 == 1);
+        let works = |leader| leader == own || (heard(own, leader) && heard(leader, own));
+        Ok(leaders.into_iter().map(|leader| leader.is_some_and(works)).collect())
     }
 
-    fn try_leaders(
+    /// Returns a bit for each of the job's ranks, set for the leaders whose probes arrived.
+    fn probe<'a>(
         &mut self,
-        leaders: &[(Rank, &[u8])],
-        patience: Duration,
-    ) -> io::Result<HashMap<Rank, bool>> {
-        let (mut outcomes, mut probes) = (HashMap::new(), Vec::new());
-        for &(peer, address) in leaders {
+        leaders: impl Iterator<Item = (Rank, &'a [u8])>,
+        size: usize,
+    ) -> Vec<u8> {
+        let (mut outcomes, mut added) = (HashMap::new(), Vec::new());
+        for (peer, address) in leaders {
             match self.verbs.add_peer(peer, address) {
-                Ok(()) => probes.push((peer, PROBE.to_vec(), SLOT)),
+                Ok(()) => added.push(peer),
                 Err(cause) => _ = outcomes.insert(peer, Err(cause)),
             }
         }
-        outcomes.extend(converse(&mut self.verbs, probes, SILENCE));
-        let arrived = |peer: &Rank| outcomes[peer].as_ref().is_ok_and(|heard| *heard == PROBE);
-        let ours = leaders.iter().map(|(peer, _)| (*peer, vec![arrived(peer).into()], 1));
-        let theirs = self.exchange(ours, patience)?;
-        let verdict = |(peer, verdict): (Rank, Vec<u8>)| {
-            let works = arrived(&peer) && verdict == [1];
-            if !works {
-                let cause = outcomes[&peer].as_ref().err().map(tracing::field::display);
-                tracing::warn!(peer, cause, "RDMA doesn't reach this peer's port; using TCP");
+        outcomes.extend(swap_probes(&mut self.verbs, &added));
+        let mut bits = vec![0; size.div_ceil(8)];
+        for (peer, outcome) in outcomes {
+            match outcome {
+                Ok(()) => bits[peer / 8] |= 1 << (peer % 8),
+                Err(cause) => {
+                    tracing::warn!(peer, %cause, "RDMA doesn't reach this peer's port; using TCP")
+                }
             }
-            (peer, works)
-        };
-        Ok(theirs.into_iter().map(verdict).collect())
-    }
-
-    /// Talks over TCP, which must work.
-    fn exchange(
-        &mut self,
-        talks: impl IntoIterator<Item = (Rank, Vec<u8>, usize)>,
-        patience: Duration,
-    ) -> io::Result<HashMap<Rank, Vec<u8>>> {
-        let named = |(peer, heard): (Rank, io::Result<Vec<u8>>)| match heard {
-            Ok(heard) => Ok((peer, heard)),
-            Err(cause) => Err(io::Error::other(format!("rank {peer} can't be reached: {cause}"))),
-        };
-        converse(&mut self.tcp, talks, patience).into_iter().map(named).collect()
+        }
+        bits
     }
 }
 
-/// Sends each peer its bytes, and returns as many as are expected of it. Gives up on those that
-/// are left once nothing has been heard for `patience`.
-fn converse(
-    transport: &mut dyn Transport,
-    talks: impl IntoIterator<Item = (Rank, Vec<u8>, usize)>,
-    patience: Duration,
-) -> HashMap<Rank, io::Result<Vec<u8>>> {
+/// Sends each peer a probe, and waits for theirs until nothing has been heard for [`SILENCE`].
+fn swap_probes(transport: &mut dyn Transport, peers: &[Rank]) -> HashMap<Rank, io::Result<()>> {
     let mut inbox = SideInbox::default();
-    let start = |(peer, unsent, expected)| {
+    let start = |&peer: &Rank| {
         inbox.0.push((peer, SideEvent::Writable));
-        (peer, Talk { unsent, expected, heard: Vec::new(), failure: None })
+        (peer, Talk { unsent: &PROBE, heard: Vec::new(), failure: None })
     };
-    let mut talks: HashMap<_, _> = talks.into_iter().map(start).collect();
-    let is_complete = |talk: &Talk| talk.unsent.is_empty() && talk.heard.len() >= talk.expected;
-    let mut deadline = Instant::now() + patience;
+    let mut talks: HashMap<_, _> = peers.iter().map(start).collect();
+    let is_complete = |talk: &Talk| talk.unsent.is_empty() && talk.heard.len() >= SLOT;
+    let mut deadline = Instant::now() + SILENCE;
     loop {
         for (peer, event) in std::mem::take(&mut inbox.0) {
             let Some(talk) = talks.get_mut(&peer) else { continue };
             match event {
-                SideEvent::Bytes(bytes) if talk.heard.len() < talk.expected => {
-                    talk.heard.extend(bytes)
-                }
+                SideEvent::Bytes(bytes) if talk.heard.len() < SLOT => talk.heard.extend(bytes),
                 SideEvent::Bytes(_) => continue,
                 SideEvent::Writable if talk.unsent.is_empty() => {}
                 SideEvent::Writable => {
-                    talk.unsent
-                        .drain(..transport.send_priority(peer, &[IoSlice::new(&talk.unsent)]));
+                    talk.unsent =
+                        &talk.unsent[transport.send_priority(peer, &[IoSlice::new(talk.unsent)])..];
                 }
                 SideEvent::Failed(cause) => talk.failure = Some(cause),
             }
-            deadline = Instant::now() + patience;
+            deadline = Instant::now() + SILENCE;
         }
         let now = Instant::now();
         transport.flush(now, &mut inbox);
@@ -182,12 +139,13 @@ fn converse(
         }
         transport.poll(Instant::now(), &mut inbox);
     }
-    let silence = || io::Error::other(format!("nothing came from it for {patience:?}"));
-    let outcome = |(peer, talk): (Rank, Talk)| match is_complete(&talk) {
-        true => (peer, Ok(talk.heard)),
-        false => (peer, Err(talk.failure.unwrap_or_else(silence))),
+    let silence = || io::Error::other(format!("nothing came from it for {SILENCE:?}"));
+    let outcome = |talk: Talk| match is_complete(&talk) {
+        true if talk.heard == PROBE => Ok(()),
+        true => Err(io::Error::other("its message came changed")),
+        false => Err(talk.failure.unwrap_or_else(silence)),
     };
-    talks.into_iter().map(outcome).collect()
+    talks.into_iter().map(|(peer, talk)| (peer, outcome(talk))).collect()
 }
 
 fn sleep(transport: &mut dyn Transport, now: Instant, deadline: Instant) {

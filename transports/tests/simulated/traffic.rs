@@ -159,3 +159,18 @@ fn receives_dropped_at_any_moment_lose_and_double_nothing() {
         assert_eq!(outcome.results[1], Some((0..MESSAGES).collect()), "seed {seed}");
     }
 }
+
+#[test]
+fn a_send_recv_whose_message_was_waiting_does_not_end_before_its_send() {
+    Simulation::new(1, 2).run(async |world, clock| {
+        if world.rank() == 1 {
+            world.send(0, 0, vec![7_u8]).await.unwrap();
+            clock.sleep(20 * MS).await;
+            return assert_eq!(world.recv::<u8>(0, 1).await.unwrap().data.len(), 1 << 20);
+        }
+        clock.sleep(MS).await;
+        let mut both = world.send_recv(1, 1, vec![1_u8; 1 << 20], 1, 0, vec![0_u8]);
+        assert!(both.check().is_none());
+        assert_eq!(both.await.unwrap().1.data, [7]);
+    });
+}

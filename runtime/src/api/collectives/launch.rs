@@ -10,12 +10,6 @@ use crate::collective::{Call, Found, Lengths, Schedule, Spec};
 use crate::engine::Engine;
 use crate::request::Started;
 
-/// A program's inner loop uses few distinct collectives.
-const CACHED_SCHEDULES: usize = 64;
-
-/// A communicator's schedules, the latest to be built first. Searching them is quicker than hashing.
-pub(in crate::api) type Schedules = Mutex<Vec<(Spec, Lengths, Arc<Schedule>)>>;
-
 type Kept = Mutex<Option<(Lengths, Arc<Schedule>)>>;
 
 /// A collective that lacks only its buffers.
@@ -108,23 +102,11 @@ impl Communicator {
         if let Some(refusal) = &task.refusal {
             return Err(refusal.clone());
         }
-        let Some(kept) = &task.kept else { return self.recent_schedule(&task.spec, lengths) };
+        let recent = || self.schedules().get(&task.spec, lengths, self.team());
+        let Some(kept) = &task.kept else { return recent() };
         match &mut *kept.lock().unwrap_or_else(PoisonError::into_inner) {
             Some((same, schedule)) if *same == lengths => Ok(schedule.clone()),
-            kept => {
-                Ok(kept.insert((lengths, self.recent_schedule(&task.spec, lengths)?)).1.clone())
-            }
+            kept => Ok(kept.insert((lengths, recent()?)).1.clone()),
         }
-    }
-
-    fn recent_schedule(&self, spec: &Spec, lengths: Lengths) -> Result<Arc<Schedule>, Fault> {
-        let mut schedules = self.schedules().lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(at) = schedules.iter().position(|it| it.1 == lengths && it.0 == *spec) {
-            return Ok(schedules[at].2.clone());
-        }
-        let schedule = Arc::new(spec.compile(self.team(), lengths)?);
-        schedules.truncate(CACHED_SCHEDULES - 1);
-        schedules.insert(0, (spec.clone(), lengths, schedule.clone()));
-        Ok(schedule)
     }
 }

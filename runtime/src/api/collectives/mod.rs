@@ -9,5 +9,4 @@ mod owned;
 mod plan;
 
 pub use grid::Grid;
-pub(super) use launch::Schedules;
 pub use plan::Plan;

@@ -19,15 +19,21 @@ pub struct Topology {
     /// Whether links are limited to 1 Gbit.
     pub is_shaped: bool,
     pub loss_per_mille: u32,
+    /// Whether the switch has only 128 KiB for each port.
+    pub has_small_buffers: bool,
 }
 
 impl Topology {
     pub fn unshaped(hosts: usize) -> Self {
-        Self { hosts, is_shaped: false, loss_per_mille: 0 }
+        Self { hosts, is_shaped: false, loss_per_mille: 0, has_small_buffers: false }
     }
 
     pub fn gigabit(hosts: usize) -> Self {
         Self { is_shaped: true, ..Self::unshaped(hosts) }
+    }
+
+    pub fn cheap_switch(hosts: usize) -> Self {
+        Self { has_small_buffers: true, ..Self::gigabit(hosts) }
     }
 
     pub fn losing(self, loss_per_mille: u32) -> Self {
@@ -78,12 +84,14 @@ impl Cluster {
     /// Builds the cluster anew, unless it already has this topology.
     pub fn arrange(&mut self, topology: Topology) -> Result<()> {
         if self.topology.replace(topology) != Some(topology) {
-            let Topology { hosts, is_shaped, loss_per_mille } = topology;
+            let Topology { hosts, is_shaped, loss_per_mille, has_small_buffers } = topology;
             let rate = if is_shaped { "1gbit" } else { "none" };
-            output_of(&mut self.within(60.0, &format!("up {hosts} {rate} {loss_per_mille}")))
-                .map_err(|error| {
+            let mut up = self.within(60.0, &format!("up {hosts} {rate} {loss_per_mille}"));
+            output_of(up.envs(has_small_buffers.then_some(("PORT_BUFFER", "128kb")))).map_err(
+                |error| {
                     format!("the test cluster needs root, iproute2, nftables and ethtool: {error}")
-                })?;
+                },
+            )?;
         }
         Ok(())
     }

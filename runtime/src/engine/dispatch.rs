@@ -61,6 +61,10 @@ impl Inbox for Protocol {
         self.awaited.is_some_and(|op| self.port.operations.has_ended(op))
     }
 
+    fn pad(&mut self, peer: Rank) {
+        self.port.tell(peer, Frame::Padding(&[]));
+    }
+
     fn writable(&mut self, peer: Rank) {
         self.port.links.unblock(peer);
     }

@@ -154,6 +154,9 @@ pub trait Inbox {
         false
     }
 
+    /// Asks for a few bytes that mean nothing to be sent on the priority lane, as a loss probe.
+    fn pad(&mut self, _peer: Rank) {}
+
     /// The priority lane can take more.
     fn writable(&mut self, peer: Rank);
 

@@ -56,7 +56,7 @@ pub(crate) enum Frame<'a> {
     Probe { round_trip_us: u32 },
     /// Answers a probe. `idle` says that no bulk of the answering rank could have delayed it.
     Echo { idle: bool },
-    /// Means nothing, and shifts what follows.
+    /// Means nothing. It shifts what follows, or shows the kernel a loss before it.
     Padding(&'a [u8]),
     /// The sender waits for sends that the receiver has not fetched. Starts a query.
     Held { number: u64, evidence: Evidence },

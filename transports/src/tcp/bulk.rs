@@ -1,6 +1,7 @@
 //! The bulk lane's stream: each source is one record, a header and then its bytes.
 //!
-//! The header is the record's length in four little-endian bytes, padded to [`HEADER`].
+//! The header is the record's length in four little-endian bytes, padded to [`HEADER`]. An empty record
+//! is padding.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -18,6 +19,8 @@ use crate::sinks::SinkQueue;
 const HEADER: usize = 128;
 /// Short records share a system call and an offload packet.
 const RECORDS_PER_WRITE: usize = 16;
+/// What an empty record takes of a turn, so that an endless run of them holds nobody up.
+const PADDING_COST: usize = 8 << 10;
 /// Above this, wake-ups are rare enough, and copying should overlap the arrival.
 const MAX_LOW_WATER: usize = 128 << 10;
 
@@ -26,13 +29,34 @@ pub(super) struct Writer {
     pub sources: VecDeque<Source>,
     /// How much of the first source's record has been written.
     written: usize,
+    /// What is left to write of an empty record.
+    padding: usize,
 }
 
 impl Writer {
+    /// Writes an empty record, unless others are waiting.
+    pub fn pad(&mut self, to: &Socket) -> io::Result<()> {
+        if self.sources.is_empty() && self.padding == 0 {
+            self.padding = HEADER;
+        }
+        self.finish_padding(to)
+    }
+
+    fn finish_padding(&mut self, to: &Socket) -> io::Result<()> {
+        if self.padding > 0 {
+            self.padding -= socket::write(to, &[IoSlice::new(&[0; HEADER][..self.padding])])?;
+        }
+        Ok(())
+    }
+
     /// Returns whether it stopped because the socket is full.
     pub fn write(&mut self, to: &Socket, mut sent: impl FnMut(Source)) -> io::Result<bool> {
         if self.sources.is_empty() {
             return Ok(false);
+        }
+        self.finish_padding(to)?;
+        if self.padding > 0 {
+            return Ok(true);
         }
         let mut headers = [[0; HEADER]; RECORDS_PER_WRITE];
         let mut parts = [IoSlice::new(&[]); 2 * RECORDS_PER_WRITE];
@@ -104,7 +128,8 @@ impl Reader {
                 (self.header_filled, self.record_left) =
                     (0, u32::from_le_bytes([a, b, c, d]) as usize);
                 if self.record_left == 0 {
-                    return Err(io::Error::other("it sent an empty record"));
+                    budget = budget.saturating_sub(PADDING_COST);
+                    continue;
                 }
             }
             let unfilled = self.sinks.unfilled();

@@ -8,8 +8,9 @@ mod bulk;
 mod busy_poll;
 mod connect;
 mod greeting;
+mod kernel;
 mod redial;
-mod retransmits;
+mod repair;
 mod socket;
 mod traffic;
 
@@ -82,6 +83,17 @@ struct TcpLink {
     state: State,
     /// The retransmits of connections that have broken.
     past_retransmits: u64,
+    tails: [repair::Tail; 2],
+}
+
+impl TcpLink {
+    fn retransmits(&self) -> u64 {
+        let open = self.connections.iter().map(|connection| match connection {
+            Connection::Open { socket, .. } => kernel::send_state(socket).retransmits.into(),
+            _ => 0,
+        });
+        self.past_retransmits + open.sum::<u64>()
+    }
 }
 
 #[derive(Default)]
@@ -106,6 +118,7 @@ pub struct Tcp {
     /// Peers whose bulk had used up its turn, and goes on at the next poll.
     unfinished: Vec<Rank>,
     redials: redial::Redials,
+    tails: repair::Tails,
     busy_poll: BusyPoll,
     polls: u32,
     /// Nobody has polled since the last sleep began.
@@ -133,6 +146,7 @@ impl Tcp {
             pending: Vec::new(),
             unfinished: Vec::new(),
             redials: redial::Redials::new(),
+            tails: repair::Tails::default(),
             busy_poll: BusyPoll::default(),
             polls: 0,
             sleeping: false,
@@ -233,10 +247,11 @@ impl Transport for Tcp {
         self.pending.push(peer);
     }
 
-    fn flush(&mut self, _: Instant, inbox: &mut dyn Inbox) {
+    fn flush(&mut self, now: Instant, inbox: &mut dyn Inbox) {
         while let Some(peer) = self.pending.pop() {
             self.flush_peer(peer, inbox);
         }
+        self.watch_tails(now);
     }
 
     fn poll(&mut self, now: Instant, inbox: &mut dyn Inbox) -> bool {
@@ -261,6 +276,9 @@ impl Transport for Tcp {
             self.ready = ready;
         }
         self.flush(now, inbox);
+        if self.tails.due.is_some_and(|due| due <= now) {
+            self.repair_tails(now, inbox);
+        }
         moved
     }
 
@@ -282,6 +300,7 @@ impl Transport for Tcp {
         self.sleeping = true;
         self.end_busy_poll();
         let is_busy = !self.pending.is_empty() || !self.unfinished.is_empty();
-        is_busy.then_some(now).or(self.redials.front().map(|due| due.0))
+        let timers = self.redials.front().map(|due| due.0).into_iter().chain(self.tails.due);
+        is_busy.then_some(now).or(timers.min())
     }
 }

@@ -59,6 +59,7 @@ impl Tcp {
             Connection::Open { socket, .. } => socket::write(socket, parts)?,
             _ => 0,
         };
+        self.tails.note_written(peer, Lane::Priority);
         if written < parts.iter().map(|part| part.len()).sum() {
             self.end_busy_poll();
             self.link(peer).owes_writable = true;
@@ -122,6 +123,9 @@ impl Tcp {
         else {
             return self.ensure_dialled(peer, Lane::Bulk);
         };
+        if !writer.sources.is_empty() {
+            self.tails.note_written(peer, Lane::Bulk);
+        }
         let write = writer.write(socket, |source| {
             self.spans -= 1;
             inbox.sent(peer, source);

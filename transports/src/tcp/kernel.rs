@@ -1,0 +1,63 @@
+//! What the kernel knows of a connection's losses, and its timers for them. Linux only.
+#![cfg_attr(target_os = "linux", allow(unsafe_code))]
+
+use socket2::Socket;
+
+/// What an old kernel doesn't report is zero.
+#[derive(Default)]
+pub(super) struct SendState {
+    pub has_unacked: bool,
+    pub has_unsent: bool,
+    pub bytes_acked: u64,
+    pub retransmits: u32,
+    /// Those of the retransmits that the peer turned out to have already.
+    pub needless: u32,
+}
+
+#[cfg(target_os = "linux")]
+pub(super) fn send_state(socket: &Socket) -> SendState {
+    use std::os::fd::AsRawFd;
+
+    let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
+    // SAFETY: all zeroes are a valid `tcp_info`, and the kernel writes at most `len` bytes of it.
+    // If the call fails, it stays zero.
+    let info = unsafe {
+        let mut info: libc::tcp_info = std::mem::zeroed();
+        let into = (&raw mut info).cast();
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_TCP, libc::TCP_INFO, into, &mut len);
+        info
+    };
+    SendState {
+        has_unacked: info.tcpi_unacked > 0,
+        has_unsent: info.tcpi_notsent_bytes > 0,
+        bytes_acked: info.tcpi_bytes_acked,
+        retransmits: info.tcpi_total_retrans,
+        needless: info.tcpi_dsack_dups,
+    }
+}
+
+/// Shortens the 200 ms that a lost retransmit costs, which no padding reveals. Kernels before 6.15
+/// refuse this, and keep their timers.
+#[cfg(target_os = "linux")]
+pub(super) fn shorten_timeouts(socket: &Socket) {
+    use std::os::fd::AsRawFd;
+
+    const TCP_RTO_MIN_US: libc::c_int = 45;
+    const TCP_DELACK_MAX_US: libc::c_int = 46;
+    /// The least that is allowed is two ticks, of 4 ms on most distributions.
+    const MICROS: libc::c_int = 8000;
+    let len = size_of_val(&MICROS) as libc::socklen_t;
+    for option in [TCP_RTO_MIN_US, TCP_DELACK_MAX_US] {
+        let value = std::ptr::from_ref(&MICROS).cast();
+        // SAFETY: the kernel only reads `len` bytes at `value`.
+        unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_TCP, option, value, len) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn send_state(_: &Socket) -> SendState {
+    SendState::default()
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn shorten_timeouts(_: &Socket) {}

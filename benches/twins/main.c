@@ -14,6 +14,7 @@ static const struct {
 } cases[] = {{"latency", latency}, {"bandwidth", bandwidth}, {"rate", rate},           {"matching", matching},
              {"incast", incast},   {"halo", halo},           {"loaded", loaded},       {"collectives", collectives},
              {"overlap", overlap}, {"busy-read", busy_read}, {"hashtable", hashtable}, {"startup", startup},
+             {"all-pairs", all_pairs},
 #ifdef TWIN_MPI
              {"threads", threads_rate},
 #endif

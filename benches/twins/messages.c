@@ -149,6 +149,34 @@ void incast(const struct plan *plan) {
     free_slots(slots);
 }
 
+static int other(size_t index) { return index + ((int)index >= rank); }
+
+static struct payload from_other(size_t index) { return payload(other(index), rank - (other(index) < rank)); }
+
+static double all_pairs_round(void *state, word round) {
+    struct exchange *both = state;
+    size_t others = ranks - 1;
+    barrier();
+    double start = now();
+    for (size_t i = 0; i < others; i++) recv_slot(&both->in, i, other(i), DATA);
+    for (size_t i = 0; i < others; i++) send_slot(&both->out, i, other(i), DATA, round);
+    wait_all(others, both->in.pending);
+    wait_all(others, both->out.pending);
+    double seconds = now() - start;
+    for (size_t i = 0; i < others; i++) check_stamp(from_other(i), round, both->in.data[i], both->in.len);
+    return seconds;
+}
+
+void all_pairs(const struct plan *plan) {
+    size_t len = plan->size / sizeof(word), others = ranks - 1;
+    struct exchange both = {new_slots(others, len, true), new_slots(others, len, false), 0};
+    struct samples samples = measure(plan, all_pairs_round, &both);
+    for (size_t i = 0; i < others; i++) check_body(from_other(i), both.in.data[i], len);
+    report(plan, samples, "mb_per_s", others * plan->size / mean(samples) / 1e6, NULL);
+    free_slots(both.out);
+    free_slots(both.in);
+}
+
 enum { NEIGHBOURS = 26 };
 
 static int ahead(size_t direction) { return (rank + 1 + direction % (ranks - 1)) % ranks; }

@@ -81,6 +81,7 @@ double mean(struct samples samples);
 __attribute__((sentinel)) void report(const struct plan *plan, struct samples samples, ...);
 
 typedef void bench_case(const struct plan *plan);
-bench_case latency, bandwidth, rate, matching, incast, halo, loaded, collectives, overlap, busy_read, hashtable, startup;
+bench_case latency, bandwidth, rate, matching, incast, all_pairs, halo, loaded, collectives, overlap, busy_read,
+    hashtable, startup;
 /* Only over MPI: the sockets link serves one thread. */
 bench_case threads_rate;

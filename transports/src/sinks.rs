@@ -28,6 +28,18 @@ impl SinkQueue {
         self.sinks.front_mut().map_or(&mut [], |sink| &mut sink[self.filled..])
     }
 
+    /// How many bytes may collect, up to `most`, before a sender would wait for this rank.
+    pub fn may_collect(&self, most: usize) -> usize {
+        let mut total = 0;
+        for sink in &self.sinks {
+            total += sink.len();
+            if !sink.is_ungranted() || total >= most + self.filled {
+                break;
+            }
+        }
+        (total - self.filled).min(most)
+    }
+
     /// Counts the first `count` unfilled bytes as filled. Returns the sink if that completes it.
     #[inline]
     pub fn advance(&mut self, count: usize) -> Option<Sink> {
@@ -39,10 +51,11 @@ impl SinkQueue {
         self.sinks.pop_front()
     }
 
-    /// Copies `bytes` in, and passes on each sink that fills. Returns whether all of them fitted.
+    /// Copies `bytes` in, and passes on each sink that fills. Returns how many of them fitted.
     #[inline]
     #[allow(dead_code, reason = "only optional transports use it")]
-    pub fn fill(&mut self, mut bytes: &[u8], mut received: impl FnMut(Sink)) -> bool {
+    pub fn fill(&mut self, mut bytes: &[u8], mut received: impl FnMut(Sink)) -> usize {
+        let total = bytes.len();
         while !bytes.is_empty() && !self.is_empty() {
             let unfilled = self.unfilled();
             let (now, later) = bytes.split_at(bytes.len().min(unfilled.len()));
@@ -50,7 +63,7 @@ impl SinkQueue {
             self.advance(now.len()).map(&mut received);
             bytes = later;
         }
-        bytes.is_empty()
+        total - bytes.len()
     }
 
     /// Removes all sinks, filled or not.

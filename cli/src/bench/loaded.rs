@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::mem::take;
 use std::time::Instant;
 
-use rankwire::{Message, Request};
+use rankwire::{Message, Rank, Request};
 
 use super::Result;
 use super::comm::{Comm, DATA, PING, finish};
@@ -23,9 +23,10 @@ enum Transfer {
     Receiving(Request<Message<Vec<u64>>>),
 }
 
-/// Messages from rank 0 to rank 1, one after another.
+/// Messages to or from a partner in the other half of the ranks, one after another.
 struct Stream<'a> {
     comm: &'a Comm,
+    partner: Rank,
     data: Vec<u64>,
     transfer: Transfer,
     count: usize,
@@ -38,11 +39,11 @@ impl Stream<'_> {
     fn advance(&mut self) -> Result<bool> {
         let (world, payload) = (&self.comm.world, Payload::new(0, 0));
         if matches!(self.transfer, Transfer::None) && self.finished < self.count {
-            self.transfer = if self.comm.rank == 0 {
+            self.transfer = if self.comm.rank < self.partner {
                 payload.stamp(self.finished, &mut self.data);
-                Transfer::Sending(world.send(1, DATA, take(&mut self.data)))
+                Transfer::Sending(world.send(self.partner, DATA, take(&mut self.data)))
             } else {
-                Transfer::Receiving(world.recv_into(0, DATA, take(&mut self.data)))
+                Transfer::Receiving(world.recv_into(self.partner, DATA, take(&mut self.data)))
             };
         }
         let returned = match &mut self.transfer {
@@ -66,8 +67,8 @@ impl Stream<'_> {
         let mut round_trips = Vec::new();
         match pings {
             Some(plan) if self.comm.rank == 0 => round_trips = self.send_pings(plan).await?,
-            Some(_) => self.answer_pings().await?,
-            None => {}
+            Some(_) if self.partner == 0 => self.answer_pings().await?,
+            _ => {}
         }
         while !self.advance()? {}
         let spent = self.comm.largest(vec![(self.ended - start).as_secs_f64()]).await?[0];
@@ -86,10 +87,10 @@ impl Stream<'_> {
             streamed = self.advance()?;
             while streaming && sent < most && Instant::now() >= due(sent) {
                 let mut buffer = || spare.pop().unwrap_or_else(|| vec![0_u64]);
-                answer.get_or_insert_with(|| comm.world.recv_into(1, PING, buffer()));
+                answer.get_or_insert_with(|| comm.world.recv_into(self.partner, PING, buffer()));
                 let mut ping = buffer();
                 ping[0] = sent as u64;
-                sends.push_back(comm.world.send(1, PING, ping));
+                sends.push_back(comm.world.send(self.partner, PING, ping));
                 sent += 1;
             }
             while let Some(message) = answer.as_mut().and_then(Request::test).transpose()? {
@@ -102,28 +103,28 @@ impl Stream<'_> {
                     spare.push(finish!(comm, send)?);
                 }
                 if round_trips.len() < sent {
-                    answer = Some(comm.world.recv_into(1, PING, message.data));
+                    answer = Some(comm.world.recv_into(self.partner, PING, message.data));
                 } else {
                     answer = None;
                     spare.push(message.data);
                 }
             }
         }
-        comm.send(1, PING, &mut vec![LAST_PING]).await?;
+        comm.send(self.partner, PING, &mut vec![LAST_PING]).await?;
         Ok(round_trips)
     }
 
     async fn answer_pings(&mut self) -> Result<()> {
         let comm = self.comm;
-        let mut ping = comm.world.recv_into(0, PING, vec![0_u64]);
+        let mut ping = comm.world.recv_into(self.partner, PING, vec![0_u64]);
         loop {
             self.advance()?;
             while let Some(mut message) = ping.test().transpose()? {
                 if message.data[0] == LAST_PING {
                     return Ok(());
                 }
-                comm.send(0, PING, &mut message.data).await?;
-                ping = comm.world.recv_into(0, PING, message.data);
+                comm.send(self.partner, PING, &mut message.data).await?;
+                ping = comm.world.recv_into(self.partner, PING, message.data);
             }
         }
     }
@@ -131,9 +132,12 @@ impl Stream<'_> {
 
 pub async fn loaded(comm: &Comm, plan: &Plan) -> Result<Record> {
     let payload = Payload::new(0, 0);
-    let data = if comm.rank == 0 { payload.words(plan.words()) } else { vec![0; plan.words()] };
+    let partner = (comm.rank + comm.ranks / 2) % comm.ranks;
+    let data =
+        if comm.rank < partner { payload.words(plan.words()) } else { vec![0; plan.words()] };
     let mut stream = Stream {
         comm,
+        partner,
         data,
         transfer: Transfer::None,
         count: 0,

@@ -184,6 +184,27 @@ pub async fn incast(comm: &Comm, plan: &Plan) -> Result<Record> {
         .with("mb_per_s", ((comm.ranks - 1) * plan.size) as f64 / samples.mean() / 1e6))
 }
 
+/// Ranks post in the order of their peers' numbers, as most programs do.
+pub async fn all_pairs(comm: &Comm, plan: &Plan) -> Result<Record> {
+    let (others, other) = (comm.ranks - 1, |index| index + usize::from(index >= comm.rank));
+    let mut outgoing = Outgoing::new(comm, others, plan.words());
+    let mut incoming = Incoming::new(others, plan.words(), |index| {
+        Payload::new(other(index), comm.rank - usize::from(other(index) < comm.rank))
+    });
+    let round = async |round| {
+        comm.barrier().await?;
+        let start = Instant::now();
+        incoming.start(comm, |index| (other(index), DATA));
+        outgoing.start(comm, round, |index| (other(index), DATA));
+        incoming.finish(comm, round).await?;
+        outgoing.finish(comm).await?;
+        Ok(start.elapsed().as_secs_f64())
+    };
+    let samples = plan.measure(comm, round).await?;
+    incoming.check_bodies()?;
+    Ok(Record::of(&samples).with("mb_per_s", (others * plan.size) as f64 / samples.mean() / 1e6))
+}
+
 /// The neighbours are spread over the other ranks, so that every message crosses the network. The arithmetic's length
 /// comes from the wire and not from a measurement, so that it is the same for every library.
 pub async fn halo(comm: &Comm, plan: &Plan) -> Result<Record> {

@@ -86,12 +86,14 @@ enum Case {
     Rate,
     /// 8 B messages from several threads of one rank at once (2 ranks)
     Threads,
-    /// 8 B round trips beside a stream of large messages (2 ranks)
+    /// 8 B round trips beside streams of large messages, from each rank of the first half to one of the second
     Loaded,
     /// Half a round trip while many receives are posted (2 ranks)
     Matching,
     /// All other ranks send to rank 0 at once
     Incast,
+    /// Every rank sends to every other at once, by point-to-point calls
+    AllPairs,
     /// 26 messages each way, beside arithmetic that lasts as long as they take at 1 Gbit
     Halo,
     /// The time of each collective; a size is what one rank has for one other
@@ -119,7 +121,7 @@ impl Case {
             Case::Threads => &[1, 2, 4],
             Case::Loaded => &[16 * MIB],
             Case::Matching => &[100, 30_000],
-            Case::Incast => &[MIB],
+            Case::Incast | Case::AllPairs => &[MIB],
             Case::BusyRead | Case::Hashtable => &[64],
             Case::Halo => &[KIB, 4 * KIB, 16 * KIB, 64 * KIB],
             Case::Collectives => &[8, 64 * KIB, 4 * MIB],
@@ -140,13 +142,13 @@ impl Case {
             | Case::Bandwidth
             | Case::Rate
             | Case::Threads
-            | Case::Loaded
             | Case::Matching
             | Case::BusyRead
                 if ranks != 2 =>
             {
                 "exactly"
             }
+            Case::Loaded if ranks % 2 == 1 => "a multiple of",
             Case::Idle | Case::Startup => return Ok(()),
             _ if ranks < 2 => "at least",
             _ => return Ok(()),
@@ -182,6 +184,7 @@ impl Case {
             Case::Loaded => loaded::loaded(comm, plan).await,
             Case::Matching => messages::matching(comm, plan).await,
             Case::Incast => messages::incast(comm, plan).await,
+            Case::AllPairs => messages::all_pairs(comm, plan).await,
             Case::Halo => messages::halo(comm, plan).await,
             Case::Collectives => collectives::alone(comm, plan).await,
             Case::Overlap => collectives::overlap(comm, plan).await,

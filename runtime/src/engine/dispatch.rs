@@ -167,7 +167,7 @@ impl Protocol {
             Frame::Eager(_) | Frame::Padding(_) => {}
             Frame::Rts { envelope, transfer, key, is_deferred } => {
                 let offer =
-                    Offer { transfer, key: key.map(RemoteKey), is_deferred, board_offset: None };
+                    Offer { transfer, key: key.map(RemoteKey), is_deferred, ..Offer::default() };
                 self.on_rts(peer, envelope, offer)?;
             }
             Frame::OnBoard { envelope, transfer, offset } => {
@@ -177,6 +177,7 @@ impl Protocol {
                 let offer = Offer { transfer, board_offset: Some(offset), ..Offer::default() };
                 self.on_rts(peer, envelope, offer)?;
             }
+            Frame::Push(envelope) => self.on_push(peer, envelope)?,
             Frame::TypeName { element, name } => element.learn_name(name),
             Frame::Batch { transfers } => self.port.on_batch(peer, transfers)?,
             Frame::Remote(frame) => {
@@ -247,6 +248,23 @@ impl Protocol {
         Ok(())
     }
 
+    fn on_push(&mut self, peer: Rank, envelope: Envelope) -> Result<(), Violation> {
+        if let Label::Chunk(_) = envelope.label {
+            return Err("a chunk of a window that was not announced");
+        }
+        let len = check(&envelope)?;
+        self.port.admit_push(peer, &envelope)?;
+        match self.claim(peer, &envelope) {
+            Some((into, owner)) => self.port.take_push(peer, into, owner),
+            None => {
+                let arrival = self.arrival(peer, envelope, Payload::InTransit);
+                self.port.hold_push(peer, arrival.order, len)?;
+                self.keep(arrival);
+            }
+        }
+        Ok(())
+    }
+
     #[inline(never)]
     fn on_eager(
         &mut self,
@@ -260,11 +278,7 @@ impl Protocol {
         let (len, credit) = (check(&envelope)?, self.port.links.credit);
         let link = self.port.links.get(peer);
         link.counters.count_received(false, len as u64);
-        let held = &mut link.credits_held;
-        if len > credit || *held + credit_cost(len) > credit {
-            return Err("more than its credits allow");
-        }
-        *held += credit_cost(len);
+        link.hold_credits(len, credit)?;
         self.port.note_message_received(peer, len);
         let claimed = self.claim(peer, &envelope);
         if self.port.observer.is_on() {

@@ -101,6 +101,7 @@ fn frame() -> impl Strategy<Value = Frame<'static>> {
     };
     prop_oneof![
         8 => envelope().prop_map(Frame::Eager),
+        2 => envelope().prop_map(Frame::Push),
         8 => (envelope(), number(), any::<(Option<[u8; 16]>, bool)>()).prop_map(
             |(envelope, transfer, (key, is_deferred))| {
                 Frame::Rts { envelope, transfer, key, is_deferred }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use crate::base::{ElementType, Map, PerPeer, Rank};
 use crate::observe::PeerCounters;
 use crate::transport::TransportTable;
-use crate::wire::{self, Compact, Frame};
+use crate::wire::{self, Compact, Frame, Violation};
 pub(crate) use reader::Reader;
 use steps::StepCounts;
 
@@ -156,6 +156,16 @@ impl Link {
             Some(self.credits_spent + credit_cost(len)).filter(|&spent| spent <= credit)?;
         self.counters.count_sent(false, len as u64);
         Some(())
+    }
+
+    /// Charges a peer's message to its credits.
+    #[inline(always)]
+    pub fn hold_credits(&mut self, len: usize, credit: usize) -> Result<(), Violation> {
+        if len > credit || self.credits_held + credit_cost(len) > credit {
+            return Err("more than its credits allow");
+        }
+        self.credits_held += credit_cost(len);
+        Ok(())
     }
 
     /// Makes sure that the peer can name the type in an error.

@@ -124,7 +124,7 @@ impl Receiver<'_> {
 fn returned(message: &Match) -> Arrival {
     let Match { delivery: Delivery { peer, tag, bytes, order, .. }, context, element } = *message;
     let envelope = Envelope { context, len: bytes as u64, label: Label::Tagged { tag, element } };
-    Arrival { peer, envelope, order, payload: Payload::Returned }
+    Arrival { peer, envelope, order, payload: Payload::InTransit }
 }
 
 fn cancelled() -> Fault {

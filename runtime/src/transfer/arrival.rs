@@ -20,8 +20,8 @@ pub(crate) struct Arrival {
 pub(crate) enum Payload {
     /// It came eagerly, and holds its sender's credits.
     Eager(SmallVec<[u8; 32]>),
-    /// A dropped receive gave it back, and it is in transit.
-    Returned,
+    /// It was pushed, or a dropped receive gave it back.
+    InTransit,
     /// It is at its sender, unless it is being read ahead and so is in transit.
     Announced(Offer),
 }

@@ -16,6 +16,7 @@ fn message(peer: Rank, frame: &Frame<'_>) -> Option<Passage> {
     let (bytes, bulk, label) = match *frame {
         Frame::Eager(Envelope { len, label, .. }) => (len, false, Some(label)),
         Frame::Rts { envelope: Envelope { len, label, .. }, .. }
+        | Frame::Push(Envelope { len, label, .. })
         | Frame::OnBoard { envelope: Envelope { len, label, .. }, .. } => (len, true, Some(label)),
         Frame::Remote(RemoteFrame::Put { bytes, .. } | RemoteFrame::Answer { bytes }) => {
             (bytes.len() as u64, false, None)

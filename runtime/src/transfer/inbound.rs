@@ -1,8 +1,9 @@
 //! Fetching the payloads of matched announcements, piece by piece within the incoming window.
 //!
 //! The next piece goes to the peer with the least in flight, so that a sender who is busy with
-//! others doesn't leave the link idle, and then to the message with the least left. Every eighth
-//! goes to the oldest message, so that none starves.
+//! others doesn't leave the link idle, and then to the shortest message, by its power of two. Among
+//! equals, each rank starts with the peer after itself, or all would pick the same few senders. Every
+//! eighth piece goes to the oldest message, so that none starves.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,6 +23,7 @@ pub(crate) struct Offer {
     pub key: Option<RemoteKey>,
     pub is_deferred: bool,
     pub board_offset: Option<u32>,
+    pub is_pushed: bool,
 }
 
 /// A matched announcement. It ends when nothing is left to ask for and all of its sinks are back.
@@ -35,22 +37,20 @@ pub(super) struct Inbound {
     fault: Option<Fault>,
 }
 
+impl Inbound {
+    /// Counts all of its memory as one sink that is out, and returns that with the sender.
+    pub fn lend_whole(&mut self) -> (Rank, Region) {
+        (self.asked, self.lent) = (self.into.len(), 1);
+        (self.peer, self.into)
+    }
+}
+
 /// One peer's transfers that have bytes left to ask for.
 #[derive(Default)]
 pub(super) struct Wanting {
-    /// Bytes left and age.
-    by_size: BTreeSet<(usize, u64)>,
+    /// The logarithm of the length, and the age.
+    by_size: BTreeSet<(u32, u64)>,
     by_age: BTreeMap<u64, usize>,
-}
-
-impl Wanting {
-    /// The age of the message to serve next, and its rank among other peers' messages.
-    fn best(&self, oldest_first: bool, in_flight: usize) -> Option<(usize, usize, u64)> {
-        match oldest_first {
-            true => self.by_age.first_key_value().map(|(&age, _)| (0, 0, age)),
-            false => self.by_size.first().map(|&(left, age)| (in_flight, left, age)),
-        }
-    }
 }
 
 impl Port {
@@ -69,9 +69,12 @@ impl Port {
         if offer.board_offset.is_some() {
             return self.board_reads.push_back(transfer);
         }
+        if offer.is_pushed {
+            return self.pushes.push_back(transfer);
+        }
         self.arrivals += 1;
         let wanting = &mut self.peers.get(peer).wanting;
-        wanting.by_size.insert((into.len(), self.arrivals));
+        wanting.by_size.insert((into.len().ilog2(), self.arrivals));
         wanting.by_age.insert(self.arrivals, transfer);
         if wanting.by_age.len() == 1 {
             self.domains.of(peer).wanting.push(peer);
@@ -107,7 +110,7 @@ impl Port {
             let domain = &mut self.domains[index];
             let transfer = self.peers.get(peer).wanting.by_age[&age];
             let inbound = &self.inbound[transfer];
-            let left = inbound.into.len() - inbound.asked;
+            let (left, class) = (inbound.into.len() - inbound.asked, inbound.into.len().ilog2());
             let len = left.min(domain.incoming.piece(self.now)).min(domain.profile.max_piece);
             if !domain.incoming.admits(len, self.now) {
                 return;
@@ -120,12 +123,13 @@ impl Port {
             }
             self.ask(transports, transfer, len);
 
-            let wanting = &mut self.peers.get(peer).wanting;
-            wanting.by_size.remove(&(left, age));
-            if len < left {
-                wanting.by_size.insert((left - len, age));
-            } else if wanting.by_age.remove(&age).is_some() && wanting.by_age.is_empty() {
-                self.domains[index].wanting.retain(|&other| other != peer);
+            if len == left {
+                let wanting = &mut self.peers.get(peer).wanting;
+                wanting.by_size.remove(&(class, age));
+                wanting.by_age.remove(&age);
+                if wanting.by_age.is_empty() {
+                    self.domains[index].wanting.retain(|&other| other != peer);
+                }
             }
         }
     }
@@ -135,8 +139,12 @@ impl Port {
         let oldest_first = domain.pieces_granted % OLDEST_EVERY == OLDEST_EVERY - 1;
         let moving = domain.wanting.iter().filter(|&&peer| !domain.incoming.is_stalled(peer));
         let ranked = moving.filter_map(|&peer| {
-            let in_flight = domain.incoming.in_flight_with(peer);
-            Some((self.peers.get(peer).wanting.best(oldest_first, in_flight)?, peer))
+            let wanting = &self.peers.get(peer).wanting;
+            if oldest_first {
+                return Some(((0, 0, 0, *wanting.by_age.first_key_value()?.0), peer));
+            }
+            let (&(class, age), turn) = (wanting.by_size.first()?, peer.wrapping_sub(self.rank));
+            Some(((domain.incoming.in_flight_with(peer), class, turn, age), peer))
         });
         ranked.min().map(|((.., age), peer)| (peer, age))
     }
@@ -173,7 +181,9 @@ impl Port {
         let inbound = &mut self.inbound[transfer];
         inbound.lent -= 1;
         if let Inbound { fault: None, peer, offer, .. } = *inbound {
-            self.domains.of(peer).incoming.arrive(peer, len, now);
+            if !offer.is_pushed {
+                self.domains.of(peer).incoming.arrive(peer, len, now);
+            }
             if offer.key.is_none() {
                 self.links.note_arrived(peer, len);
             }
@@ -208,7 +218,9 @@ impl Port {
 
     /// Fails the transfers from a peer that is being fenced.
     pub(super) fn drop_inbound(&mut self, peer: Rank, fault: &Fault) {
-        self.board_reads.retain(|&transfer| self.inbound[transfer].peer != peer);
+        for queue in [&mut self.board_reads, &mut self.pushes] {
+            queue.retain(|&transfer| self.inbound[transfer].peer != peer);
+        }
         let theirs = self.inbound.iter().filter(|(_, inbound)| inbound.peer == peer);
         for transfer in theirs.map(|(transfer, _)| transfer).collect::<Vec<_>>() {
             self.inbound[transfer].fault = Some(fault.clone());

@@ -10,6 +10,7 @@ mod counting;
 mod inbound;
 mod outbound;
 mod pacing;
+mod push;
 mod read_ahead;
 mod transit;
 mod unreceived;
@@ -62,6 +63,8 @@ pub(crate) struct Port {
     withdrawals: Vec<usize>,
     /// Inbound transfers that are to be copied from their senders' boards.
     board_reads: VecDeque<usize>,
+    /// Inbound transfers that were pushed, and have no sink yet.
+    pushes: VecDeque<usize>,
     transits: Transits,
     batches: Batches,
     unreceived: Unreceived,
@@ -84,6 +87,8 @@ pub(crate) struct Ended {
 struct PeerTransfers {
     wanting: Wanting,
     granted: VecDeque<Piece>,
+    /// The transfers to it that have bytes which only a grant would send.
+    grantable: usize,
     backlog: Backlog,
     /// The peer's announcements that wait here, and those of them that are deferred.
     announced_here: usize,
@@ -118,6 +123,7 @@ impl Port {
             bulk_bytes: 0,
             withdrawals: Vec::new(),
             board_reads: VecDeque::new(),
+            pushes: VecDeque::new(),
             transits: Transits::default(),
             batches: Batches::default(),
             unreceived: Unreceived::default(),
@@ -130,6 +136,7 @@ impl Port {
     pub fn move_bulk(&mut self, transports: &mut TransportTable) {
         self.withdraw_exposures(transports);
         self.read_board(transports);
+        self.post_pushed_sinks(transports);
         for domain in 0..self.domains.count() {
             self.grant(transports, domain);
             self.send_granted(transports, domain);
@@ -144,6 +151,7 @@ impl Port {
         self.links.has_work()
             | !self.withdrawals.is_empty()
             | !self.board_reads.is_empty()
+            | !self.pushes.is_empty()
             | !has_no_news
     }
 

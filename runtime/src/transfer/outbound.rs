@@ -5,11 +5,14 @@ use std::sync::Arc;
 use super::Port;
 use crate::base::{Block, ErrorKind, Fault, Map, Rank, Region, SMALL, Source, Tag};
 use crate::flow::Domain;
-use crate::peer::Batching;
+use crate::peer::{Batching, credit_cost};
 use crate::recovery::RankSet;
 use crate::request::Owner;
 use crate::transport::{Profile, RemoteKey, TransportTable};
 use crate::wire::{Compact, Envelope, Frame, Label, Violation};
+
+/// Up to this much in flight, a medium message is quicker in one write with its envelope than pushed.
+const EAGER_BURST: usize = 32 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
@@ -158,7 +161,11 @@ impl Port {
         {
             return false;
         }
-        let credit = self.links.credit;
+        let in_flight = domain.outgoing.in_flight();
+        if in_flight > 0 && in_flight + len > EAGER_BURST && self.may_push(message) {
+            return false;
+        }
+        let (credit, domain) = (self.links.credit, self.domains.of(peer));
         let link = self.links.get(peer);
         let paced = len > SMALL && domain.profile.paced;
         if (paced && !domain.outgoing.admits(len, self.now))
@@ -211,6 +218,7 @@ impl Port {
             _ => None,
         };
         let (transfer, is_deferred) = (self.outbound.vacant_key(), self.is_deferred(message));
+        let is_pushed = is_deferred && self.may_push(message);
         // A deferred payload may yet be replaced by a copy, so no peer may read it in place.
         let key = (payload.len() > 0 && !is_deferred && !matches!(mode, Mode::OnBoard(_)))
             .then(|| {
@@ -226,7 +234,7 @@ impl Port {
             recall: None,
             falls_with: None,
             mode,
-            is_deferred,
+            is_deferred: is_deferred && !is_pushed,
             custody: None,
             copy: None,
             payload,
@@ -238,6 +246,7 @@ impl Port {
         });
         let (envelope, key) = (message.envelope(), key.map(|key| key.0));
         let frame = match mode {
+            _ if is_pushed => Frame::Push(envelope),
             Mode::OnBoard(offset) => Frame::OnBoard { envelope, transfer: transfer as u64, offset },
             _ => Frame::Rts { envelope, transfer: transfer as u64, key, is_deferred },
         };
@@ -245,6 +254,12 @@ impl Port {
         self.count_sent(peer, &frame);
         self.links.introduce(peer, message.label.element());
         self.links.send_small(peer, frame, &[], batch, self.now);
+        self.peers.get(peer).grantable += 1;
+        if is_pushed {
+            self.links.get(peer).credits_spent += credit_cost(payload.len());
+            self.outbound[transfer].granted = payload.len();
+            self.send_piece(transports, peer, Piece { transfer, len: payload.len() });
+        }
         Some(transfer)
     }
 
@@ -310,17 +325,26 @@ impl Port {
         }
         self.domains[domain].outgoing.two_way = !self.inbound.is_empty();
         self.domains[domain].outgoing.set_aside_stalled(self.now);
-        while let Some((peer, Piece { transfer, len })) = self.next_piece(domain) {
-            self.domains[domain].outgoing.depart(peer, len, self.now);
-            let outbound = &mut self.outbound[transfer];
-            let piece = outbound.payload.part(outbound.sent, len);
-            outbound.sent += len;
-            outbound.lent += 1;
-            let source = self.lender.source(piece, transfer);
-            transports.to(peer).send_bulk(peer, source);
-            if outbound.sent == outbound.payload.len() {
-                self.settle_outbound(transfer, Ok(()));
-            }
+        while let Some((peer, piece)) = self.next_piece(domain) {
+            self.send_piece(transports, peer, piece);
+        }
+    }
+
+    fn send_piece(
+        &mut self,
+        transports: &mut TransportTable,
+        peer: Rank,
+        Piece { transfer, len }: Piece,
+    ) {
+        self.domains.of(peer).outgoing.depart(peer, len, self.now);
+        let outbound = &mut self.outbound[transfer];
+        let piece = outbound.payload.part(outbound.sent, len);
+        outbound.sent += len;
+        outbound.lent += 1;
+        let source = self.lender.source(piece, transfer);
+        transports.to(peer).send_bulk(peer, source);
+        if outbound.sent == outbound.payload.len() {
+            self.settle_outbound(transfer, Ok(()));
         }
     }
 
@@ -345,7 +369,12 @@ impl Port {
         if outbound.key.is_some() && outbound.result.is_none() {
             self.withdrawals.push(transfer);
         }
-        outbound.result = Some(result);
+        // A peer that is gone has no state, and its transfers may be settled again.
+        if let (None, Some(state)) =
+            (outbound.result.replace(result), self.peers.find_mut(outbound.peer))
+        {
+            state.grantable = state.grantable.saturating_sub(1);
+        }
         self.end_outbound_if_free(transfer);
     }
 

@@ -101,7 +101,7 @@ impl Port {
     fn ask_for_batch(&mut self, peer: Rank, batch: &[(u64, u32, usize)]) -> bool {
         let messages: Vec<_> = batch.iter().map(|&(order, _, len)| (order, len)).collect();
         let total = messages.iter().map(|&(_, len)| len).sum();
-        let Some(mut payloads) = Block::pooled(total, 1) else { return false };
+        let Some(payloads) = Block::pooled(total, 1) else { return false };
         for &(order, len) in &messages {
             let state = self.peers.get(peer);
             state.announced_here -= 1;
@@ -113,10 +113,21 @@ impl Port {
         let transfers: Vec<_> = batch.iter().flat_map(|(_, id, _)| id.to_le_bytes()).collect();
         self.links.send(peer, Frame::Batch { transfers: &transfers });
         let offer = Offer { transfer: batch[0].1.into(), ..Offer::default() };
-        let into = payloads.region().part(0, total);
+        self.fetch_batch(peer, offer, messages, payloads);
+        true
+    }
+
+    /// Fetches the payloads of messages in transit, given each one's order and length.
+    pub(super) fn fetch_batch(
+        &mut self,
+        peer: Rank,
+        offer: Offer,
+        messages: Vec<(u64, usize)>,
+        mut payloads: Block,
+    ) {
+        let into = payloads.region().part(0, messages.iter().map(|&(_, len)| len).sum());
         let key = self.batches.open.insert(Batch { peer, messages, payloads });
         self.fetch(peer, offer, into, Owner::Batch(key));
-        true
     }
 
     pub(super) fn batch_ended(&mut self, key: usize, result: Result<(), Fault>) {

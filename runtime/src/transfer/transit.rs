@@ -1,5 +1,5 @@
 //! Messages whose payload is not fetched into the receive that takes them: those that are read
-//! ahead, and those that a dropped receive had begun to take.
+//! ahead or pushed early, and those that a dropped receive had begun to take.
 //!
 //! Such a message keeps its place in the queue while its payload is on the way. A receive that
 //! matches it meanwhile becomes its heir, and gets the payload as soon as that is here.
@@ -15,6 +15,8 @@ pub(super) struct Transit {
     peer: Rank,
     /// What it takes of the peer's budget for reading ahead.
     cost: usize,
+    /// What it holds of the peer's credits.
+    credits: usize,
     state: State,
 }
 
@@ -25,7 +27,13 @@ enum State {
 
 impl Port {
     pub fn begin_transit(&mut self, order: u64, peer: Rank, cost: usize) {
-        self.transits.insert(order, Transit { peer, cost, state: State::Coming { heir: None } });
+        let state = State::Coming { heir: None };
+        self.transits.insert(order, Transit { peer, cost, credits: 0, state });
+    }
+
+    pub(super) fn begin_pushed_transit(&mut self, order: u64, peer: Rank, credits: usize) {
+        let state = State::Coming { heir: None };
+        self.transits.insert(order, Transit { peer, cost: 0, credits, state });
     }
 
     /// Takes in the payload, or the reason why it will never come.
@@ -72,6 +80,7 @@ impl Port {
     pub(super) fn forget_transit(&mut self, order: u64) -> Option<Transit> {
         let transit = self.transits.remove(&order)?;
         self.free_read_ahead(transit.peer, transit.cost);
+        self.links.free_credits(transit.peer, transit.credits);
         Some(transit)
     }
 

@@ -6,8 +6,8 @@
 //! - The **priority lane** carries envelopes, small payloads and control frames. The transport
 //!   copies what it accepts, and always reads what arrives.
 //! - The **bulk lane** carries large payloads from [`Source`]s straight into [`Sink`]s. The engine
-//!   posts a sink before the peer is allowed to send the bytes that fill it. The two ends may cut
-//!   the stream at different places.
+//!   posts a sink before the peer is allowed to send the bytes that fill it, unless the transport
+//!   [holds bulk](Profile::holds_bulk). The two ends may cut the stream at different places.
 //!
 //! Matching, credits, grants, batching and draining before exit are the engine's work. A transport
 //! owns no thread, never blocks and reads no clock. Its methods are called under the engine's lock,
@@ -199,6 +199,8 @@ pub struct Profile {
     /// Whether it only copies within one host's memory, where a send costs no system call and
     /// nothing moves while the ranks compute.
     pub is_memory: bool,
+    /// Whether bulk that arrives before its sink waits for it. Medium messages then need no grant.
+    pub holds_bulk: bool,
 }
 
 impl Profile {
@@ -212,6 +214,7 @@ impl Profile {
             max_window: 64 << 20,
             max_piece: 4 << 20,
             is_memory: false,
+            holds_bulk: false,
         }
     }
 }

@@ -88,6 +88,8 @@ pub(crate) enum Frame<'a> {
     Poison { next: CollectiveId },
     /// Like `Rts`, for a collective's message that the receiver copies from the sender's board.
     OnBoard { envelope: Envelope, transfer: u64, offset: u32 },
+    /// A message whose payload is next on the bulk lane, with no grant. It uses credits.
+    Push(Envelope),
 }
 
 /// Follows the ranks that wait for each other, to find out whether held sends cause a deadlock.

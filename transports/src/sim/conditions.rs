@@ -52,7 +52,7 @@ impl Conditions {
         profile.eager_limit = 1 << random.u32(6..=16);
         profile.max_piece = 1 << random.u32(12..=22);
         profile.batch = if random.bool() { profile.batch } else { 0 };
-        Self {
+        let mut conditions = Self {
             bandwidth: 125_000_000 << random.u32(0..=6),
             delay: Duration::from_micros(random.u64(1..=100)),
             jitter: Duration::from_micros(random.u64(0..=200)),
@@ -62,6 +62,8 @@ impl Conditions {
             bulk_buffer: random.usize(64..128) << random.u32(8..=14),
             remote_reads: random.bool(),
             profile,
-        }
+        };
+        conditions.profile.holds_bulk = random.bool();
+        conditions
     }
 }

@@ -50,8 +50,18 @@ pub(super) struct Loans {
     /// How much of the first source has been sent.
     pub sent: usize,
     pub sinks: SinkQueue,
+    /// Bulk that has come before its sink.
+    pub early: Vec<u8>,
     pub reads: SinkQueue,
     pub exposed: Vec<(RemoteKey, Source)>,
+}
+
+impl Loans {
+    /// Moves early bulk into the sinks that there are.
+    pub fn fill_sinks(&mut self, peer: Rank, inbox: &mut dyn Inbox) {
+        let count = self.sinks.fill(&self.early, |sink| inbox.received(peer, sink));
+        self.early.drain(..count);
+    }
 }
 
 impl End {
@@ -61,6 +71,7 @@ impl End {
 
     /// Puts on the wire what the send buffers allow.
     pub fn transmit(&mut self, from: Rank, to: Rank, wire: &mut Wire, inbox: &mut dyn Inbox) {
+        self.loans.iter_mut().for_each(|loans| loans.fill_sinks(to, inbox));
         let staged = std::mem::take(&mut self.staged);
         if self.closed {
             return;

@@ -97,7 +97,12 @@ impl Fabric {
                     self.acknowledge(rank, peer, bytes.len(), 0);
                 }
                 Payload::Bulk(bytes) => {
-                    fill(&mut end.loans().sinks, peer, &bytes, inbox);
+                    if wire.conditions.profile.holds_bulk {
+                        end.loans().early.extend_from_slice(&bytes);
+                        end.loans().fill_sinks(peer, inbox);
+                    } else {
+                        fill(&mut end.loans().sinks, peer, &bytes, inbox);
+                    }
                     self.acknowledge(rank, peer, 0, bytes.len());
                 }
                 Payload::ReadReply(bytes) => fill(&mut end.loans().reads, peer, &bytes, inbox),
@@ -133,7 +138,7 @@ impl Fabric {
 
 fn fill(sinks: &mut SinkQueue, peer: Rank, bytes: &[u8], inbox: &mut dyn Inbox) {
     let fitted = sinks.fill(bytes, |sink| inbox.received(peer, sink));
-    assert!(fitted, "bulk from rank {peer} arrived before its sink");
+    assert!(fitted == bytes.len(), "bulk from rank {peer} arrived before its sink");
 }
 
 /// Uses the inbox's target or ignores it, since transports may do either.

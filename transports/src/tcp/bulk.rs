@@ -104,12 +104,12 @@ impl Default for Reader {
 }
 
 impl Reader {
-    /// Has the socket wake a sleeper once for the first sink, and a polling caller for every byte.
+    /// Has the socket wake a sleeper once for each grant or run of pushes, and a polling caller for every byte.
     pub fn set_low_water(&mut self, socket: &Socket, sleeping: bool) -> io::Result<()> {
         if self.sinks.is_empty() {
             return Ok(());
         }
-        let wanted = if sleeping { self.sinks.unfilled().len().min(MAX_LOW_WATER) } else { 1 };
+        let wanted = if sleeping { self.sinks.may_collect(MAX_LOW_WATER) } else { 1 };
         if std::mem::replace(&mut self.low_water, wanted) == wanted {
             return Ok(());
         }

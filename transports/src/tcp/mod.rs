@@ -214,7 +214,7 @@ impl Tcp {
 impl Transport for Tcp {
     fn profile(&self) -> Profile {
         let mut profile = Profile::new("tcp");
-        (profile.eager_limit, profile.batch) = (EAGER_LIMIT, BATCH);
+        (profile.eager_limit, profile.batch, profile.holds_bulk) = (EAGER_LIMIT, BATCH, true);
         profile
     }
 

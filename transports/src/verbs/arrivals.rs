@@ -49,7 +49,7 @@ impl Verbs {
             _ if lane == PRIORITY => return inbox.priority(peer, bytes),
             _ => {}
         }
-        if !link.sinks.fill(bytes, |sink| inbox.received(peer, sink)) {
+        if link.sinks.fill(bytes, |sink| inbox.received(peer, sink)) < bytes.len() {
             self.check(peer, Err(io::Error::other("it sent bulk that nobody asked for")));
         }
     }

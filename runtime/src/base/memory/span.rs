@@ -18,7 +18,19 @@ pub struct Source(Span);
 
 /// A place for arriving bytes. It stays in place until the sink is handed back.
 #[derive(Debug)]
-pub struct Sink(Span);
+pub struct Sink(Span, bool);
+
+impl Sink {
+    /// Whether its bytes come with no grant. The sender then waits for nothing, so a transport may
+    /// let a sleeper sleep on until later sinks are full too.
+    pub fn is_ungranted(&self) -> bool {
+        self.1
+    }
+
+    pub(crate) fn ungranted(self) -> Self {
+        Self(self.0, true)
+    }
+}
 
 #[derive(Debug)]
 struct Span {
@@ -52,7 +64,7 @@ impl Lender {
     }
 
     pub fn sink(&self, region: Region, transfer: usize) -> Sink {
-        Sink(Span { region, ticket: self.ticket(transfer), _owned: Vec::new() })
+        Sink(Span { region, ticket: self.ticket(transfer), _owned: Vec::new() }, false)
     }
 
     /// A source that holds a copy of the bytes.
@@ -108,7 +120,7 @@ impl From<Vec<u8>> for Source {
 /// For testing a transport without an engine.
 impl From<Vec<u8>> for Sink {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Span::owning(bytes))
+        Self(Span::owning(bytes), false)
     }
 }
 

@@ -146,6 +146,15 @@ impl CongestionWindow {
         fits
     }
 
+    /// Whether `bytes` more may go with no grant. Beside small messages only a burst's start may, and
+    /// otherwise up to `most` in all.
+    pub fn admits_push(&self, bytes: usize, most: usize, now: Instant) -> bool {
+        match now < self.low_latency_until {
+            true => self.in_flight < self.low_latency.window,
+            false => self.in_flight + bytes <= most,
+        }
+    }
+
     /// Notes a small message. A lone one, such as a barrier at the end of a transfer, foretells no
     /// others, and shortening the queue for it cost the next 4 MiB exchange 4 ms.
     pub fn enter_low_latency(&mut self, now: Instant) {

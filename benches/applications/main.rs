@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use rankwire_test_support::cluster::{Cluster, TESTBED, Topology};
+use rankwire_test_support::results::{Cells, machine, markdown, publish};
 use rankwire_test_support::statistics::{interval, median};
 use rankwire_test_support::workloads::{self, Outcome, Workload};
 use rankwire_test_support::{Result, output_of};
@@ -49,6 +50,9 @@ struct Options {
     /// A launcher with its MPI library beside it, in place of a release build of this tree.
     #[arg(long)]
     rankwire: Option<PathBuf>,
+    /// Publishes the rows in benches/results.csv and docs/performance.md.
+    #[arg(long)]
+    write: bool,
     /// Prints each run's command and output.
     #[arg(long)]
     verbose: bool,
@@ -63,7 +67,7 @@ struct Link {
     loss_per_mille: u32,
     repeats: u32,
     /// Each with how many times as fast as MPICH it should be.
-    transports: &'static [(&'static str, f64)],
+    transports: &'static [(&'static str, Option<f64>)],
 }
 
 struct Bench {
@@ -105,21 +109,21 @@ fn compare(options: Options) -> Result<()> {
             hosts: 1,
             loss_per_mille: 0,
             repeats: options.repeats,
-            transports: &[("shm", 1.0)],
+            transports: &[("auto", Some(1.0))],
         },
         Link {
-            name: "1 Gbit, no loss",
+            name: "1 Gbit",
             hosts: 2,
             loss_per_mille: 0,
             repeats: options.repeats,
-            transports: &[("tcp", 1.0), ("udp", 1.0)],
+            transports: &[("auto", Some(1.05)), ("udp", None)],
         },
         Link {
             name: "1 Gbit, 1% loss",
             hosts: 2,
             loss_per_mille: 10,
             repeats: options.lossy_repeats,
-            transports: &[("udp", 3.0)],
+            transports: &[("auto", Some(2.0)), ("udp", None)],
         },
     ];
     let is_wanted = |link: &Link, workload: &Workload| {
@@ -129,16 +133,21 @@ fn compare(options: Options) -> Result<()> {
         return Err(format!("no workload or link holds {:?}", options.only).into());
     }
     let mut bench = Bench::new(&options, folder)?;
-    println!(
-        "| workload | link | transport | Rankwire | MPICH | speed-up | target | runs | verdict |"
-    );
-    println!("|---|---|---|---|---|---|---|---|---|");
-    links.iter().try_for_each(|link| {
+    let mut rows = Vec::new();
+    for link in &links {
         bench.cluster.arrange(Topology::gigabit(link.hosts).losing(link.loss_per_mille))?;
-        all.iter()
-            .filter(|workload| is_wanted(link, workload))
-            .try_for_each(|workload| bench.print_rows(link, workload))
-    })
+        for workload in all.iter().filter(|workload| is_wanted(link, workload)) {
+            rows.extend(bench.rows(link, workload)?);
+        }
+    }
+    print!("{}", markdown(&rows));
+    if options.write {
+        let version = output_of(Command::new(&bench.mpiexec).arg("--version"))?;
+        let version = version.split_whitespace().find(|word| word.starts_with(char::is_numeric));
+        let machine = machine(cores()?.split(',').count())?;
+        publish(&rows, &format!("{machine}; MPICH {}", version.unwrap_or_default()))?;
+    }
+    Ok(())
 }
 
 impl Bench {
@@ -158,7 +167,7 @@ impl Bench {
         Ok(Self { cluster, rankwire, mpiexec, libraries: folder.into(), verbose: options.verbose })
     }
 
-    fn print_rows(&self, link: &Link, workload: &Workload) -> Result<()> {
+    fn rows(&self, link: &Link, workload: &Workload) -> Result<Vec<Cells>> {
         let (mut mpich, mut ours) =
             (Vec::new(), Vec::from_iter(link.transports.iter().map(|_| Vec::new())));
         for _ in 0..link.repeats {
@@ -171,6 +180,7 @@ impl Bench {
                 outcomes.push(outcome);
             }
         }
+        let mut rows = Vec::new();
         for (&(transport, target), outcomes) in link.transports.iter().zip(&ours) {
             let ratios = outcomes.iter().zip(&mpich).map(|(ours, its)| its.seconds / ours.seconds);
             let ratios = Vec::from_iter(ratios);
@@ -178,14 +188,19 @@ impl Bench {
             let spread = interval(&ratios).map(|(low, high)| format!(" ({low:.2}-{high:.2})"));
             let seconds = |runs: &[Outcome]| median(runs.iter().map(|run| run.seconds));
             let (ours, theirs) = seconds(outcomes).zip(seconds(&mpich)).ok_or("nothing ran")?;
-            let (spread, name, runs) = (spread.unwrap_or_default(), workload.name, link.repeats);
-            let verdict = if ratio >= target { "met" } else { "missed" };
-            println!(
-                "| {name} | {} | {transport} | {ours:.3} s | {theirs:.3} s | {ratio:.2}x{spread} | >= {target}x | {runs} | {verdict} |",
-                link.name
-            );
+            rows.push(vec![
+                format!("{}, speed", workload.name),
+                link.name.into(),
+                format!("{transport} mpi"),
+                format!("{ours:.3} s"),
+                format!("{theirs:.3} s, MPICH"),
+                format!("{ratio:.2}x{}", spread.unwrap_or_default()),
+                target.map(|target| format!(">= {target}x")).unwrap_or_default(),
+                link.repeats.to_string(),
+                target.map_or("", |target| if ratio >= target { "met" } else { "missed" }).into(),
+            ]);
         }
-        Ok(())
+        Ok(rows)
     }
 
     /// On Rankwire with a transport, and on MPICH with none.

@@ -1,7 +1,6 @@
-//! Compares Rankwire with MPI and bare sockets on a test cluster, and writes the results into `docs/performance.md`.
+//! Compares Rankwire with MPI and bare sockets on a test cluster, and publishes the results.
 
 mod model;
-mod page;
 mod plot;
 mod programs;
 mod results;
@@ -16,6 +15,7 @@ use std::process::ExitCode;
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, ValueEnum};
 use rankwire_test_support::cluster::Cluster;
+use rankwire_test_support::results::{machine, markdown, publish};
 use rankwire_test_support::{Result, output_of};
 
 use model::{Api, Contender, Link, Peer, Row, Transport};
@@ -24,11 +24,11 @@ use run::Runner;
 use suites::Suite;
 
 /// Compares Rankwire with MPI and bare sockets. Needs root. With no filter, it runs everything and rewrites
-/// docs/performance.md; with one, it only prints unless given --write.
+/// benches/results.csv and the figures in docs/performance.md; with one, it only prints unless given --write.
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench compare --")]
 struct Options {
-    /// Write the rows measured into docs/performance.md, and keep the others
+    /// Publish the rows measured, and keep the others
     #[arg(long)]
     write: bool,
     /// Use this `rankwire` binary, with the MPI library and `quinn-twin` beside it, and don't call cargo
@@ -55,7 +55,7 @@ struct Options {
 
 #[derive(clap::Args, Default, PartialEq)]
 struct Filters {
-    /// Sections of docs/performance.md
+    /// Groups of rows
     #[arg(long, value_delimiter = ',')]
     suite: Vec<Suite>,
     /// Cases of `rankwire bench`
@@ -148,14 +148,16 @@ fn compare(
     suites.retain(|(_, rows)| !rows.is_empty());
     let mut rows = Vec::from_iter(suites.iter_mut().flat_map(|(_, rows)| rows));
     if rows.is_empty() {
-        return Err("no row passes all of these filters; docs/performance.md lists the rows".into());
+        return Err("no row passes all of these filters; benches/results.csv lists the rows".into());
     }
     let (openmpi, mpich) = (Mpi::new("openmpi", openmpi)?, Mpi::new("mpich", mpich)?);
     let programs = Programs::build(rankwire, openmpi, mpich, filters.peers_of(&rows))?;
     if rows.iter().any(|row| row.subject.1 == Api::Mpi) {
         programs.build_mpi_twin()?;
     }
-    let setting = page::setting(&programs, keep_awake)?;
+    let (machine, awake) =
+        (machine(programs.cores.len())?, if keep_awake { ", kept awake" } else { "" });
+    let setting = format!("{machine}{awake}; {}", programs.versions.join(", "));
     let results = Runner { programs: &programs, cluster: Cluster::new()?, keep_awake, verbose }
         .measure(&mut rows)?;
     let failed = rows.iter().filter(|row| table::has_failed(row, &results)).count();
@@ -163,12 +165,13 @@ fn compare(
     println!("{setting}");
     let judged = |rows: &[Row]| Vec::from_iter(rows.iter().map(|row| table::judge(row, &results)));
     for (_, rows) in &suites {
-        print!("\n{}", table::markdown(&judged(rows)));
+        print!("\n{}", markdown(&judged(rows)));
     }
     if write || filters == Filters::default() {
-        suites.iter().try_for_each(|(suite, rows)| {
-            page::write(*suite, &judged(rows), &results, &setting, filters.millis)
-        })?;
+        for (suite, rows) in &suites {
+            publish(&judged(rows), &setting)?;
+            plot::draw_complete(&suite.table(), rows, &results, filters.millis)?;
+        }
     }
     if failed > 0 { Err(format!("runs failed for {failed} of the rows").into()) } else { Ok(()) }
 }

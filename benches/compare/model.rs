@@ -14,6 +14,8 @@ pub enum Link {
     Gigabit,
     /// Gigabit, losing 1% of packets
     Lossy,
+    /// Gigabit, through a switch with 128 KiB for each port
+    CheapSwitch,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -40,6 +42,8 @@ pub enum Peer {
     Openmpi,
     OpenmpiUcx,
     Mpich,
+    /// MPICH with its progress thread
+    MpichThread,
     Sockets,
     Quinn,
 }
@@ -55,6 +59,9 @@ pub enum Contender {
 pub struct Job {
     pub link: Link,
     pub ranks: usize,
+    pub ranks_per_host: usize,
+    /// Rankwire's `RANKWIRE_ALGORITHM`.
+    pub algorithm: &'static str,
     /// The threads that rank 0 sends from.
     pub threads: usize,
     pub case: &'static str,
@@ -117,6 +124,7 @@ pub struct Row {
 }
 
 /// Every contender's median of one figure: as bars, or as lines over all sizes measured.
+#[derive(Clone, Copy)]
 pub struct Plot {
     pub file: &'static str,
     pub title: &'static str,
@@ -139,6 +147,12 @@ pub fn size_text(bytes: usize) -> String {
 pub fn three_digits(value: f64) -> String {
     let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 6.0) as usize;
     format!("{value:.decimals$}")
+}
+
+impl Job {
+    pub fn hosts(&self) -> usize {
+        self.ranks / self.ranks_per_host
+    }
 }
 
 impl Figure {
@@ -252,6 +266,7 @@ impl fmt::Display for Link {
             Link::Unshaped => "unshaped",
             Link::Gigabit => "1 Gbit",
             Link::Lossy => "1 Gbit, 1% loss",
+            Link::CheapSwitch => "1 Gbit, 128 KiB a port",
         })
     }
 }
@@ -265,6 +280,7 @@ impl fmt::Display for Contender {
             Contender::Peer(Peer::Openmpi) => f.write_str("Open MPI"),
             Contender::Peer(Peer::OpenmpiUcx) => f.write_str("Open MPI on UCX"),
             Contender::Peer(Peer::Mpich) => f.write_str("MPICH"),
+            Contender::Peer(Peer::MpichThread) => f.write_str("MPICH with thread"),
             Contender::Peer(Peer::Sockets) => f.write_str("bare sockets"),
             Contender::Peer(Peer::Quinn) => f.write_str("bare quinn"),
         }

@@ -7,9 +7,12 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use crate::Result;
-use crate::model::{Api, Contender, Figure, Peer, Plot, Transport, size_text};
+use crate::model::{Api, Contender, Figure, Peer, Plot, Row, Transport, size_text};
 use crate::results::Results;
+use crate::suites::Table;
+use crate::table::key;
 
+const PLOTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/plots");
 const WIDTH: u32 = 720;
 const TITLE: (&str, u32) = ("sans-serif", 19);
 const LABEL: (&str, u32) = ("sans-serif", 16);
@@ -26,11 +29,30 @@ fn colour(contender: Contender) -> RGBColor {
         Contender::Peer(Peer::Openmpi) => RGBColor(213, 94, 0),
         Contender::Peer(Peer::OpenmpiUcx) => RGBColor(230, 159, 0),
         Contender::Peer(Peer::Mpich) => RGBColor(204, 121, 167),
+        Contender::Peer(Peer::MpichThread) => RGBColor(140, 60, 110),
         Contender::Peer(Peer::Sockets | Peer::Quinn) => RGBColor(130, 130, 130),
     }
 }
 
-pub fn draw(plot: &Plot, results: &Results, path: &Path) -> Result<()> {
+/// Draws the plots all of whose rows are among `measured`. `millis` is the length that every
+/// measurement was given, if any.
+pub fn draw_complete(
+    whole: &Table,
+    measured: &[Row],
+    results: &Results,
+    millis: Option<u32>,
+) -> Result<()> {
+    for mut plot in whole.plots.iter().copied() {
+        let mut shown = whole.rows.iter().filter(|row| plot.shows(&row.ours));
+        if shown.all(|row| measured.iter().any(|other| key(other) == key(row))) {
+            plot.figure.job.millis = millis.unwrap_or(plot.figure.job.millis);
+            draw(&plot, results, &Path::new(PLOTS).join(plot.file).with_extension("svg"))?;
+        }
+    }
+    Ok(())
+}
+
+fn draw(plot: &Plot, results: &Results, path: &Path) -> Result<()> {
     let figures =
         results.contenders(&plot.figure.job).into_iter().map(|contender| plot.figure.by(contender));
     let medians =

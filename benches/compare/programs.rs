@@ -111,7 +111,7 @@ impl Programs {
             peers.remove(&Peer::OpenmpiUcx);
         }
         let mut mpich_yields = false;
-        if peers.contains(&Peer::Mpich) {
+        if peers.contains(&Peer::Mpich) || peers.contains(&Peer::MpichThread) {
             mpich.build()?;
             let version = mpich.version()?;
             mpich_yields =
@@ -139,7 +139,16 @@ impl Programs {
     pub fn can_run(&self, job: &Job, contender: Contender) -> bool {
         match contender {
             Contender::Peer(Peer::Mpich)
-                if !self.mpich_yields && job.case == "collectives" && self.crowded(job) =>
+                if !self.mpich_yields
+                    && job.ranks > 2
+                    && job.case != "startup"
+                    && self.crowded(job) =>
+            {
+                false
+            }
+            // There it takes minutes for a thousand calls.
+            Contender::Peer(Peer::Mpich)
+                if job.link == Link::OneHost && job.case == "collectives" && self.crowded(job) =>
             {
                 false
             }
@@ -169,6 +178,12 @@ impl Programs {
                 self.openmpi(&mut launcher, job, peer)
             }
             Contender::Peer(Peer::Mpich) => self.mpich(&mut launcher, job),
+            Contender::Peer(Peer::MpichThread) => {
+                launcher
+                    .env("MPIR_CVAR_ASYNC_PROGRESS", "1")
+                    .env("MPIR_CVAR_POLLS_BEFORE_YIELD", "1");
+                self.mpich(&mut launcher, job)
+            }
             Contender::Peer(peer @ (Peer::Sockets | Peer::Quinn)) => {
                 return (0..job.ranks)
                     .map(|rank| {
@@ -201,7 +216,12 @@ impl Programs {
         }
         if job.link != Link::OneHost {
             let rsh = shlex::try_quote(TESTBED).expect("a path holds no nul");
-            command.args(["--hosts", &addresses(job.ranks), "--rsh", &rsh]);
+            let slots = |host| format!("{host}:{}", job.ranks_per_host);
+            let hosts = Vec::from_iter(addresses(job.hosts()).split(',').map(slots));
+            command.args(["--hosts", &hosts.join(","), "--rsh", &rsh]);
+        }
+        if !job.algorithm.is_empty() {
+            command.env("RANKWIRE_ALGORITHM", job.algorithm);
         }
         if api == Api::Mpi {
             self.pinned(command.arg("--mpi"), job).arg(self.mpich.twin());

@@ -43,9 +43,10 @@ impl Runner<'_> {
         for job in jobs {
             self.cluster.arrange(match job.link {
                 Link::OneHost => Topology::unshaped(1),
-                Link::Unshaped => Topology::unshaped(job.ranks),
-                Link::Gigabit => Topology::gigabit(job.ranks),
-                Link::Lossy => Topology::gigabit(job.ranks).losing(10),
+                Link::Unshaped => Topology::unshaped(job.hosts()),
+                Link::Gigabit => Topology::gigabit(job.hosts()),
+                Link::Lossy => Topology::gigabit(job.hosts()).losing(10),
+                Link::CheapSwitch => Topology::cheap_switch(job.hosts()),
             })?;
             progress.inc(1);
             let (began, name) =
@@ -104,7 +105,7 @@ impl Runner<'_> {
     fn run_alone(&self, job: &Job, contender: Contender, wanted: &Wanted) -> Result<Vec<Record>> {
         // MPI polls, so its cores never halt.
         let sleeps = matches!(contender, Contender::Rankwire(..) | Contender::Peer(Peer::Sockets));
-        let is_shaped = matches!(job.link, Link::Gigabit | Link::Lossy);
+        let is_shaped = !matches!(job.link, Link::OneHost | Link::Unshaped);
         let _awake = (self.keep_awake && sleeps && is_shaped)
             .then(|| keep_awake(&self.programs.cores))
             .transpose()?;

@@ -1,11 +1,11 @@
-//! The targets: every row and plot of `docs/performance.md`.
+//! The targets: every row of `benches/results.csv`, and the plots.
 
 use clap::ValueEnum;
 
 use crate::model::Api::{Async, Blocking, Mpi};
-use crate::model::Link::{Gigabit, Lossy, OneHost, Unshaped};
+use crate::model::Link::{CheapSwitch, Gigabit, Lossy, OneHost, Unshaped};
 use crate::model::Target::{AtLeast, AtMost, MicrosecondsAbove, PointsBelow, TimesBelow, Under};
-use crate::model::Transport::{Auto, Quic, Shm, Tcp, Udp, UdpPlain};
+use crate::model::Transport::{Auto, Quic, Tcp, Udp, UdpPlain};
 use crate::model::{
     Against, Api, Contender, Figure, Job, KIB, Link, MIB, Peer, Plot, Row, Target, Transport,
     size_text,
@@ -16,6 +16,12 @@ const SOCKETS: Contender = Contender::Peer(Peer::Sockets);
 
 /// TCP's payload on gigabit Ethernet: 1448 of every 1514 bytes.
 const GIGABIT_MB_PER_S: f64 = 119.5;
+
+/// What the cost model chooses for 8 B on 4 hosts and on 8, where each has cores of its own.
+const ON_SEPARATE_MACHINES: [&str; 2] = [
+    "barrier=dissemination,allreduce=doubling,broadcast=flat,allgather=direct,alltoall=direct",
+    "barrier=dissemination,allreduce=doubling,broadcast=flat,allgather=bruck,alltoall=bruck",
+];
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Suite {
@@ -85,7 +91,18 @@ fn every_api(transport: Transport) -> Vec<(Transport, Api)> {
 }
 
 fn job(case: &'static str, link: Link, millis: u32) -> Job {
-    Job { link, ranks: 2, threads: 1, case, millis, period_ms: None, rounds: None, beside: None }
+    Job {
+        link,
+        ranks: 2,
+        ranks_per_host: 1,
+        algorithm: "",
+        threads: 1,
+        case,
+        millis,
+        period_ms: None,
+        rounds: None,
+        beside: None,
+    }
 }
 
 fn figure(job: Job, size: usize, metric: &'static str) -> Figure {
@@ -94,6 +111,16 @@ fn figure(job: Job, size: usize, metric: &'static str) -> Figure {
 
 fn best_mpi(ours: Figure) -> Against {
     Against::Best(MPI.map(|peer| ours.by(Contender::Peer(peer))).to_vec())
+}
+
+/// For the cases in which a progress thread may help.
+fn best_mpi_or_thread(ours: Figure) -> Against {
+    let peers = MPI.into_iter().chain([Peer::MpichThread]);
+    Against::Best(peers.map(|peer| ours.by(Contender::Peer(peer))).collect())
+}
+
+fn mpich_with_thread(ours: Figure) -> Against {
+    Against::Best(vec![ours.by(Contender::Peer(Peer::MpichThread))])
 }
 
 fn sockets(ours: Figure) -> Against {
@@ -113,12 +140,25 @@ fn rate(link: Link) -> Figure {
 }
 
 fn loaded(link: Link, period_ms: u32) -> Figure {
-    let millis = if link == OneHost { 1000 } else { 5000 };
+    let millis = if link == OneHost { 1000 } else { 3000 };
     figure(Job { period_ms: Some(period_ms), ..job("loaded", link, millis) }, 16 * MIB, "p99_us")
 }
 
 fn overlap(of: &'static str) -> Figure {
     Figure { of: Some(of), ..figure(job("overlap", Gigabit, 220), 4 * MIB, "overlap_percent") }
+}
+
+/// MPI stalls on about 2% of round trips, so a second holds ten stalls and a few hundred samples.
+fn lossy(size: usize, metric: &'static str) -> Figure {
+    figure(job("latency", Lossy, 1000), size, metric)
+}
+
+fn lossy_rows(table: &mut Table) {
+    table.row("`latency`, 8 B, mean", lossy(8, "mean_us"), best_mpi, TimesBelow(30.0));
+    table.row("`latency`, 8 B, p99", lossy(8, "p99_us"), best_mpi, TimesBelow(100.0));
+    table.row("`latency`, 32 KiB, mean", lossy(32 * KIB, "mean_us"), best_mpi, TimesBelow(3.0));
+    let lossless = |ours: Figure| Against::Own(bandwidth(Gigabit).by(ours.contender), "no loss");
+    table.row("`bandwidth`", bandwidth(Lossy), lossless, AtLeast(0.95));
 }
 
 fn loaded_rows(table: &mut Table) {
@@ -147,7 +187,7 @@ fn overlap_row(table: &mut Table, of: &'static str) {
 }
 
 fn tcp(table: &mut Table) {
-    table.subjects = every_api(Tcp);
+    table.subjects = every_api(Auto);
     for size in [8, 128, KIB, 16 * KIB, 128 * KIB, MIB, 4 * MIB] {
         let target = AtMost(if size == 8 { 1.0 } else { 1.1 });
         table.row(
@@ -158,15 +198,21 @@ fn tcp(table: &mut Table) {
         );
     }
     table.row("`bandwidth`", bandwidth(Unshaped), best_mpi, AtLeast(1.0));
-    table.row("`bandwidth`", bandwidth(Gigabit), best_mpi, AtLeast(0.97));
     table.row("`rate`", rate(Unshaped), best_mpi, AtLeast(20.0));
+    table.repeats = 3;
+    table.row("`bandwidth`", bandwidth(Gigabit), best_mpi, AtLeast(0.97));
+    lossy_rows(table);
     loaded_rows(table);
     overlap_row(table, "alltoall");
     overlap_row(table, "allreduce");
     let matching = figure(job("matching", Unshaped, 100), 30_000, "p50_us");
     let few = |ours| Against::Own(Figure { size: 100, ..ours }, "100 posted");
     table.row("`matching`, 30,000 posted", matching, few, AtMost(1.5));
-    table.subjects = both_apis(Tcp);
+    table.subjects = both_apis(Auto);
+    let job_of_8 = Job { ranks: 8, ranks_per_host: 4, ..loaded(Gigabit, 1).job };
+    let one = |ours: Figure| Against::Own(loaded(Gigabit, 1).by(ours.contender), "one stream");
+    let crowded = Figure { job: job_of_8, ..loaded(Gigabit, 1) };
+    table.row("`loaded`, 4 ranks a host stream, p99", crowded, one, AtMost(2.0));
     let idle = |metric| figure(job("idle", Unshaped, 1000), 8, metric);
     table.row("`idle`, share of a core", idle("cpu_percent"), |_| Against::Nothing, Under(1.0));
     table.row("`idle`, memory", idle("resident_mib"), |_| Against::Nothing, Under(16.0));
@@ -188,7 +234,7 @@ fn tcp(table: &mut Table) {
     table.row("`startup`, 256 ranks", crowd, best_mpi, AtMost(0.5));
 
     table.repeats = 10;
-    table.subjects = vec![(Tcp, Async)];
+    table.subjects = vec![(Auto, Async)];
     table.row(
         "`latency`, 8 B against polling sockets",
         latency(Unshaped, 8),
@@ -199,22 +245,28 @@ fn tcp(table: &mut Table) {
     table.row(
         "`overlap`, alltoall against MPI",
         overlap("alltoall"),
-        best_mpi,
+        best_mpi_or_thread,
         Target::NoneInPoints,
     );
     table.row(
         "`overlap`, allreduce against MPI",
         overlap("allreduce"),
-        best_mpi,
+        best_mpi_or_thread,
         Target::NoneInPoints,
     );
+    let title = "`overlap`, alltoall against a progress thread";
+    table.row(title, overlap("alltoall"), mpich_with_thread, Target::NoneInPoints);
 
     table.lines(
         "tcp-latency",
         "Half a round trip, unshaped link (less is better)",
         latency(Unshaped, 8),
     );
-    table.bars("tcp-rate", "8 B messages a second, unshaped link", rate(Unshaped));
+    table.bars(
+        "tcp-loss",
+        "Mean half round trip of 8 B at 1% loss (less is better)",
+        lossy(8, "mean_us"),
+    );
     table.bars(
         "tcp-loaded",
         "p99 round trip beside a stream, 1 Gbit (less is better)",
@@ -230,21 +282,15 @@ fn tcp(table: &mut Table) {
 fn udp(table: &mut Table) {
     table.subjects = vec![(Udp, Async), (Udp, Blocking), (Udp, Mpi), (UdpPlain, Async)];
     table.row("`latency`, 8 B", latency(Unshaped, 8), best_mpi, AtMost(0.8));
-    table.row("`bandwidth`", bandwidth(Unshaped), best_mpi, AtLeast(0.8));
+    table.row("`bandwidth`", bandwidth(Unshaped), best_mpi, AtLeast(1.15));
     table.row("`rate`", rate(Unshaped), best_mpi, AtLeast(10.0));
 
     table.repeats = 3;
     table.row("`bandwidth`", bandwidth(Gigabit), best_mpi, AtLeast(0.97));
     overlap_row(table, "alltoall");
     overlap_row(table, "allreduce");
-    // TCP stalls on about 2% of round trips, so a second holds ten stalls and a few hundred samples.
-    let lossy = |size, metric| figure(job("latency", Lossy, 1000), size, metric);
-    table.row("`latency`, 8 B, mean", lossy(8, "mean_us"), best_mpi, TimesBelow(50.0));
-    table.row("`latency`, 8 B, p99", lossy(8, "p99_us"), best_mpi, TimesBelow(100.0));
-    table.row("`latency`, 32 KiB, mean", lossy(32 * KIB, "mean_us"), best_mpi, TimesBelow(3.0));
-    let lossless = |ours: Figure| Against::Own(bandwidth(Gigabit).by(ours.contender), "no loss");
-    table.row("`bandwidth`", bandwidth(Lossy), lossless, AtLeast(0.95));
-
+    lossy_rows(table);
+    table.subjects = vec![(Udp, Async)];
     loaded_rows(table);
 
     table.subjects = vec![(Udp, Async), (UdpPlain, Async)];
@@ -258,22 +304,11 @@ fn udp(table: &mut Table) {
         row.ours = shared(row.ours.contender).by(SOCKETS);
     }
 
-    table.subjects.push((Tcp, Async));
+    table.subjects.push((Auto, Async));
     let incast =
         figure(Job { ranks: 8, rounds: Some(50), ..job("incast", Gigabit, 8000) }, MIB, "max_us");
     let wire = |_| Against::Fixed(wire_us(7.0, MIB), "the wire");
     table.row("`incast`, 7 to 1, slowest of 50 rounds", incast, wire, AtMost(1.15));
-
-    table.bars(
-        "udp-latency",
-        "Half a round trip of 8 B, unshaped link (less is better)",
-        latency(Unshaped, 8),
-    );
-    table.bars(
-        "udp-loss",
-        "Mean half round trip of 8 B at 1% loss (less is better)",
-        lossy(8, "mean_us"),
-    );
 }
 
 fn quic(table: &mut Table) {
@@ -290,11 +325,11 @@ fn quic(table: &mut Table) {
 }
 
 fn shm(table: &mut Table) {
-    table.subjects = vec![(Shm, Mpi)];
-    let rust = |ours: Figure| Against::Own(ours.by(Contender::Rankwire(Shm, Blocking)), "in Rust");
+    table.subjects = vec![(Auto, Mpi)];
+    let rust = |ours: Figure| Against::Own(ours.by(Contender::Rankwire(Auto, Blocking)), "in Rust");
     table.row("`latency`, 8 B, the MPI layer", latency(OneHost, 8), rust, MicrosecondsAbove(0.1));
 
-    table.subjects = every_api(Shm);
+    table.subjects = every_api(Auto);
     table.row("`latency`, 8 B", latency(OneHost, 8), best_mpi, AtMost(1.1));
     let tail = Figure { metric: "p99_us", ..latency(OneHost, 8) };
     table.row("`latency`, 8 B, p99", tail, best_mpi, AtMost(2.0));
@@ -318,17 +353,6 @@ fn shm(table: &mut Table) {
             }
         }
     }
-
-    table.bars(
-        "shm-latency",
-        "Half a round trip of 8 B, one host (less is better)",
-        latency(OneHost, 8),
-    );
-    table.bars(
-        "shm-loaded",
-        "p99 round trip beside a stream, one host (less is better)",
-        loaded(OneHost, 1),
-    );
 }
 
 fn collective(of: &'static str, link: Link, ranks: usize, size: usize) -> Figure {
@@ -360,7 +384,7 @@ fn collectives(table: &mut Table) {
                     format!("{of}, {}, {ranks} ranks", size_text(size)),
                     timed(size),
                     best_mpi,
-                    AtMost(1.1),
+                    AtMost(if size == 8 { 1.0 } else { 1.1 }),
                 );
             }
             let bound = wire_us(blocks_on_the_wire(of, ranks), 4 * MIB);
@@ -373,40 +397,65 @@ fn collectives(table: &mut Table) {
             );
         }
     }
-    for of in ["gatherv", "scatter", "alltoall"] {
+    for size in [16 * KIB, 256 * KIB, MIB] {
+        let title = format!("alltoall, {}, 4 ranks", size_text(size));
+        table.row(title, collective("alltoall", Gigabit, 4, size), best_mpi, AtMost(1.0));
+    }
+    for of in ["gatherv", "scatter"] {
         overlap_row(table, of);
     }
     let halo = |size| figure(job("halo", Gigabit, 150), size, "steps_per_s");
     for size in [KIB, 4 * KIB, 16 * KIB, 64 * KIB] {
-        table.row(format!("`halo`, {}", size_text(size)), halo(size), best_mpi, AtLeast(1.0));
+        table.row(
+            format!("`halo`, {}", size_text(size)),
+            halo(size),
+            best_mpi_or_thread,
+            AtLeast(1.0),
+        );
     }
     // 64 KiB and a header is just past the eager limit of Open MPI's own TCP. UCX's and MPICH's can be higher.
     let past_its_limit =
         |ours: Figure| Against::Best(vec![ours.by(Contender::Peer(Peer::Openmpi))]);
     table.row("`halo`, 64 KiB, past the eager limit", halo(64 * KIB), past_its_limit, AtLeast(1.5));
-    table.row("`halo`, 256 KiB", halo(256 * KIB), best_mpi, AtLeast(1.5));
+    table.row("`halo`, 256 KiB", halo(256 * KIB), best_mpi_or_thread, AtLeast(1.5));
+    table.row(
+        "`halo`, 16 KiB against a progress thread",
+        halo(16 * KIB),
+        mpich_with_thread,
+        Target::None,
+    );
     let read = |case, metric| figure(job(case, Unshaped, 300), 64, metric);
     table.row("`busy-read`, p50", read("busy-read", "p50_us"), sockets, AtMost(2.0));
-    table.row("`busy-read`, p50 against MPI", read("busy-read", "p50_us"), best_mpi, Target::None);
+    table.row(
+        "`busy-read`, p50 against MPI",
+        read("busy-read", "p50_us"),
+        best_mpi_or_thread,
+        Target::None,
+    );
     table.row("`hashtable`, mean", read("hashtable", "mean_us"), best_mpi, TimesBelow(3.0));
     table.row("`hashtable`, p50", read("hashtable", "p50_us"), best_mpi, Target::None);
     table.row("`hashtable`, p99", read("hashtable", "p99_us"), best_mpi, Target::None);
 
-    let on_eight = |of| collective(of, Gigabit, 8, 4 * MIB);
-    table.bars(
-        "broadcast",
-        "Broadcast of 4 MiB to 8 ranks, 1 Gbit (less is better)",
-        on_eight("broadcast"),
-    );
-    table.bars(
-        "alltoall",
-        "Alltoall of 4 MiB a pair on 8 ranks, 1 Gbit (less is better)",
-        on_eight("alltoall"),
-    );
+    table.subjects = vec![(Auto, Async)];
+    for (link, ranks, least) in [(Gigabit, 4, 0.9), (Gigabit, 8, 0.9), (CheapSwitch, 4, 0.85)] {
+        let all = figure(Job { ranks, ..job("all-pairs", link, 500) }, MIB, "mb_per_s");
+        let wire = |_| Against::Fixed(GIGABIT_MB_PER_S, "the wire");
+        table.row(format!("`all-pairs`, {ranks} ranks"), all, wire, AtLeast(least));
+        table.row(format!("`all-pairs`, {ranks} ranks against MPI"), all, best_mpi, Target::None);
+    }
+    // Hosts that share cores get other algorithms for short messages.
+    for of in ["allreduce", "broadcast", "allgather", "alltoall"] {
+        for ranks in [4, 8] {
+            let mut apart = collective(of, Gigabit, ranks, 8);
+            apart.job.algorithm = ON_SEPARATE_MACHINES[ranks / 8];
+            table.row(
+                format!("{of}, 8 B, {ranks} ranks, as on separate machines"),
+                apart,
+                best_mpi,
+                Target::None,
+            );
+        }
+    }
+
     table.lines("halo", "Halo exchange with equal compute, 1 Gbit (more is better)", halo(KIB));
-    table.bars(
-        "hashtable",
-        "Mean remote read while all ranks compute (less is better)",
-        read("hashtable", "mean_us"),
-    );
 }

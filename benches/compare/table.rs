@@ -1,16 +1,12 @@
-//! Judges each row against its target, and lays rows out as a table.
+//! Judges each row against its target.
 
+use rankwire_test_support::results::Cells;
 use rankwire_test_support::statistics::{interval, median};
 
 use crate::model::{Against, Contender, Figure, Row, Target, name_of, three_digits};
 use crate::results::Results;
 
-pub type Cells = Vec<String>;
-
-const HEAD: [&str; 9] =
-    ["case", "link", "Rankwire", "figure", "against", "ratio", "target", "runs", "result"];
-
-/// The first cells of a row, which tell it from all others in its suite.
+/// The first cells of a row, which tell it from all others.
 pub fn key(row: &Row) -> Cells {
     let (transport, api) = row.subject;
     vec![
@@ -67,12 +63,12 @@ pub fn judge(row: &Row, results: &Results) -> Cells {
         _ => false,
     };
     let verdict = match score.map(|score| row.target.is_met(score)) {
-        _ if has_failed(row, results) => "**failed**",
+        _ if has_failed(row, results) => "failed",
         None => "not compared",
         Some(None) => "",
         Some(Some(true)) => "met",
         Some(Some(false)) if out_of_reach => "missed, by bare sockets too",
-        Some(Some(false)) => "**missed**",
+        Some(Some(false)) => "missed",
     };
     let is_ratio = matches!(row.target, Target::AtMost(_) | Target::AtLeast(_));
     let spread = interval(&scores).filter(|_| is_ratio).map_or(String::new(), |(low, high)| {
@@ -88,34 +84,4 @@ pub fn judge(row: &Row, results: &Results) -> Cells {
         verdict.to_owned(),
     ]);
     cells
-}
-
-/// Markdown whose columns line up, so that it also reads well in a terminal.
-pub fn markdown(rows: &[Cells]) -> String {
-    let head = Vec::from_iter(HEAD.map(String::from));
-    let width = |column: usize| {
-        rows.iter().chain([&head]).map(|cells| cells[column].len()).max().unwrap_or(0)
-    };
-    let widths = Vec::from_iter((0..HEAD.len()).map(width));
-    let rule = Vec::from_iter(widths.iter().map(|&width| "-".repeat(width)));
-    let line = |cells: &Cells| {
-        let padded =
-            Vec::from_iter(cells.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")));
-        format!("| {} |\n", padded.join(" | "))
-    };
-    [&head, &rule].into_iter().chain(rows).map(line).collect()
-}
-
-/// The lines of a table that `markdown` wrote.
-pub fn parse(text: &str) -> Vec<Cells> {
-    let cells = |line: &str| {
-        Some(
-            line.strip_prefix('|')?
-                .strip_suffix('|')?
-                .split('|')
-                .map(|cell| cell.trim().into())
-                .collect(),
-        )
-    };
-    text.lines().filter_map(cells).filter(|cells: &Cells| cells.len() == HEAD.len()).collect()
 }

@@ -10,6 +10,7 @@ mod table;
 use std::collections::BTreeSet;
 
 use clap::ValueEnum;
+use rankwire_test_support::results::refresh;
 use rankwire_test_support::statistics::interval;
 use serde_json::json;
 
@@ -48,16 +49,16 @@ fn a_ratio_is_the_median_of_pairs_with_the_peer_whose_median_is_best() {
         [(Peer::Openmpi, &[1.0, 50.0, 60.0]), (Peer::Mpich, &[10.0, 20.0, 40.0])];
     let ours = [12.0, 19.0, 44.0];
     let latency = judged(&row(Suite::Tcp, "`latency`, 8 B"), &ours, &peers);
-    assert_eq!(latency, ["20.0 us, MPICH", "1.10x", "3", "**missed**"]);
+    assert_eq!(latency, ["20.0 us, MPICH", "1.10x", "3", "missed"]);
     let bandwidth = judged(&row(Suite::Tcp, "`bandwidth`"), &ours, &peers);
-    assert_eq!(bandwidth, ["50.0 MB/s, Open MPI", "0.733x", "3", "**missed**"]);
+    assert_eq!(bandwidth, ["50.0 MB/s, Open MPI", "0.733x", "3", "missed"]);
 }
 
 #[test]
 fn our_failed_run_fails_the_row_and_a_peers_only_loses_its_pair() {
     let row = row(Suite::Tcp, "`latency`, 8 B");
     let ours_failed = judged(&row, &[1.0, f64::NAN], &[(Peer::Mpich, &[2.0, 2.0])]);
-    assert_eq!(ours_failed[3], "**failed**");
+    assert_eq!(ours_failed[3], "failed");
     let peer_failed = judged(&row, &[1.0, 3.0], &[(Peer::Mpich, &[f64::NAN, 4.0])]);
     assert_eq!(peer_failed[1..], ["0.750x", "1", "met"]);
     assert_eq!(judged(&row, &[1.0], &[])[3], "not compared");
@@ -68,18 +69,23 @@ fn the_wire_bound_excuses_a_miss_only_where_bare_sockets_miss_too() {
     let row = row(Suite::Collectives, "broadcast, 4 MiB, 4 ranks against the wire");
     let verdict = |ours, bare| judged(&row, &[ours], &[(Peer::Sockets, &[bare])])[3].clone();
     assert_eq!(verdict(40e3, 36e3), "met");
-    assert_eq!(verdict(41e3, 36e3), "**missed**");
+    assert_eq!(verdict(41e3, 36e3), "missed");
     assert_eq!(verdict(41e3, 41e3), "missed, by bare sockets too");
 }
 
 #[test]
-fn every_row_can_be_found_again_in_a_written_table() {
-    for suite in Suite::value_variants() {
-        let rows = suite.table().rows;
-        let cells = Vec::from_iter(rows.iter().map(|row| table::judge(row, &Results::default())));
-        assert_eq!(table::parse(&table::markdown(&cells))[2..], cells);
-        assert_eq!(BTreeSet::from_iter(rows.iter().map(table::key)).len(), rows.len());
-    }
+fn no_two_rows_have_the_same_key() {
+    let rows = Vec::from_iter(Suite::value_variants().iter().flat_map(|suite| suite.table().rows));
+    assert_eq!(BTreeSet::from_iter(rows.iter().map(table::key)).len(), rows.len());
+}
+
+#[test]
+fn the_manual_gets_new_figures_in_the_rows_that_it_has() {
+    let row =
+        |link: &str| ["a", link, "c", "1", "2", "3", "4", "5", "6"].map(String::from).to_vec();
+    let page = "text\n| a | b | c | old | old | old |\n| a | bb | c | kept |\n";
+    let refreshed = refresh(page, &[row("b"), row("other")]);
+    assert_eq!(refreshed, "text\n| a | b | c | 1 | 2 | 3 |\n| a | bb | c | kept |\n");
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! Strong scaling of the `md` and `fft` examples: measured on one and two hosts of the test cluster,
-//! and simulated on up to 1,024. Rewrites its section of `docs/performance.md`. Needs root.
+//! and simulated on up to 1,024. Rewrites its section of `docs/applications.md`. Needs root.
 //!
 //!     cargo bench --bench scaling
 

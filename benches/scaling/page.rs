@@ -1,4 +1,4 @@
-//! The tables, and this benchmark's section of `docs/performance.md`.
+//! The tables, and this benchmark's section of `docs/applications.md`.
 
 use std::fs;
 use std::path::Path;
@@ -57,7 +57,7 @@ pub fn simulated_table(studies: &[Study]) -> String {
 }
 
 pub fn write(studies: &[Study], repeats: u8, awake: bool) -> Result<()> {
-    let path = Path::new(DOCS).join("performance.md");
+    let path = Path::new(DOCS).join("applications.md");
     let page = fs::read_to_string(&path).map_err(|error| format!("{}: {error}", path.display()))?;
     let missing = || format!("{} needs the lines {BEGIN} and {END}", path.display());
     let (before, rest) = page.split_once(BEGIN).ok_or_else(missing)?;

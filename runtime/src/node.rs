@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use crate::api::Communicator;
 use crate::base::{Error, ErrorKind, Fault, Rank, Result};
 pub use crate::base::{Peer, Stage, Standing, Tuning, sign_errors, take_setback};
+pub use crate::collective::{ForcedAlgorithms, Planning};
 use crate::engine::{Engine, Protocol};
 pub use crate::observe::{Batch, Event, Passage, Row, monotonic};
 use crate::progress::Shared;
@@ -29,6 +30,8 @@ pub struct Config {
     pub transports: Vec<Box<dyn Transport>>,
     /// The engine's settings.
     pub tuning: Tuning,
+    /// The same on all ranks.
+    pub planning: Planning,
 }
 
 /// A running rank.
@@ -52,7 +55,7 @@ impl Node {
     }
 
     fn assemble(
-        Config { rank, peers, transports, tuning }: Config,
+        Config { rank, peers, transports, tuning, planning }: Config,
         now: Instant,
         share: impl FnOnce(Engine) -> Result<Arc<Shared>>,
     ) -> Result<(Self, Communicator)> {
@@ -61,9 +64,8 @@ impl Node {
         let peers = peers.into_iter().enumerate();
         let peers: Arc<[_]> =
             peers.map(|(at, peer)| Peer { transport: transports.route(at), ..peer }).collect();
-        let shared_cores = tuning.shared_cores;
         let shared = share(Engine::new(rank, peers.clone(), transports, tuning, now))?;
-        Ok((Self(shared.clone()), Communicator::world(shared, rank, peers, names, shared_cores)))
+        Ok((Self(shared.clone()), Communicator::world(shared, rank, peers, names, planning)))
     }
 
     /// Polls a manual engine. Returns when it needs the next poll, if nothing arrives before.

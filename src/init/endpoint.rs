@@ -24,6 +24,8 @@ pub(super) struct Endpoint {
     machine: String,
     cpus: Vec<cores::Cpu>,
     cpu_quota: Option<usize>,
+    /// As set, and as the NIC gives it.
+    link_speeds: [Option<u64>; 2],
     pub addresses: Addresses,
 }
 
@@ -33,6 +35,7 @@ fn shared_settings(settings: &Settings) -> impl Iterator<Item = (&'static str, S
 
 impl Endpoint {
     pub fn new(settings: &Settings, ip: IpAddr, addresses: Addresses) -> Self {
+        let nic_speed = (!ip.is_loopback()).then(|| system::network::link_speed(ip)).flatten();
         Self {
             shared_settings: shared_settings(settings).map(|(_, value)| value).collect(),
             hostname: system::hostname(),
@@ -40,6 +43,7 @@ impl Endpoint {
             machine: cores::machine(),
             cpus: cores::allowed(),
             cpu_quota: env::var(variables::CPU_QUOTA).ok().and_then(|text| text.parse().ok()),
+            link_speeds: [settings.link_speed, nic_speed],
             addresses,
         }
     }
@@ -94,6 +98,11 @@ pub(super) fn hosts(endpoints: &[Endpoint]) -> Vec<Arc<str>> {
     endpoints.iter().map(|endpoint| by_name[&*endpoint.hostname][&endpoint.ip].clone()).collect()
 }
 
+/// The lowest speed that any rank has set, or else that of the slowest NIC.
+pub(super) fn link_speed(endpoints: &[Endpoint]) -> Option<u64> {
+    (0..2).find_map(|source| endpoints.iter().filter_map(|it| it.link_speeds[source]).min())
+}
+
 /// Whether there is a CPU for every rank that competes with this one.
 pub(super) fn may_spin(endpoints: &[Endpoint], rank: Rank) -> bool {
     let own = &endpoints[rank];
@@ -127,6 +136,18 @@ mod tests {
         endpoints[1].shared_settings[0] = "999".into();
         let error = check_agreement(&endpoints, &Settings::new()).unwrap_err().to_string();
         assert!(error.contains("the wire version is") && error.contains("999 on rank 1 (b)"));
+    }
+
+    #[test]
+    fn a_speed_that_was_set_comes_before_the_slowest_nics() {
+        let agreed = |speeds: [[Option<u64>; 2]; 3]| {
+            link_speed(
+                &speeds.map(|link_speeds| Endpoint { link_speeds, ..endpoint("a", 1, "m", &[]) }),
+            )
+        };
+        assert_eq!(agreed([[None; 2]; 3]), None);
+        assert_eq!(agreed([[None, Some(25)], [None, None], [None, Some(10)]]), Some(10));
+        assert_eq!(agreed([[None, Some(25)], [Some(40), None], [None, Some(10)]]), Some(40));
     }
 
     #[test]

@@ -106,6 +106,7 @@ fn alone(settings: &Settings) -> Result<Communicator> {
         return Err(setup_error("a trace is written by the launcher; use `rankwire run -n 1`"));
     }
     let peers = vec![Peer { host: system::hostname().into(), transport: 0 }];
-    let config = Config { rank: 0, peers, transports: Vec::new(), tuning: settings.tuning(true) };
+    let (tuning, planning) = (settings.tuning(true), Default::default());
+    let config = Config { rank: 0, peers, transports: Vec::new(), tuning, planning };
     Node::start(config, Box::new(drop)).map(|(_, world)| world)
 }

@@ -51,6 +51,10 @@ const FAR: usize = 1;
 const RDMA: usize = 2;
 const TRIAL: usize = 3;
 
+pub(super) fn offers_rdma(addresses: &Addresses) -> bool {
+    addresses[RDMA].is_some()
+}
+
 /// A rank's transports, before they know their peers.
 pub(super) struct Opened([Option<Boxed>; 3], Option<rdma::Trial>);
 

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rankwire_runtime::node::Tuning;
+use rankwire_runtime::node::{ForcedAlgorithms, Tuning};
 
 use crate::system::limits::MAX_TIMEOUT;
 use crate::system::network::{self, ports};
@@ -105,6 +105,14 @@ settings! {
     /// `10.1.0.0/16`, between commas and best first. By default, the one that reaches the launcher.
     interface(&str): String = String::new(), "RANKWIRE_INTERFACE", name, false;
 
+    /// The speed of the network between hosts, in bits a second, which collectives are planned for.
+    /// By default the slowest host's NIC gives it, and a gigabit is assumed where none does.
+    link_speed(u64): Option<u64> = None, "RANKWIRE_LINK_SPEED", speed, false;
+
+    /// The algorithms to use for some collectives, as in `allreduce=ring,alltoall=bruck`. By default
+    /// a cost model chooses. All ranks must agree.
+    algorithm(&str): String = String::new(), "RANKWIRE_ALGORITHM", name, true;
+
     /// The ports that a rank may listen on. By default, any.
     ports(RangeInclusive<u16>): RangeInclusive<u16> = 0..=0, "RANKWIRE_PORTS", ports, false;
 
@@ -167,6 +175,10 @@ impl Settings {
         #[cfg(all(target_os = "linux", feature = "verbs"))]
         self.verbs_options().check()?;
         network::check(&self.interface)?;
+        self.forced_algorithms()?;
+        if self.link_speed == Some(0) {
+            return Err(io::Error::other("the link speed is 0; choose one such as 10Gbit"));
+        }
         if self.debug_rank.is_some() {
             (self.start_timeout, self.liveness_timeout) = (MAX_TIMEOUT, MAX_TIMEOUT);
         }
@@ -192,6 +204,11 @@ impl Settings {
             Some(name) => format!("no such setting; did you mean {PREFIX}{name}?"),
             None => format!("no such setting; choose from {}", Self::VARIABLES.join(", ")),
         }
+    }
+
+    pub(crate) fn forced_algorithms(&self) -> io::Result<ForcedAlgorithms> {
+        let refuse = |cause| io::Error::other(format!("RANKWIRE_ALGORITHM: {cause}"));
+        self.algorithm.parse().map_err(refuse)
     }
 
     pub(crate) fn tuning(&self, enough_cores: bool) -> Tuning {
@@ -223,6 +240,13 @@ fn size(text: &str) -> Result<usize, String> {
     bytes.ok_or_else(|| format!("{text:?} is not a size such as 4096, 64KiB or 2GiB"))
 }
 
+fn speed(text: &str) -> Result<u64, String> {
+    let lower = text.to_ascii_lowercase();
+    let bits = lower.strip_suffix("bit").and_then(|it| it.parse::<bytesize::ByteSize>().ok());
+    bits.map(|bits| bits.0)
+        .ok_or_else(|| format!("{text:?} is not a speed such as 100Mbit or 25Gbit"))
+}
+
 fn count(text: &str) -> Result<usize, String> {
     text.parse().map_err(|_| format!("{text:?} is not a whole number such as 100000"))
 }
@@ -248,6 +272,12 @@ impl Show for String {
 }
 
 impl Show for usize {
+    fn show(&self) -> String {
+        self.to_string()
+    }
+}
+
+impl Show for u64 {
     fn show(&self) -> String {
         self.to_string()
     }
@@ -298,6 +328,8 @@ mod tests {
     fn variables_override_the_builder_and_take_units() {
         assert_eq!(with("RANKWIRE_EAGER_LIMIT", "64KiB").unwrap().eager_limit, Some(65536));
         assert_eq!(with("RANKWIRE_EAGER_LIMIT", "0").unwrap().eager_limit, Some(0));
+        assert_eq!(with("RANKWIRE_LINK_SPEED", "2.5Gbit").unwrap().link_speed, Some(2_500_000_000));
+        assert!(with("RANKWIRE_ALGORITHM", "Allreduce=Ring, broadcast=chain").is_ok());
         assert_eq!(with("RANKWIRE_RANK", "3").unwrap().eager_limit, Some(7));
         assert_eq!(with("RANKWIRE_START_TIMEOUT", "2min").unwrap().start_timeout.as_secs(), 120);
     }
@@ -312,6 +344,11 @@ mod tests {
             ("RANKWIRE_EAGER_LIMIT", "-1", "64KiB"),
             ("RANKWIRE_MAX_ALLOCATION", "", "64KiB"),
             ("RANKWIRE_MAX_UNEXPECTED", "1.5", "whole number"),
+            ("RANKWIRE_LINK_SPEED", "10", "25Gbit"),
+            ("RANKWIRE_LINK_SPEED", "0Gbit", "10Gbit"),
+            ("RANKWIRE_ALGORITHM", "ring", "allreduce=ring"),
+            ("RANKWIRE_ALGORITHM", "split=flat", "barrier, broadcast"),
+            ("RANKWIRE_ALGORITHM", "barrier=flat,alltoall=ring", "direct, bruck, pairwise"),
             ("RANKWIRE_SPIN", "maybe", "true nor false"),
             ("RANKWIRE_START_TIMEOUT", "30", "30s"),
             ("RANKWIRE_LIVENESS_TIMEOUT", "0s", "from 100ms"),

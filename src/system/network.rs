@@ -57,6 +57,21 @@ pub(crate) fn own() -> io::Result<Vec<IpAddr>> {
     Ok(addresses()?.iter().map(|address| address.net.addr()).collect())
 }
 
+/// The bits a second of the NIC that has this address. A virtual device's figure means nothing.
+pub(crate) fn link_speed(ip: IpAddr) -> Option<u64> {
+    let Address { interface, speed, .. } =
+        addresses().ok()?.into_iter().find(|it| it.net.addr() == ip)?;
+    (speed > 0 && is_hardware(&interface)).then_some(u64::from(speed) * 1_000_000)
+}
+
+/// Whether an interface is a NIC, or a bond, bridge or VLAN on one.
+fn is_hardware(interface: &str) -> bool {
+    let entries = fs::read_dir(format!("/sys/class/net/{interface}")).into_iter().flatten();
+    entries
+        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+        .any(|name| name == "device" || name.strip_prefix("lower_").is_some_and(is_hardware))
+}
+
 /// One item of `RANKWIRE_INTERFACE`.
 enum Pattern<'a> {
     Subnet(IpNet),

@@ -16,6 +16,8 @@ mod payload;
 #[doc(hidden)]
 pub mod process;
 #[doc(hidden)]
+pub mod results;
+#[doc(hidden)]
 pub mod statistics;
 mod stopped;
 #[doc(hidden)]

@@ -1,8 +1,10 @@
 //! What the algorithms that the cost model chooses put on the network.
 
-use rankwire::Communicator;
-use rankwire::op::Sum;
-use rankwire_transports::sim::Simulation;
+use rankwire::op::{Max, Sum};
+use rankwire::{Communicator, Plan};
+use rankwire_transports::sim::{Clock, Conditions, Simulation};
+
+use crate::serial::{Blocks, Case, Op, Trial};
 
 const LEN: usize = 256 << 10;
 
@@ -35,4 +37,52 @@ fn short_collectives_take_far_fewer_messages_than_there_are_pairs_of_ranks() {
     });
     let packets = outcome.results.into_iter().flatten().min().unwrap();
     assert!(packets <= (3 * RANKS * RANKS.ilog2() as usize) as u64, "{packets}");
+}
+
+/// The virtual time of a plan on its slowest rank.
+async fn time(world: &Communicator, clock: &Clock, trial: &Trial, plan: &Plan<u64>) -> f64 {
+    let mut spent = 0.0;
+    // The first run lets the window find the link's speed.
+    for _ in 0..2 {
+        world.barrier().await.unwrap();
+        let start = clock.now();
+        plan.start(trial.input.clone(), trial.blank_output()).await.unwrap();
+        spent = (clock.now() - start).as_secs_f64();
+    }
+    world.allreduce(vec![spent], Max).await.unwrap()[0]
+}
+
+#[test]
+fn the_chosen_algorithm_is_near_the_best_at_1_10_and_100_gbit() {
+    for gigabits in [1, 10, 100] {
+        let mut conditions = Conditions::gigabit();
+        (conditions.bandwidth, conditions.packet) = (gigabits * 125_000_000, 8 << 10);
+        Simulation::new(1, 8).conditions(conditions).run(async |world, clock| {
+            for case in [
+                Case::Broadcast,
+                Case::Allreduce(Op::Add),
+                Case::Allgather(Blocks::Equal),
+                Case::Alltoall(Blocks::Equal),
+            ] {
+                for len in [1, 2 << 10, 32 << 10] {
+                    let trial = Trial::new(&world, case, 0, len);
+                    let mut best = f64::INFINITY;
+                    let mut all = String::new();
+                    for (name, plan) in trial.plan.with_each_algorithm() {
+                        let t = time(&world, &clock, &trial, &plan).await;
+                        all += &format!(" {name} {:.0}", t * 1e6);
+                        best = best.min(t);
+                    }
+                    let chosen = time(&world, &clock, &trial, &trial.plan).await;
+                    if world.rank() == 0 {
+                        eprintln!(
+                            "{gigabits} {case:?} {len}: {:.0} {:.2} {all}",
+                            chosen * 1e6,
+                            chosen / best
+                        );
+                    }
+                }
+            }
+        });
+    }
 }

@@ -54,6 +54,7 @@ pub fn configs(trick: Trick) -> ([Config; 2], Arc<Mutex<Kept>>) {
         peers: vec![Peer { host: "here".into(), transport: 0 }; 2],
         transports: vec![transport],
         tuning: Tuning::default(),
+        planning: Default::default(),
     };
     let rogue = Rogue { tcp, trick, kept: kept.clone(), unanswered: None };
     let other: Box<dyn Transport> = match trick {

@@ -4,7 +4,7 @@
 //! stall counts against every ping that it delays.
 
 use std::collections::VecDeque;
-use std::mem::take;
+use std::mem::{replace, take};
 use std::time::Instant;
 
 use rankwire::{Message, Rank, Request};
@@ -37,6 +37,30 @@ struct Stream<'a> {
 impl Stream<'_> {
     /// Tests its requests once, and tells whether the whole stream has passed.
     fn advance(&mut self) -> Result<bool> {
+        self.start_next();
+        let returned = match &mut self.transfer {
+            Transfer::None => None,
+            Transfer::Sending(request) => request.test().transpose()?,
+            Transfer::Receiving(request) => request.test().transpose()?.map(|message| message.data),
+        };
+        returned.map(|data| self.take_back(data)).transpose()?;
+        Ok(self.finished == self.count)
+    }
+
+    /// For the ranks that have no pings to attend to.
+    async fn wait_for_all(&mut self) -> Result<()> {
+        loop {
+            self.start_next();
+            let data = match replace(&mut self.transfer, Transfer::None) {
+                Transfer::None => return Ok(()),
+                Transfer::Sending(request) => finish!(self.comm, request)?,
+                Transfer::Receiving(request) => finish!(self.comm, request)?.data,
+            };
+            self.take_back(data)?;
+        }
+    }
+
+    fn start_next(&mut self) {
         let (world, payload) = (&self.comm.world, Payload::new(0, 0));
         if matches!(self.transfer, Transfer::None) && self.finished < self.count {
             self.transfer = if self.comm.rank < self.partner {
@@ -46,17 +70,13 @@ impl Stream<'_> {
                 Transfer::Receiving(world.recv_into(self.partner, DATA, take(&mut self.data)))
             };
         }
-        let returned = match &mut self.transfer {
-            Transfer::None => None,
-            Transfer::Sending(request) => request.test().transpose()?,
-            Transfer::Receiving(request) => request.test().transpose()?.map(|message| message.data),
-        };
-        if let Some(data) = returned {
-            payload.check_stamp(self.finished, &data)?;
-            (self.data, self.transfer, self.ended) = (data, Transfer::None, Instant::now());
-            self.finished += 1;
-        }
-        Ok(self.finished == self.count)
+    }
+
+    fn take_back(&mut self, data: Vec<u64>) -> Result<()> {
+        Payload::new(0, 0).check_stamp(self.finished, &data)?;
+        (self.data, self.transfer, self.ended) = (data, Transfer::None, Instant::now());
+        self.finished += 1;
+        Ok(())
     }
 
     /// Streams `count` messages, with pings if given their plan. Gives messages a second, and the round trips.
@@ -68,6 +88,7 @@ impl Stream<'_> {
         match pings {
             Some(plan) if self.comm.rank == 0 => round_trips = self.send_pings(plan).await?,
             Some(_) if self.partner == 0 => self.answer_pings().await?,
+            _ if self.comm.rank != 0 && self.partner != 0 => self.wait_for_all().await?,
             _ => {}
         }
         while !self.advance()? {}

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::{fmt, thread};
 
 use crate::base::{Fault, Group, Peer, Rank};
-use crate::collective::{Schedules, Team};
+use crate::collective::{Planning, Schedules, Team};
 use crate::progress::Shared;
 
 /// A group of ranks that exchange messages.
@@ -53,7 +53,7 @@ struct Session {
     shared: Arc<Shared>,
     peers: Arc<[Peer]>,
     transport_names: Vec<&'static str>,
-    shared_cores: bool,
+    planning: Arc<Planning>,
     proposals: AtomicU64,
 }
 
@@ -72,14 +72,14 @@ impl Communicator {
         rank: Rank,
         peers: Arc<[Peer]>,
         transport_names: Vec<&'static str>,
-        shared_cores: bool,
+        planning: Planning,
     ) -> Self {
         let group = Arc::new(Group::new(0, rank, (0..peers.len()).collect()));
         let session = Arc::new(Session {
             shared,
             peers,
             transport_names,
-            shared_cores,
+            planning: Arc::new(planning),
             proposals: AtomicU64::new(0),
         });
         Self(Arc::new(Inner {
@@ -157,7 +157,7 @@ impl Communicator {
         self.0.team.get_or_init(|| {
             let host = |&peer: &Rank| (peer, &*self.0.session.peers[peer].host);
             let members = self.group().peers().iter().map(host);
-            Arc::new(Team::new(self.rank(), members, self.0.session.shared_cores))
+            Arc::new(Team::new(self.rank(), members, self.0.session.planning.clone()))
         })
     }
 

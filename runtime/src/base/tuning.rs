@@ -13,8 +13,6 @@ pub struct Tuning {
     pub max_buffered: usize,
     /// False when the host's ranks outnumber its cores.
     pub spin: bool,
-    /// Whether collectives are planned for ranks that take turns on cores. The same on all ranks.
-    pub shared_cores: bool,
     /// Keeps a timeline of at most this many events, for `Node::take_batch`.
     pub timeline: Option<usize>,
 }
@@ -27,7 +25,6 @@ impl Default for Tuning {
             max_unexpected: 1 << 22,
             max_buffered: 1 << 30,
             spin: true,
-            shared_cores: false,
             timeline: None,
         }
     }

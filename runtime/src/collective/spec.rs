@@ -112,7 +112,9 @@ impl Spec {
     /// In place, `input` is `output`.
     fn build(&self, builder: &mut Builder, input: Place, output: Place) -> Result<(), Fault> {
         use Kind::*;
-        let (rank, size, forced) = (builder.rank(), builder.size(), self.forced);
+        let (rank, size, team) = (builder.rank(), builder.size(), &builder.team);
+        let can_run = |algorithm: &Algorithm| self.algorithms(team).contains(algorithm);
+        let forced = self.forced.or_else(|| team.planning.forced.of(self.kind).filter(can_run));
         let (root, in_place) = (self.root.unwrap_or(rank), input == output);
         // Blocks that only the root has are empty lists elsewhere.
         let inputs = || if rank == root { self.inputs(input, size) } else { Ok(Vec::new()) };

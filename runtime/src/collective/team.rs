@@ -1,7 +1,9 @@
 //! The ranks that an algorithm runs on, and which of them share a host.
 
 use std::hash::Hash;
+use std::sync::Arc;
 
+use super::Planning;
 use crate::base::{Map, Rank};
 
 /// A communicator's ranks, or some of them in some order. Every member works out the same team.
@@ -14,8 +16,7 @@ pub(crate) struct Team {
     pub(super) host_count: usize,
     /// The most ranks on one host.
     pub(super) crowd: usize,
-    /// Whether a host's ranks take turns on its cores.
-    pub(super) shared_cores: bool,
+    pub(super) planning: Arc<Planning>,
 }
 
 impl Team {
@@ -23,7 +24,7 @@ impl Team {
     pub fn new<H: Hash + Eq>(
         rank: Rank,
         members: impl Iterator<Item = (Rank, H)>,
-        shared_cores: bool,
+        planning: Arc<Planning>,
     ) -> Self {
         let (mut numbers, mut crowd) = (Map::<H, (u32, usize)>::default(), 0);
         let numbered = members.map(|(peer, host)| {
@@ -34,18 +35,23 @@ impl Team {
             (peer, *number)
         });
         let (peers, hosts) = numbered.unzip();
-        Self { rank, peers, hosts, host_count: numbers.len(), crowd, shared_cores }
+        Self { rank, peers, hosts, host_count: numbers.len(), crowd, planning }
     }
 
     pub(super) fn size(&self) -> usize {
         self.peers.len()
     }
 
+    /// See [`Planning::piece_scale`].
+    pub(super) fn piece_scale(&self) -> usize {
+        if self.host_count > 1 { self.planning.piece_scale() } else { 1 }
+    }
+
     /// These ranks in this order, if this rank is among them.
     pub(super) fn of(&self, ranks: &[Rank]) -> Option<Self> {
         let rank = ranks.iter().position(|&rank| rank == self.rank)?;
         let members = ranks.iter().map(|&rank| (self.peers[rank], self.hosts[rank]));
-        Some(Self::new(rank, members, self.shared_cores))
+        Some(Self::new(rank, members, self.planning.clone()))
     }
 
     pub(super) fn host(&self, rank: Rank) -> u32 {

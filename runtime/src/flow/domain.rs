@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::time::{Duration, Instant};
 
+use super::Neighbours;
 use super::window::{CongestionWindow, QUIET_DELAY};
 use crate::base::{Peer, Rank, Tuning};
 use crate::transport::{Profile, TransportTable};
@@ -27,6 +28,9 @@ pub(crate) struct Domain {
     pub round_trip: RoundTrip,
     /// When the other receivers were last asked for a short queue.
     pub low_latency_asked_at: Option<Instant>,
+    /// Whether its bytes pass the host's NIC, at a pace that this rank sets.
+    pub is_behind_nic: bool,
+    pub neighbours: Neighbours,
 }
 
 /// The round trip without our own queue. It includes other people's, or they would starve us.
@@ -112,6 +116,8 @@ pub(crate) struct Domains {
     all: Vec<Domain>,
     /// Each peer's index into `all`.
     routes: Box<[u8]>,
+    /// The other ranks of this host.
+    neighbours: Box<[Rank]>,
     /// Whether any peer is reached other than through this host's memory.
     pub has_network: bool,
 }
@@ -136,6 +142,14 @@ impl Domains {
         &mut self.all[usize::from(self.routes[peer])]
     }
 
+    pub fn index_of(&self, peer: Rank) -> usize {
+        self.routes[peer].into()
+    }
+
+    pub fn neighbours(&self) -> &[Rank] {
+        &self.neighbours
+    }
+
     pub fn count(&self) -> usize {
         self.all.len()
     }
@@ -153,7 +167,8 @@ impl Domains {
         now: Instant,
     ) -> Self {
         let is_local = |peer: &Peer| peer.host == peers[rank].host;
-        let local_ranks = peers.iter().filter(|peer| is_local(peer)).count();
+        let is_neighbour = |&peer: &Rank| peer != rank && is_local(&peers[peer]);
+        let neighbours: Box<[_]> = (0..peers.len()).filter(is_neighbour).collect();
         let (mut kinds, mut domains) = (Vec::new(), Vec::new());
         let routes = peers.iter().enumerate().map(|(index, peer)| {
             let kind = (transports.route(index), is_local(peer));
@@ -161,7 +176,7 @@ impl Domains {
                 let mut profile = transports.profile(index);
                 profile.eager_limit =
                     tuning.eager_limit.unwrap_or(profile.eager_limit).min(credit / 2);
-                let sharers = if is_local(peer) { 1 } else { local_ranks };
+                let sharers = if is_local(peer) { 1 } else { neighbours.len() + 1 };
                 let window = || match profile.paced {
                     true => CongestionWindow::paced(profile.max_window, sharers, now),
                     false => CongestionWindow::fixed(profile.max_window, now),
@@ -170,6 +185,8 @@ impl Domains {
                 domains.push(Domain {
                     incoming: window(),
                     outgoing: window(),
+                    is_behind_nic: profile.paced && !is_local(peer),
+                    neighbours: Neighbours::default(),
                     profile,
                     wanting: Vec::new(),
                     granted: VecDeque::new(),
@@ -188,6 +205,6 @@ impl Domains {
         });
         let routes = routes.collect();
         let has_network = domains.iter().any(|domain| !domain.profile.is_memory);
-        Self { all: domains, routes, has_network }
+        Self { all: domains, routes, neighbours, has_network }
     }
 }

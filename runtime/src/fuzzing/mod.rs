@@ -78,6 +78,7 @@ pub(crate) fn face<R>(script: &[u8], program: impl FnOnce(&Communicator) -> R) -
     let (sources, sinks) = (Vec::new(), Vec::new());
     let transport = Scripted { script: Vec::from(script).into_iter(), sources, sinks };
     let config = Config {
+        planning: Default::default(),
         rank: 0,
         peers: vec![Peer { host: "here".into(), transport: 0 }; 3],
         transports: vec![Box::new(transport)],

@@ -121,6 +121,7 @@ fn frame() -> impl Strategy<Value = Frame<'static>> {
         1 => any::<u32>().prop_map(|round_trip_us| Frame::Probe { round_trip_us }),
         1 => any::<bool>().prop_map(|idle| Frame::Echo { idle }),
         1 => Just(Frame::LowLatency),
+        1 => Just(Frame::Streaming),
         2 => (collective(), signature(), 0..3_u32).prop_map(|(collective, signature, expects)| {
             Frame::Stalled { collective, signature, expects }
         }),

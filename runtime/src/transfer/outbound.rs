@@ -134,14 +134,15 @@ impl Port {
         frame: &Compact,
         payload: &[u8],
     ) -> Option<bool> {
-        let Domain { profile, outgoing, .. } = self.domains.of(peer);
+        let Domain { profile, outgoing, neighbours, .. } = self.domains.of(peer);
         if self.membership.has_trouble()
             | self.observer.is_on()
             | (payload.len() > profile.eager_limit)
         {
             return None;
         }
-        let (batch, meets_bulk) = (Mode::Standard.batching(profile), outgoing.in_flight() > 0);
+        let batch = Mode::Standard.batching(profile);
+        let meets_bulk = (outgoing.in_flight() > 0) | neighbours.are_streaming();
         let has_joined =
             self.links.send_compact(transports, peer, (frame, payload), batch, self.now)?;
         if meets_bulk {

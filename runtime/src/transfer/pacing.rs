@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Port;
 use crate::base::{Rank, SMALL};
-use crate::flow::LOW_LATENCY_PERIOD;
+use crate::flow::{LOW_LATENCY_PERIOD, take_turn};
 use crate::wire::Frame;
 
 impl Port {
@@ -16,21 +16,72 @@ impl Port {
         if len <= SMALL && domain.incoming.in_flight() > 0 {
             domain.incoming.enter_low_latency(now);
         }
+        if len <= SMALL && domain.neighbours.are_streaming() {
+            self.ask_neighbours(peer);
+        }
     }
 
-    /// Shortens the outgoing queue that a small message is about to join. Receivers set its length,
-    /// and the message tells only its own.
+    /// Shortens the outgoing queue that a small message is about to join.
     #[inline]
     pub fn note_small_message_sent(&mut self, peer: Rank) {
         let domain = self.domains.of(peer);
-        if !domain.profile.paced || domain.outgoing.in_flight() == 0 {
-            return;
+        if domain.profile.paced && domain.outgoing.in_flight() > 0 {
+            self.shorten_outgoing_queue(self.domains.index_of(peer), peer);
         }
+        if self.domains.of(peer).neighbours.are_streaming() {
+            self.ask_neighbours(peer);
+        }
+    }
+
+    /// Receivers set that queue's length, and all but the `informed` one must be told.
+    fn shorten_outgoing_queue(&mut self, domain: usize, informed: Rank) {
+        let domain = &mut self.domains[domain];
         domain.outgoing.enter_low_latency(self.now);
-        if domain.low_latency_asked_at.is_none_or(|at| self.now > at + LOW_LATENCY_PERIOD / 2) {
-            domain.low_latency_asked_at = Some(self.now);
-            for other in domain.outgoing.peers().filter(|&other| other != peer) {
+        if take_turn(&mut domain.low_latency_asked_at, LOW_LATENCY_PERIOD / 2, self.now) {
+            for other in domain.outgoing.peers().filter(|&other| other != informed) {
                 self.links.send(other, Frame::LowLatency);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn ask_neighbours(&mut self, peer: Rank) {
+        for neighbour in self.domains.of(peer).neighbours.take_turn_to_ask(self.now) {
+            self.tell(neighbour, Frame::LowLatency);
+        }
+    }
+
+    /// A neighbour asks on behalf of this host's NIC, and any other peer for its own.
+    pub fn on_low_latency(&mut self, peer: Rank) {
+        let (now, is_neighbour) = (self.now, self.domains.neighbours().contains(&peer));
+        for index in 0..self.domains.count() {
+            let is_its_own = index == self.domains.index_of(peer);
+            let domain = &mut self.domains[index];
+            let is_shared = is_neighbour && domain.is_behind_nic;
+            if (is_its_own || is_shared) && domain.incoming.in_flight() > 0 {
+                domain.incoming.enter_low_latency(now);
+            }
+            if is_shared {
+                domain.neighbours.asked_at = Some(now);
+                self.shorten_outgoing_queue(index, peer);
+            }
+        }
+    }
+
+    pub fn on_streaming(&mut self, peer: Rank) {
+        for index in 0..self.domains.count() {
+            if self.domains[index].is_behind_nic && self.domains.neighbours().contains(&peer) {
+                self.domains[index].neighbours.note_streaming(peer, self.now);
+            }
+        }
+    }
+
+    /// Tells this host's other ranks that bulk moves between this one and a peer.
+    fn announce_streaming(&mut self, peer: Rank) {
+        let domain = self.domains.of(peer);
+        if domain.is_behind_nic && domain.neighbours.take_turn_to_announce(self.now) {
+            for neighbour in self.domains.neighbours().to_vec() {
+                self.tell(neighbour, Frame::Streaming);
             }
         }
     }
@@ -40,10 +91,12 @@ impl Port {
         // The peer can't know that it is idle without the ack.
         self.links.get(peer).append_ack();
         self.links.send(peer, Frame::Probe { round_trip_us: round_trip.as_micros() as u32 });
+        self.announce_streaming(peer);
     }
 
     pub fn on_probe(&mut self, peer: Rank, round_trip_us: u32) {
         let idle = self.domains.of(peer).answer_probe(Duration::from_micros(round_trip_us.into()));
         self.links.send(peer, Frame::Echo { idle });
+        self.announce_streaming(peer);
     }
 }

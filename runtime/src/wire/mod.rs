@@ -90,6 +90,8 @@ pub(crate) enum Frame<'a> {
     OnBoard { envelope: Envelope, transfer: u64, offset: u32 },
     /// A message whose payload is next on the bulk lane, with no grant. It uses credits.
     Push(Envelope),
+    /// The sender shares this host's NIC, moves bulk through it, and wants to hear of small messages.
+    Streaming,
 }
 
 /// Follows the ranks that wait for each other, to find out whether held sends cause a deadlock.

@@ -3,14 +3,15 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use strum::FromRepr;
+use strum::{FromRepr, IntoStaticStr, VariantArray};
 use xxhash_rust::const_xxh32::xxh32;
 
 use crate::base::ElementType;
 
 macro_rules! kinds {
     ($($kind:ident $name:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, FromRepr)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[derive(FromRepr, VariantArray)]
         #[repr(u8)]
         pub(crate) enum Kind {
             $($kind,)*
@@ -101,7 +102,8 @@ impl Operator {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Algorithm {
     Direct,
     Flat,

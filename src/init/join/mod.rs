@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use rankwire_runtime::node::{Config, Node, Stage, setup_error, sign_errors};
+use rankwire_runtime::node::{Config, Node, Planning, Stage, setup_error, sign_errors};
 use rankwire_runtime::os::spawn_masked;
 use rankwire_runtime::transport::Setup;
 
 use super::endpoint::{self, Endpoint};
 use super::handle::{Init, Promise};
 use super::place::Entry;
-use super::transports::Opened;
+use super::transports::{Opened, offers_rdma};
 use crate::control::wire::{Up, clip};
 use crate::member::reporter::{self, Reporter};
 use crate::member::{Member, Ticket};
@@ -84,7 +84,8 @@ fn join(
     member: &mut Member,
 ) -> io::Result<(Node, Communicator)> {
     let &Ticket { rank, size, .. } = ticket;
-    let ip = if member.one_host {
+    let one_host = member.one_host;
+    let ip = if one_host {
         Ipv4Addr::LOCALHOST.into()
     } else {
         system::network::for_rank(&settings.interface, member.ip)?
@@ -108,9 +109,12 @@ fn join(
     let allgather = &mut |own| member.allgather(own, settings.start_timeout);
     let (transports, peers) =
         opened.connect(rank, endpoint::hosts(&endpoints), addresses, allgather)?;
+    let mut planning = plan(settings, &endpoints)?;
+    if !one_host && endpoints.iter().all(|it| offers_rdma(&it.addresses)) {
+        let uses_sockets = transports.iter().any(|used| used.profile().name == "tcp");
+        planning.is_rdma = allgather(vec![uses_sockets.into()])?.iter().all(|it| it == &[0]);
+    }
     let mut tuning = settings.tuning(endpoint::may_spin(&endpoints, rank));
-    // All ranks must plan alike, so rank 0's machine stands for all.
-    tuning.shared_cores = !endpoint::may_spin(&endpoints, 0);
     tuning.timeline =
         settings.trace.as_ref().map(|_| reporter::budget(settings.trace_events, size));
     let sender = member.sender.clone();
@@ -123,8 +127,9 @@ fn join(
             sender.send(if stage == Stage::Leaving { &Up::Leaving } else { &Up::Done });
         }
     };
-    let (node, world) = Node::start(Config { rank, peers, transports, tuning }, Box::new(report))
-        .map_err(io::Error::other)?;
+    let (node, world) =
+        Node::start(Config { rank, peers, transports, tuning, planning }, Box::new(report))
+            .map_err(io::Error::other)?;
     let voter = member.sender.clone();
     node.vote_through(Arc::new(move |vote| voter.send(&Up::Vote(vote))));
     let trace = |_| Reporter::start(node.clone(), member.sender.clone(), size);
@@ -132,4 +137,14 @@ fn join(
     watch_panics(member.sender.clone());
     ExitTask { node: node.clone(), sender: member.sender.clone(), dying, reporter }.register()?;
     Ok((node, world))
+}
+
+fn plan(settings: &Settings, endpoints: &[Endpoint]) -> io::Result<Planning> {
+    Ok(Planning {
+        // All ranks must plan alike, so rank 0's machine stands for all.
+        shared_cores: !endpoint::may_spin(endpoints, 0),
+        link_speed: endpoint::link_speed(endpoints).unwrap_or(Planning::default().link_speed),
+        is_rdma: settings.transport == "verbs",
+        forced: settings.forced_algorithms()?,
+    })
 }

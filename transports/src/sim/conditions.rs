@@ -31,6 +31,8 @@ pub struct Conditions {
 impl Conditions {
     /// Gigabit Ethernet through one switch, with the socket buffers that Linux grows to.
     pub fn gigabit() -> Self {
+        let mut profile = Profile::new("sim");
+        profile.holds_bulk = true;
         Self {
             bandwidth: 125_000_000,
             delay: Duration::from_micros(20),
@@ -40,7 +42,7 @@ impl Conditions {
             priority_buffer: 4 << 20,
             bulk_buffer: 4 << 20,
             remote_reads: false,
-            profile: Profile::new("sim"),
+            profile,
         }
     }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use rankwire_runtime::node::{Config, Node, Peer, Stage, Standing};
+use rankwire_runtime::node::{Config, Node, Peer, Planning, Stage, Standing};
 use rankwire_runtime::{Communicator, Rank};
 
 use super::clock::{Due, Entry};
@@ -101,6 +101,7 @@ fn run<T>(simulation: &Simulation, program: impl AsyncFn(Communicator, Clock) ->
             peers: peers.clone(),
             transports: vec![Box::new(clock.network.transport(rank))],
             tuning: simulation.tuning.clone(),
+            planning: Planning { link_speed: 8 * conditions.bandwidth, ..Planning::default() },
         };
         let (reports, network) = (sender.clone(), clock.network.clone());
         let report = Box::new(move |stage| drop(reports.send(Notice::Reached(rank, stage))));

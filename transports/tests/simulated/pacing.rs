@@ -194,3 +194,59 @@ fn a_short_message_overtakes_a_long_one_which_still_advances() {
     assert!(first_short < 6 * MS, "{first_short:?}");
     assert!(long < outcome.elapsed / 2, "{long:?} of {:?}", outcome.elapsed);
 }
+
+#[test]
+fn small_messages_meet_no_longer_a_queue_when_other_ranks_of_their_hosts_stream() {
+    const PINGS: usize = 100;
+    for streams in [1, 4] {
+        let per_host = streams + 1;
+        let simulation = Simulation::new(1, 2 * per_host).hosts(|rank| rank / per_host);
+        let outcome = simulation.run(async |world, clock| {
+            let partner = (world.rank() + per_host) % world.size();
+            match (world.rank() % per_host, world.rank() < partner) {
+                (0, true) => return ping(&world, &clock, partner, PINGS, MS).await,
+                (0, false) => echo(&world, PINGS).await,
+                (_, true) => send_stream(&world, partner, 1, 24 * MIB / streams),
+                (_, false) => drop(world.recv::<u8>(partner, 0).await.unwrap()),
+            }
+            Duration::ZERO
+        });
+        let slowest = outcome.results[0].unwrap();
+        assert!(slowest < 500 * US, "{slowest:?} beside {streams} streams");
+        let wire = (24 * MIB) as f64 / GIGABIT as f64;
+        assert!(outcome.elapsed.as_secs_f64() < 1.1 * wire, "{:?}", outcome.elapsed);
+    }
+}
+
+#[test]
+fn ranks_that_all_send_to_all_in_the_same_order_fill_every_link() {
+    for ranks in [4, 8] {
+        let outcome = Simulation::new(1, ranks).run(async |world, _| {
+            let others = || (0..ranks).filter(|&other| other != world.rank());
+            let receives = Vec::from_iter(others().map(|from| world.recv::<u8>(from, 0)));
+            others().for_each(|to| send_stream(&world, to, 1, MIB));
+            for receive in receives {
+                receive.await.unwrap();
+            }
+        });
+        let wire = ((ranks - 1) * MIB) as f64 / GIGABIT as f64;
+        assert!(wire / outcome.elapsed.as_secs_f64() > 0.88, "{ranks}: {:?}", outcome.elapsed);
+    }
+}
+
+#[test]
+fn a_burst_of_medium_messages_waits_for_no_round_trip() {
+    const COUNT: usize = 26;
+    const LEN: usize = 16 << 10;
+    let simulation = Simulation::new(1, 2).conditions(link(GIGABIT, 10 * MS));
+    let outcome = simulation.run(async |world, clock| {
+        if world.rank() == 0 {
+            send_stream(&world, 1, COUNT, LEN);
+        }
+        for _ in 0..COUNT * world.rank() {
+            assert_eq!(world.recv::<u8>(0, 0).await.unwrap().data, [1; LEN]);
+        }
+        clock.now()
+    });
+    assert!(outcome.results[1].unwrap() < 15 * MS, "{:?}", outcome.results[1]);
+}

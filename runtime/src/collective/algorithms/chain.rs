@@ -13,17 +13,19 @@ const LONGEST_SEGMENT: usize = 64 << 10;
 /// Keeps the schedule of a huge message small.
 const MAX_SEGMENTS: usize = 1024;
 
-pub(super) fn segments(len: usize, ranks: usize) -> usize {
+/// The lengths above are for a gigabit link, and grow by `scale`.
+pub(super) fn segments(len: usize, ranks: usize, scale: usize) -> usize {
     if ranks <= 2 {
         return 1;
     }
-    let wanted = (SEGMENTS_PER_HOP * (ranks - 2)).max(len.div_ceil(LONGEST_SEGMENT));
-    wanted.min(len / SHORTEST_SEGMENT).clamp(1, MAX_SEGMENTS)
+    let wanted = (SEGMENTS_PER_HOP * (ranks - 2)).max(len.div_ceil(LONGEST_SEGMENT * scale));
+    wanted.min(len / (SHORTEST_SEGMENT * scale)).clamp(1, MAX_SEGMENTS)
 }
 
 /// Cuts a place into segments. Reducing takes time too, so even two ranks gain from them there.
 fn cut(builder: &Builder, place: Place, reducing: bool) -> Vec<Place> {
-    place.shares(segments(place.len, builder.size() + usize::from(reducing)), builder.unit)
+    let ranks = builder.size() + usize::from(reducing);
+    place.shares(segments(place.len, ranks, builder.team.piece_scale()), builder.unit)
 }
 
 /// The ranks before and after this one, if any.

@@ -22,9 +22,11 @@ struct Link {
     per_byte: f64,
 }
 
-/// Gigabit Ethernet through a switch. Two ranks on a link with no delay swap 8 bytes in 13-19 us,
-/// nearly all of it in one send and one receive.
-const NETWORK: Link = Link { latency: 15.0, overhead: 8.0, per_byte: 1.0 / 120.0 };
+/// Ethernet through a switch, at a gigabit. Two ranks on a link with no delay swap 8 bytes in
+/// 13-19 us, nearly all of it in one send and one receive.
+const SOCKETS: Link = Link { latency: 15.0, overhead: 8.0, per_byte: 1.0 / 120.0 };
+/// The same by RDMA. These are the makers' figures, and not measured.
+const RDMA: Link = Link { latency: 2.0, overhead: 0.5, ..SOCKETS };
 /// Shared memory: half a microsecond from end to end, and 5 GB/s.
 const HOST: Link = Link { latency: 0.3, overhead: 0.15, per_byte: 1.0 / 5000.0 };
 /// The same where a receiver must first wait for its turn on a core. With 8 ranks on 2 cores, an
@@ -60,6 +62,8 @@ struct Model {
     hosts: usize,
     crowd: usize,
     local: Link,
+    network: Link,
+    piece_scale: usize,
     /// Ranks that are alone on their hosts share cores, as containers on one machine do.
     one_machine: bool,
     commutes: bool,
@@ -71,6 +75,11 @@ pub(in crate::collective) fn available(team: &Team, kind: Kind, commutes: bool) 
     ALL.into_iter().filter(|&algorithm| model.cost(kind, algorithm, 0).is_some()).collect()
 }
 
+/// The algorithms that can run a collective on some team.
+pub(in crate::collective) fn suited_to(kind: Kind) -> Vec<Algorithm> {
+    available(&Team::new(0, [(0, 0), (1, 0)].into_iter(), Default::default()), kind, true)
+}
+
 pub(super) fn cheapest(team: &Team, kind: Kind, commutes: bool, len: usize) -> Algorithm {
     Model::new(team, commutes).best(kind, len).0
 }
@@ -78,10 +87,22 @@ pub(super) fn cheapest(team: &Team, kind: Kind, commutes: bool, len: usize) -> A
 impl Model {
     fn new(team: &Team, commutes: bool) -> Self {
         let (ranks, hosts, crowd) = (team.size(), team.host_count, team.crowd);
-        let local = if team.shared_cores { SHARED_CORES } else { HOST };
-        let (one_machine, ordered_by_host) =
-            (team.shared_cores && crowd == 1, team.is_ordered_by_host());
-        Self { ranks, hosts, crowd, local, one_machine, commutes, ordered_by_host }
+        let (planning, ordered_by_host) = (&team.planning, team.is_ordered_by_host());
+        let local = if planning.shared_cores { SHARED_CORES } else { HOST };
+        let mut network = if planning.is_rdma { RDMA } else { SOCKETS };
+        network.per_byte *= 1e9 / planning.usable_speed() as f64;
+        let (one_machine, piece_scale) = (planning.shared_cores && crowd == 1, team.piece_scale());
+        Self {
+            ranks,
+            hosts,
+            crowd,
+            local,
+            network,
+            piece_scale,
+            one_machine,
+            commutes,
+            ordered_by_host,
+        }
     }
 
     fn best(&self, kind: Kind, len: usize) -> (Algorithm, f64) {
@@ -106,14 +127,14 @@ impl Model {
             (Halving, _) => 2 * p * rounds,
             (Direct | Pairwise | Ring | Hosts | Cells, _) => p * (p - 1),
         };
-        messages as f64 * (NETWORK.latency + 2.0 * NETWORK.overhead)
+        messages as f64 * (self.network.latency + 2.0 * self.network.overhead)
     }
 
     /// `None` if the algorithm can't run this collective.
     fn cost(&self, kind: Kind, algorithm: Algorithm, len: usize) -> Option<f64> {
         use Kind::*;
         let Link { latency, overhead, per_byte } =
-            if self.hosts > 1 { NETWORK } else { self.local };
+            if self.hosts > 1 { self.network } else { self.local };
         let (p, others) = (self.ranks as f64, self.ranks as f64 - 1.0);
         let (hop, wire) = (latency + 2.0 * overhead, len as f64 * per_byte);
         // Ranks that all send at once share their host's link.
@@ -133,7 +154,7 @@ impl Model {
             _ => rounds * hop + others * wire + p / 2.0 * wire,
         };
         let phased = latency + others * (2.0 * overhead + shared);
-        let long = len.saturating_mul(self.ranks - 1) > OVERLAP;
+        let long = len.saturating_mul(self.ranks - 1) > OVERLAP * self.piece_scale;
         let collisions = if long { (others - 1.0) * shared * COLLISIONS } else { 0.0 };
         // Only a pipeline hides the copying or reducing.
         let local = len as f64 * HOST.per_byte;
@@ -152,7 +173,7 @@ impl Model {
             (Barrier | Allreduce, Flat | Binomial) => 2.0 * one_way(algorithm, wire, shared),
             (Broadcast | Reduce, Flat | Binomial) => one_way(algorithm, wire, shared),
             (Broadcast | Reduce | Scan | ExclusiveScan, Chain) => {
-                let segments = chain::segments(len, self.ranks) as f64;
+                let segments = chain::segments(len, self.ranks, self.piece_scale) as f64;
                 others * (hop + wire / segments) + (segments - 1.0) * (overhead + wire / segments)
             }
             (Allreduce, Doubling) => (doublings + folds) * (hop + shared) + doublings * local,
@@ -190,7 +211,9 @@ impl Model {
             return f64::INFINITY;
         }
         let leaders = Self { ranks: self.hosts, crowd: 1, ..*self };
-        let local = |kind, len| Self { ranks: self.crowd, hosts: 1, ..*self }.best(kind, len).1;
+        let local = |kind, len| {
+            Self { ranks: self.crowd, hosts: 1, piece_scale: 1, ..*self }.best(kind, len).1
+        };
         match kind {
             Kind::Allgather | Kind::Allgatherv => {
                 let spread = local(Kind::Broadcast, len * self.ranks);
@@ -204,15 +227,26 @@ impl Model {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::collective::Planning;
+
+    fn choices<const N: usize>(planning: Planning, of: [(Kind, usize); N]) -> [Algorithm; N] {
+        let team = Team::new(0, (0..8).map(|rank| (rank, rank)), planning.into());
+        of.map(|(kind, len)| cheapest(&team, kind, true, len))
+    }
 
     #[test]
     fn hosts_that_share_cores_send_the_fewest_short_messages() {
-        let choices = |shared_cores| {
-            let team = Team::new(0, (0..8).map(|rank| (rank, rank)), shared_cores);
-            [(Kind::Barrier, 0), (Kind::Allreduce, 8), (Kind::Allreduce, 4 << 20)]
-                .map(|(kind, len)| cheapest(&team, kind, true, len))
-        };
-        assert_eq!(choices(false), [Dissemination, Doubling, Ring]);
-        assert_eq!(choices(true), [Flat, Flat, Ring]);
+        let of = [(Kind::Barrier, 0), (Kind::Allreduce, 8), (Kind::Allreduce, 4 << 20)];
+        let choose = |shared_cores| choices(Planning { shared_cores, ..Planning::default() }, of);
+        assert_eq!(choose(false), [Dissemination, Doubling, Ring]);
+        assert_eq!(choose(true), [Flat, Flat, Ring]);
+    }
+
+    #[test]
+    fn a_faster_link_takes_fewer_hops_for_the_same_length() {
+        let of = [(Kind::Allreduce, 16 << 10), (Kind::Broadcast, 64 << 10)];
+        let choose = |link_speed| choices(Planning { link_speed, ..Planning::default() }, of);
+        assert_eq!(choose(1_000_000_000), [Halving, Chain]);
+        assert_eq!(choose(100_000_000_000), [Doubling, Binomial]);
     }
 }

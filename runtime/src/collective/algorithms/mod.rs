@@ -21,7 +21,7 @@ use super::{Builder, Place};
 use crate::base::Rank;
 use crate::wire::Algorithm::*;
 use crate::wire::{Algorithm, Kind};
-pub(super) use cost::available;
+pub(super) use cost::{available, suited_to};
 pub(super) use pairwise::exchange;
 use tree::Tree;
 

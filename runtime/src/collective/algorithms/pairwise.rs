@@ -10,8 +10,8 @@ use crate::collective::place::Area;
 use crate::collective::schedule::StepId;
 use crate::collective::{Builder, Place};
 
-/// A phase starts once those still under way hold fewer bytes than this. An alltoall of 4 MiB a
-/// pair on 8 gigabit hosts takes 258 ms one phase at a time, 291 ms with two, and 568 ms with all.
+/// A phase starts once those still under way hold fewer bytes than this, at a gigabit. An
+/// alltoall of 4 MiB a pair on 8 such hosts takes 258 ms one phase at a time, and 291 ms with two.
 pub(super) const OVERLAP: usize = 64 << 10;
 
 struct Phase {
@@ -37,8 +37,8 @@ impl Phases {
     }
 
     /// The step that the next phase waits for.
-    fn gate(&self) -> Option<StepId> {
-        let far = self.phases.partition_point(|phase| self.bytes - phase.bytes_before >= OVERLAP);
+    fn gate(&self, overlap: usize) -> Option<StepId> {
+        let far = self.phases.partition_point(|phase| self.bytes - phase.bytes_before >= overlap);
         Some(self.phases[far.checked_sub(1)?].last)
     }
 }
@@ -59,15 +59,16 @@ pub(in crate::collective) fn exchange(
     let mut steps: Vec<_> = sends.chain(receives).filter(|step| step.0 > 0).collect();
     steps.sort_by_key(|step| step.0);
 
+    let overlap = OVERLAP * builder.team.piece_scale();
     let (mut outgoing, mut incoming) = (Phases::default(), Phases::default());
     for phase in steps.chunk_by(|a, b| a.0 == b.0) {
-        let (sent_gate, received_gate) = (outgoing.gate(), incoming.gate());
+        let (sent_gate, received_gate) = (outgoing.gate(overlap), incoming.gate(overlap));
         for &(number, is_send, partner, block) in phase {
             // A shorter block may come with its envelope, and would be copied if nothing awaited it.
             let (step, phases, gates) = match is_send {
                 true => (builder.send(partner, block), &mut outgoing, [sent_gate, received_gate]),
                 false => {
-                    let gate = received_gate.filter(|_| block.len > OVERLAP);
+                    let gate = received_gate.filter(|_| block.len > overlap);
                     (builder.receive(partner, block), &mut incoming, [gate, None])
                 }
             };

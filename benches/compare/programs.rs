@@ -203,6 +203,8 @@ impl Programs {
     /// Gives each rank a core. Rank 0 also gets spare ones for its further threads.
     fn pinned<'a>(&self, command: &'a mut Command, job: &Job) -> &'a mut Command {
         let mut cores = Vec::from_iter(self.cores.iter().map(usize::to_string));
+        // The ranks of a host share its core.
+        cores = cores.iter().flat_map(|core| vec![core.clone(); job.ranks_per_host]).collect();
         for spare in self.cores.iter().skip(job.ranks).take(job.threads - 1) {
             cores[0] += &format!("+{spare}");
         }

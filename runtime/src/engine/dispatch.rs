@@ -12,7 +12,7 @@ use crate::base::{ErrorKind, Fault, MAX_TAG, Rank, Region, SMALL, Sink, Source};
 use crate::peer::{Reader, credit_cost};
 use crate::request::Owner;
 use crate::transfer::{Arrival, Offer, Payload};
-use crate::transport::{Inbox, RemoteKey};
+use crate::transport::{Inbox, Profile, RemoteKey};
 use crate::wire::{self, Envelope, Frame, Label, Violation};
 
 /// A peer that leaves this much unread, while it goes on asking for answers, is cut off.
@@ -63,6 +63,14 @@ impl Inbox for Protocol {
 
     fn pad(&mut self, peer: Rank) {
         self.port.tell(peer, Frame::Padding(&[]));
+    }
+
+    fn lost(&mut self, peer: Rank) {
+        self.port.report_loss(peer);
+    }
+
+    fn expects_loss(&self) -> bool {
+        self.port.expects_loss()
     }
 
     fn writable(&mut self, peer: Rank) {
@@ -189,8 +197,11 @@ impl Protocol {
             Frame::Grant { transfer, bytes } => self.port.on_grant(peer, transfer, bytes)?,
             Frame::Fin { transfer } => self.port.on_verdict(peer, transfer, true)?,
             Frame::Decline { transfer } => self.port.on_verdict(peer, transfer, false)?,
-            Frame::Ack { credits, arrived } => self.port.on_ack(peer, credits, arrived)?,
+            Frame::Ack { credits, arrived, eager } => {
+                self.port.on_ack(peer, credits, arrived, eager)?
+            }
             Frame::LowLatency => self.port.on_low_latency(peer),
+            Frame::Lossy => self.port.on_loss(peer),
             Frame::Streaming => self.port.on_streaming(peer),
             Frame::Probe { round_trip_us } => self.port.on_probe(peer, round_trip_us),
             Frame::Echo { idle } => self.port.domains.of(peer).on_echo(peer, idle, self.port.now),
@@ -241,6 +252,7 @@ impl Protocol {
         if !is_chunk && !self.has_room(peer, waiting) {
             return Ok(());
         }
+        self.port.note_rendezvous(peer);
         let arrival = self.port.on_rts(peer, envelope, offer);
         match envelope.label {
             Label::Chunk(label) => self.rma().on_chunk_announced(label, arrival)?,
@@ -319,8 +331,13 @@ impl Protocol {
 
     #[inline(always)]
     fn note_eager_payload(&mut self, peer: Rank, len: usize) {
-        if len > SMALL && self.port.domains.of(peer).profile.paced {
-            self.port.links.note_arrived(peer, len);
+        if len <= SMALL {
+            return;
+        }
+        match self.port.domains.of(peer).profile {
+            Profile { paced: false, .. } => {}
+            Profile { holds_bulk: true, .. } => self.port.links.get(peer).eager_arrived += len,
+            _ => self.port.links.note_arrived(peer, len),
         }
     }
 

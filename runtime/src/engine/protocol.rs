@@ -108,7 +108,7 @@ impl Protocol {
     /// caller is about to wait for `awaited` of the collectives.
     #[inline(always)]
     pub fn is_needed(&self, awaited: usize) -> bool {
-        self.port.domains.has_network
+        (self.port.domains.has_network && self.port.network_needs_polls())
             | !self.port.membership.is_open()
             | self.port.links.has_unsent()
             | self.remote.has_windows()

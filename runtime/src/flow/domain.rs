@@ -18,8 +18,12 @@ const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(200);
 
 pub(crate) struct Domain {
     pub profile: Profile,
+    pub peers: usize,
     pub incoming: CongestionWindow,
     pub outgoing: CongestionWindow,
+    /// Large eager bytes that may still be on their way, where later ones can be pushed instead. They
+    /// are outside the window, so that no ack has to be sent for them alone.
+    pub eager_unconfirmed: usize,
     /// Peers with matched messages that need more grants.
     pub wanting: Vec<Rank>,
     /// Peers whose grants wait for room in the outgoing window, in the order of their turns.
@@ -60,15 +64,21 @@ impl Domain {
     /// Returns the round trip that is known so far.
     pub fn begin_probe(&mut self, peer: Rank, now: Instant) -> Duration {
         let round_trip = self.round_trip.get();
-        self.round_trip.probe = Some((peer, now, self.outgoing.in_flight() == 0));
+        self.round_trip.probe = Some((peer, now, self.is_idle(now)));
         self.round_trip.next_probe = now + PROBE_PERIOD.max(round_trip * ROUND_TRIPS_PER_PROBE);
         round_trip
     }
 
     /// Takes the peer's measure of the round trip, and returns whether no bulk is leaving.
-    pub fn answer_probe(&mut self, round_trip: Duration) -> bool {
+    pub fn answer_probe(&mut self, round_trip: Duration, now: Instant) -> bool {
         self.outgoing.set_round_trip(round_trip.min(LONGEST_ROUND_TRIP));
-        self.outgoing.in_flight() == 0
+        self.is_idle(now)
+    }
+
+    /// Whether no bulk of this rank's, or of its neighbours', can be in a probe's way.
+    fn is_idle(&mut self, now: Instant) -> bool {
+        self.neighbours.forget_silent(now);
+        self.outgoing.in_flight() == 0 && !self.neighbours.are_streaming()
     }
 
     pub fn on_echo(&mut self, peer: Rank, peer_idle: bool, now: Instant) {
@@ -120,6 +130,8 @@ pub(crate) struct Domains {
     neighbours: Box<[Rank]>,
     /// Whether any peer is reached other than through this host's memory.
     pub has_network: bool,
+    /// Whether any of those transports stands still between polls.
+    pub has_polled_network: bool,
 }
 
 impl Index<usize> for Domains {
@@ -188,6 +200,8 @@ impl Domains {
                     is_behind_nic: profile.paced && !is_local(peer),
                     neighbours: Neighbours::default(),
                     profile,
+                    peers: 0,
+                    eager_unconfirmed: 0,
                     wanting: Vec::new(),
                     granted: VecDeque::new(),
                     pieces_granted: 0,
@@ -203,8 +217,12 @@ impl Domains {
                 domains.len() - 1
             }) as u8
         });
-        let routes = routes.collect();
+        let routes: Box<[_]> = routes.collect();
+        routes.iter().for_each(|&route| domains[usize::from(route)].peers += 1);
         let has_network = domains.iter().any(|domain| !domain.profile.is_memory);
-        Self { all: domains, routes, neighbours, has_network }
+        let is_polled =
+            |Domain { profile, .. }: &Domain| !profile.is_memory && !profile.runs_in_kernel;
+        let has_polled_network = domains.iter().any(is_polled);
+        Self { all: domains, routes, neighbours, has_network, has_polled_network }
     }
 }

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::LOW_LATENCY_PERIOD;
+use super::window::{LOW_LATENCY_PERIOD, is_run};
 use crate::base::Rank;
 
 /// A rank that streams says so this often, and is forgotten after twice as long.
@@ -18,6 +18,7 @@ pub(crate) struct Neighbours {
     announced_at: Option<Instant>,
     /// When they were last asked for a short queue, by this rank or by another.
     pub asked_at: Option<Instant>,
+    last_small: Option<Instant>,
 }
 
 impl Neighbours {
@@ -31,17 +32,23 @@ impl Neighbours {
         self.streaming.push((peer, now));
     }
 
+    pub fn forget_silent(&mut self, now: Instant) {
+        self.streaming.retain(|&(_, at)| now < at + 2 * STREAMING_PERIOD);
+    }
+
     /// Whether it is time to tell them that this rank streams.
     pub fn take_turn_to_announce(&mut self, now: Instant) -> bool {
         take_turn(&mut self.announced_at, STREAMING_PERIOD, now)
     }
 
-    /// Those that it is time to ask for a short queue.
+    /// Notes a small message, and returns those that it is time to ask for a short queue.
     pub fn take_turn_to_ask(&mut self, now: Instant) -> Vec<Rank> {
-        if !take_turn(&mut self.asked_at, LOW_LATENCY_PERIOD / 2, now) {
+        if !is_run(&mut self.last_small, now)
+            || !take_turn(&mut self.asked_at, LOW_LATENCY_PERIOD / 2, now)
+        {
             return Vec::new();
         }
-        self.streaming.retain(|&(_, at)| now < at + 2 * STREAMING_PERIOD);
+        self.forget_silent(now);
         self.streaming.iter().map(|&(peer, _)| peer).collect()
     }
 }

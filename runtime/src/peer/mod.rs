@@ -68,6 +68,8 @@ pub(crate) struct Link {
     credits_freed: usize,
     /// Large bytes that the next ack reports.
     arrived: usize,
+    /// The same for eager bytes that the peer doesn't wait to hear of, so that the ack waits for company.
+    pub eager_arrived: usize,
 
     pub reader: Reader,
     pub steps: StepCounts,
@@ -143,7 +145,7 @@ impl Link {
     /// Writes the outbox, with the ack that is owed.
     #[inline(never)]
     fn write_outbox(&mut self, transports: &mut TransportTable, peer: Rank) -> bool {
-        if self.arrived > 0 && !self.blocked {
+        if self.owes_ack() && !self.blocked {
             self.append_ack();
         }
         self.write(transports, peer, &[], &[])
@@ -194,15 +196,21 @@ impl Link {
         credits
     }
 
+    #[inline(always)]
+    fn owes_ack(&self) -> bool {
+        self.arrived | self.eager_arrived > 0
+    }
+
     pub fn owes_credits(&self) -> bool {
         self.credits_freed > 0
     }
 
     pub fn append_ack(&mut self) {
         let (credits, arrived) = (self.credits_freed as u64, self.arrived as u64);
-        Frame::Ack { credits, arrived }.append_to(&mut self.outbox);
+        Frame::Ack { credits, arrived, eager: self.eager_arrived as u64 }
+            .append_to(&mut self.outbox);
         self.credits_held -= self.credits_freed;
-        (self.credits_freed, self.arrived) = (0, 0);
+        (self.credits_freed, self.arrived, self.eager_arrived) = (0, 0, 0);
     }
 }
 
@@ -210,6 +218,8 @@ pub(crate) struct Links {
     links: PerPeer<Link>,
     due: Vec<Rank>,
     batching: Vec<Rank>,
+    /// Whether more than acks is batched.
+    has_batched_sends: bool,
     /// How many links have bytes that their transport would not take.
     blocked: usize,
     poll: u64,
@@ -225,6 +235,7 @@ impl Links {
             links: PerPeer::new(size),
             due: Vec::new(),
             batching: Vec::new(),
+            has_batched_sends: false,
             blocked: 0,
             poll: 0,
             closed: Vec::new(),
@@ -301,7 +312,7 @@ impl Links {
         let link = self.links.get(peer);
         link.spend_credits(payload.len(), self.credit)?;
         let may_wait = link.may_wait(frame.len() + payload.len(), self.poll, batch, now);
-        if !may_wait && link.outbox.is_empty() && link.arrived == 0 {
+        if !may_wait && link.outbox.is_empty() && !link.owes_ack() {
             self.blocked += usize::from(link.write(transports, peer, frame, payload));
             return Some(false);
         }
@@ -313,7 +324,7 @@ impl Links {
         }
         if !may_wait {
             self.blocked += usize::from(link.write_outbox(transports, peer));
-        } else if link.batching {
+        } else if link.batching & self.has_batched_sends {
             return Some(true);
         } else {
             self.start_batch(peer);
@@ -337,7 +348,7 @@ impl Links {
             link.append(frame, payload);
             return self.start_batch(peer);
         }
-        if link.arrived > 0 {
+        if link.owes_ack() {
             link.append_ack();
         }
         if payload.len() >= PADDED {
@@ -350,7 +361,7 @@ impl Links {
     /// Owes the peer an ack for large bytes, which opens its window again.
     pub fn note_arrived(&mut self, peer: Rank, bytes: usize) {
         self.get(peer).arrived += bytes;
-        self.start_batch(peer);
+        self.list_as_batching(peer);
     }
 
     /// Gives credits back. They travel once a quarter has collected, or with another ack.
@@ -380,6 +391,11 @@ impl Links {
     }
 
     fn start_batch(&mut self, peer: Rank) {
+        self.has_batched_sends = true;
+        self.list_as_batching(peer);
+    }
+
+    fn list_as_batching(&mut self, peer: Rank) {
         if !std::mem::replace(&mut self.get(peer).batching, true) {
             self.batching.push(peer);
         }
@@ -388,7 +404,7 @@ impl Links {
     /// Whether frames wait in a batch, or for room.
     #[inline(always)]
     pub fn has_unsent(&self) -> bool {
-        self.is_batching() | (self.blocked > 0)
+        self.has_batched_sends | (self.blocked > 0)
     }
 
     #[inline(always)]
@@ -408,6 +424,7 @@ impl Links {
     }
 
     fn make_batches_due(&mut self) {
+        self.has_batched_sends = false;
         while let Some(peer) = self.batching.pop() {
             if let Some(link) = self.links.find_mut(peer) {
                 link.batching = false;

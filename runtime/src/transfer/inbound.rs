@@ -1,20 +1,24 @@
 //! Fetching the payloads of matched announcements, piece by piece within the incoming window.
 //!
-//! The next piece goes to the peer with the least in flight, so that a sender who is busy with
-//! others doesn't leave the link idle, and then to the shortest message, by its power of two. Among
-//! equals, each rank starts with the peer after itself, or all would pick the same few senders. Every
-//! eighth piece goes to the oldest message, so that none starves.
+//! The next piece goes to the shortest message, by its power of two. Among equals that were matched at
+//! about the same time, each rank starts with the peer after itself, and stays with it. So where all send
+//! to all, each sender serves one receiver, and no switch port queues. A sender that lags, being busy with
+//! others, comes after those with less in flight. Every eighth piece goes to the oldest and longest
+//! message, so that none starves.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::Port;
 use crate::base::{Fault, Rank, Region, Sink};
-use crate::flow::Domain;
+use crate::flow::{Domain, take_turn};
 use crate::request::Owner;
 use crate::transport::{RemoteKey, TransportTable};
 use crate::wire::Frame;
 
 const OLDEST_EVERY: u64 = 8;
+/// Messages that are matched within this time of the first are one cohort, and count as equally old.
+const COHORT_SPAN: Duration = Duration::from_millis(5);
 
 /// An announcement, as its sender numbered and exposed it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +38,7 @@ pub(super) struct Inbound {
     into: Region,
     asked: usize,
     lent: usize,
+    cohort: u64,
     fault: Option<Fault>,
 }
 
@@ -63,7 +68,8 @@ impl Port {
             self.send_fin(peer, offer);
             return self.fetch_ended(peer, offer, owner, Ok(()));
         }
-        let inbound = Inbound { peer, owner, offer, into, asked: 0, lent: 0, fault: None };
+        let inbound =
+            Inbound { peer, owner, offer, into, asked: 0, lent: 0, cohort: 0, fault: None };
         let transfer = self.inbound.insert(inbound);
         self.bulk_bytes += into.len();
         if offer.board_offset.is_some() {
@@ -73,11 +79,18 @@ impl Port {
             return self.pushes.push_back(transfer);
         }
         self.arrivals += 1;
+        self.cohorts += u64::from(take_turn(&mut self.cohort_began, COHORT_SPAN, self.now));
+        self.inbound[transfer].cohort = self.cohorts;
         let wanting = &mut self.peers.get(peer).wanting;
         wanting.by_size.insert((into.len().ilog2(), self.arrivals));
         wanting.by_age.insert(self.arrivals, transfer);
         if wanting.by_age.len() == 1 {
-            self.domains.of(peer).wanting.push(peer);
+            let domain = self.domains.of(peer);
+            let is_idle = domain.wanting.is_empty() && domain.incoming.in_flight() == 0;
+            if is_idle && domain.is_behind_nic && domain.peers > 1 {
+                domain.incoming.start_slowly();
+            }
+            domain.wanting.push(peer);
         }
     }
 
@@ -140,13 +153,19 @@ impl Port {
         let moving = domain.wanting.iter().filter(|&&peer| !domain.incoming.is_stalled(peer));
         let ranked = moving.filter_map(|&peer| {
             let wanting = &self.peers.get(peer).wanting;
-            if oldest_first {
-                return Some(((0, 0, 0, *wanting.by_age.first_key_value()?.0), peer));
-            }
-            let (&(class, age), turn) = (wanting.by_size.first()?, peer.wrapping_sub(self.rank));
-            Some(((domain.incoming.in_flight_with(peer), class, turn, age), peer))
+            let age = match oldest_first {
+                true => *wanting.by_age.first_key_value()?.0,
+                false => wanting.by_size.first()?.1,
+            };
+            let Inbound { into, cohort, .. } = &self.inbound[wanting.by_age[&age]];
+            let class = u64::from(into.len().ilog2());
+            let merit = match oldest_first {
+                true => (*cohort, !class, 0),
+                false => (domain.incoming.lagging_bytes(peer) as u64, class, *cohort),
+            };
+            Some((merit, peer.wrapping_sub(self.rank), peer, age))
         });
-        ranked.min().map(|((.., age), peer)| (peer, age))
+        ranked.min().map(|(.., peer, age)| (peer, age))
     }
 
     fn ask(&mut self, transports: &mut TransportTable, transfer: usize, len: usize) {

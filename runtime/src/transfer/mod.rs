@@ -56,6 +56,11 @@ pub(crate) struct Port {
 
     peers: PerPeer<PeerTransfers>,
     arrivals: u64,
+    /// Until then, peers across the network are likely to wait for this rank's answers.
+    attentive_until: Instant,
+    lossy_until: Instant,
+    cohorts: u64,
+    cohort_began: Option<Instant>,
     inbound: Slab<Inbound>,
     outbound: Slab<Outbound>,
     bulk_bytes: usize,
@@ -94,6 +99,7 @@ struct PeerTransfers {
     announced_here: usize,
     deferred_messages: Deferred,
     taken: u64,
+    loss_reported_at: Option<Instant>,
 }
 
 impl Port {
@@ -118,6 +124,10 @@ impl Port {
             peers: PerPeer::new(peers.len()),
             membership: Membership::new(peers),
             arrivals: 0,
+            attentive_until: now,
+            lossy_until: now,
+            cohorts: 0,
+            cohort_began: None,
             inbound: Slab::new(),
             outbound: Slab::new(),
             bulk_bytes: 0,

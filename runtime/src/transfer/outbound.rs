@@ -11,8 +11,8 @@ use crate::request::Owner;
 use crate::transport::{Profile, RemoteKey, TransportTable};
 use crate::wire::{Compact, Envelope, Frame, Label, Violation};
 
-/// Up to this much in flight, a medium message is quicker in one write with its envelope than pushed.
-const EAGER_BURST: usize = 32 << 10;
+/// Behind no more than this, a medium message is quicker in one write with its envelope than pushed.
+const EAGER_BURST: usize = 128 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
@@ -162,22 +162,24 @@ impl Port {
         {
             return false;
         }
-        let in_flight = domain.outgoing.in_flight();
-        if in_flight > 0 && in_flight + len > EAGER_BURST && self.may_push(message) {
+        let (paced, holds_bulk) = (len > SMALL && domain.profile.paced, domain.profile.holds_bulk);
+        let ahead = domain.outgoing.in_flight() + domain.eager_unconfirmed;
+        if paced && holds_bulk && ahead > EAGER_BURST && self.may_push(message) {
             return false;
         }
         let (credit, domain) = (self.links.credit, self.domains.of(peer));
         let link = self.links.get(peer);
-        let paced = len > SMALL && domain.profile.paced;
-        if (paced && !domain.outgoing.admits(len, self.now))
+        if (paced && !domain.outgoing.admits(domain.eager_unconfirmed + len, self.now))
             || link.spend_credits(len, credit).is_none()
         {
             return false;
         }
         link.introduce(message.label.element());
         let (frame, payload) = (Frame::Eager(message.envelope()), message.payload.bytes());
-        if paced {
-            domain.outgoing.depart(peer, len, self.now);
+        match (paced, holds_bulk) {
+            (true, true) => domain.eager_unconfirmed += len,
+            (true, false) => domain.outgoing.depart(peer, len, self.now),
+            (false, _) => {}
         }
         let batch = message.mode.batching(&domain.profile);
         if self.observer.is_on() {
@@ -260,6 +262,8 @@ impl Port {
             self.links.get(peer).credits_spent += credit_cost(payload.len());
             self.outbound[transfer].granted = payload.len();
             self.send_piece(transports, peer, Piece { transfer, len: payload.len() });
+        } else {
+            self.note_rendezvous(peer);
         }
         Some(transfer)
     }
@@ -309,12 +313,21 @@ impl Port {
         })
     }
 
-    pub fn on_ack(&mut self, peer: Rank, credits: u64, arrived: u64) -> Result<(), Violation> {
+    pub fn on_ack(
+        &mut self,
+        peer: Rank,
+        credits: u64,
+        arrived: u64,
+        eager: u64,
+    ) -> Result<(), Violation> {
         const EXCESS: &str = "an ack for more than it was sent";
         let (now, spent) = (self.now, &mut self.links.get(peer).credits_spent);
         *spent = spent.checked_sub(credits as usize).ok_or(EXCESS)?;
-        let known =
-            arrived == 0 || self.domains.of(peer).outgoing.arrive(peer, arrived as usize, now);
+        let Domain { outgoing, eager_unconfirmed, .. } = self.domains.of(peer);
+        // What has arrived shows that the NIC has passed on what came before it.
+        *eager_unconfirmed =
+            if arrived > 0 { 0 } else { eager_unconfirmed.saturating_sub(eager as usize) };
+        let known = arrived == 0 || outgoing.arrive(peer, arrived as usize, now);
         known.then_some(()).ok_or(EXCESS)
     }
 

@@ -7,6 +7,11 @@ use crate::base::{Rank, SMALL};
 use crate::flow::{LOW_LATENCY_PERIOD, take_turn};
 use crate::wire::Frame;
 
+/// A program with longer steps loses at most an idle lease in each, a twenty-fifth of it.
+const RENDEZVOUS_PERIOD: Duration = Duration::from_millis(200);
+/// How long a loss is remembered.
+const LOSSY_PERIOD: Duration = Duration::from_secs(30);
+
 impl Port {
     /// Shortens the incoming queue if a small message has just come through it.
     #[inline]
@@ -14,7 +19,7 @@ impl Port {
         let now = self.now;
         let domain = self.domains.of(peer);
         if len <= SMALL && domain.incoming.in_flight() > 0 {
-            domain.incoming.enter_low_latency(now);
+            domain.incoming.note_small_message(now);
         }
         if len <= SMALL && domain.neighbours.are_streaming() {
             self.ask_neighbours(peer);
@@ -25,7 +30,10 @@ impl Port {
     #[inline]
     pub fn note_small_message_sent(&mut self, peer: Rank) {
         let domain = self.domains.of(peer);
-        if domain.profile.paced && domain.outgoing.in_flight() > 0 {
+        if domain.profile.paced
+            && domain.outgoing.in_flight() > 0
+            && domain.outgoing.note_small_message(self.now)
+        {
             self.shorten_outgoing_queue(self.domains.index_of(peer), peer);
         }
         if self.domains.of(peer).neighbours.are_streaming() {
@@ -58,7 +66,7 @@ impl Port {
             let is_its_own = index == self.domains.index_of(peer);
             let domain = &mut self.domains[index];
             let is_shared = is_neighbour && domain.is_behind_nic;
-            if (is_its_own || is_shared) && domain.incoming.in_flight() > 0 {
+            if is_its_own || is_shared {
                 domain.incoming.enter_low_latency(now);
             }
             if is_shared {
@@ -86,6 +94,46 @@ impl Port {
         }
     }
 
+    /// Whether the network would idle if nobody polled while the program computes. Eager and pushed
+    /// messages need no polls where the kernel moves them, and each wake-up takes the program's core.
+    #[inline]
+    pub fn network_needs_polls(&self) -> bool {
+        self.domains.has_polled_network
+            | (self.now < self.attentive_until)
+            | self.expects_loss()
+            | !self.outbound.is_empty()
+    }
+
+    /// A message needs a grant, so later ones are likely to.
+    pub fn note_rendezvous(&mut self, peer: Rank) {
+        if !self.domains.of(peer).profile.is_memory {
+            self.attentive_until = self.now + RENDEZVOUS_PERIOD;
+        }
+    }
+
+    #[inline]
+    pub fn expects_loss(&self) -> bool {
+        self.now < self.lossy_until
+    }
+
+    pub fn report_loss(&mut self, peer: Rank) {
+        self.lossy_until = self.now + LOSSY_PERIOD;
+        if self.membership.is_reachable(peer)
+            && take_turn(&mut self.peers.get(peer).loss_reported_at, LOSSY_PERIOD / 2, self.now)
+        {
+            self.links.send(peer, Frame::Lossy);
+        }
+    }
+
+    pub fn on_loss(&mut self, peer: Rank) {
+        self.lossy_until = self.now + LOSSY_PERIOD;
+        let domain = self.domains.of(peer);
+        // One sender alone can't overflow a switch's port.
+        if domain.peers > 1 {
+            domain.incoming.shallow_until = self.now + LOSSY_PERIOD;
+        }
+    }
+
     pub(super) fn send_probe(&mut self, peer: Rank) {
         let round_trip = self.domains.of(peer).begin_probe(peer, self.now);
         // The peer can't know that it is idle without the ack.
@@ -95,7 +143,10 @@ impl Port {
     }
 
     pub fn on_probe(&mut self, peer: Rank, round_trip_us: u32) {
-        let idle = self.domains.of(peer).answer_probe(Duration::from_micros(round_trip_us.into()));
+        let idle = self
+            .domains
+            .of(peer)
+            .answer_probe(Duration::from_micros(round_trip_us.into()), self.now);
         self.links.send(peer, Frame::Echo { idle });
         self.announce_streaming(peer);
     }

@@ -157,6 +157,15 @@ pub trait Inbox {
     /// Asks for a few bytes that mean nothing to be sent on the priority lane, as a loss probe.
     fn pad(&mut self, _peer: Rank) {}
 
+    /// Packets to this peer have been lost. For a while both ranks then poll on time, and keep
+    /// switches' queues short.
+    fn lost(&mut self, _peer: Rank) {}
+
+    /// Whether this rank or a peer has lately reported that.
+    fn expects_loss(&self) -> bool {
+        false
+    }
+
     /// The priority lane can take more.
     fn writable(&mut self, peer: Rank);
 
@@ -201,6 +210,9 @@ pub struct Profile {
     pub is_memory: bool,
     /// Whether bulk that arrives before its sink waits for it. Medium messages then need no grant.
     pub holds_bulk: bool,
+    /// Whether the kernel delivers and acknowledges by itself. While a program computes between short
+    /// exchanges, polls may then pause for some milliseconds.
+    pub runs_in_kernel: bool,
 }
 
 impl Profile {
@@ -215,6 +227,7 @@ impl Profile {
             max_piece: 4 << 20,
             is_memory: false,
             holds_bulk: false,
+            runs_in_kernel: false,
         }
     }
 }

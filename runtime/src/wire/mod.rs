@@ -48,8 +48,9 @@ pub(crate) enum Frame<'a> {
     Fin { transfer: u64 },
     /// The transfer will never be matched.
     Decline { transfer: u64 },
-    /// Since the last ack, these credits became free and these large bytes arrived.
-    Ack { credits: u64, arrived: u64 },
+    /// Since the last ack, these credits became free, and these large bytes arrived: those in the
+    /// sender's window, and the eager ones that it keeps outside that.
+    Ack { credits: u64, arrived: u64, eager: u64 },
     /// Small messages are leaving the sender's host: keep its bulk in flight short.
     LowLatency,
     /// Asks for an echo, and tells the round trip that earlier ones measured.
@@ -92,6 +93,8 @@ pub(crate) enum Frame<'a> {
     Push(Envelope),
     /// The sender shares this host's NIC, moves bulk through it, and wants to hear of small messages.
     Streaming,
+    /// The sender's packets to the receiver are being lost.
+    Lossy,
 }
 
 /// Follows the ranks that wait for each other, to find out whether held sends cause a deadlock.

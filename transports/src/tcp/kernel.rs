@@ -5,17 +5,18 @@ use socket2::Socket;
 
 /// What an old kernel doesn't report is zero.
 #[derive(Default)]
-pub(super) struct SendState {
+pub(super) struct Counters {
     pub has_unacked: bool,
     pub has_unsent: bool,
     pub bytes_acked: u64,
+    pub bytes_received: u64,
     pub retransmits: u32,
     /// Those of the retransmits that the peer turned out to have already.
     pub needless: u32,
 }
 
 #[cfg(target_os = "linux")]
-pub(super) fn send_state(socket: &Socket) -> SendState {
+pub(super) fn counters(socket: &Socket) -> Counters {
     use std::os::fd::AsRawFd;
 
     let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
@@ -27,10 +28,11 @@ pub(super) fn send_state(socket: &Socket) -> SendState {
         libc::getsockopt(socket.as_raw_fd(), libc::SOL_TCP, libc::TCP_INFO, into, &mut len);
         info
     };
-    SendState {
+    Counters {
         has_unacked: info.tcpi_unacked > 0,
         has_unsent: info.tcpi_notsent_bytes > 0,
         bytes_acked: info.tcpi_bytes_acked,
+        bytes_received: info.tcpi_bytes_received,
         retransmits: info.tcpi_total_retrans,
         needless: info.tcpi_dsack_dups,
     }
@@ -55,8 +57,8 @@ pub(super) fn shorten_timeouts(socket: &Socket) {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn send_state(_: &Socket) -> SendState {
-    SendState::default()
+pub(super) fn counters(_: &Socket) -> Counters {
+    Counters::default()
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -25,6 +25,7 @@ use rankwire_runtime::transport::{Inbox, Profile, Setup, Sink, Source, Transport
 
 use busy_poll::BusyPoll;
 use connect::{Connection, Listener};
+use repair::End;
 
 /// While one peer is busy-polled, the poller is checked once in this many polls.
 const POLLS_PER_CHECK: u32 = 4;
@@ -83,13 +84,13 @@ struct TcpLink {
     state: State,
     /// The retransmits of connections that have broken.
     past_retransmits: u64,
-    tails: [repair::Tail; 2],
+    tails: [repair::Tails; 2],
 }
 
 impl TcpLink {
     fn retransmits(&self) -> u64 {
         let open = self.connections.iter().map(|connection| match connection {
-            Connection::Open { socket, .. } => kernel::send_state(socket).retransmits.into(),
+            Connection::Open { socket, .. } => kernel::counters(socket).retransmits.into(),
             _ => 0,
         });
         self.past_retransmits + open.sum::<u64>()
@@ -118,7 +119,7 @@ pub struct Tcp {
     /// Peers whose bulk had used up its turn, and goes on at the next poll.
     unfinished: Vec<Rank>,
     redials: redial::Redials,
-    tails: repair::Tails,
+    repairs: repair::Repairs,
     busy_poll: BusyPoll,
     polls: u32,
     /// Nobody has polled since the last sleep began.
@@ -146,7 +147,7 @@ impl Tcp {
             pending: Vec::new(),
             unfinished: Vec::new(),
             redials: redial::Redials::new(),
-            tails: repair::Tails::default(),
+            repairs: repair::Repairs::default(),
             busy_poll: BusyPoll::default(),
             polls: 0,
             sleeping: false,
@@ -215,6 +216,7 @@ impl Transport for Tcp {
     fn profile(&self) -> Profile {
         let mut profile = Profile::new("tcp");
         (profile.eager_limit, profile.batch, profile.holds_bulk) = (EAGER_LIMIT, BATCH, true);
+        profile.runs_in_kernel = true;
         profile
     }
 
@@ -244,6 +246,7 @@ impl Transport for Tcp {
     fn recv_bulk(&mut self, peer: Rank, sink: Sink) {
         self.spans += 1;
         self.link(peer).reader.sinks.push(sink);
+        self.repairs.watch(peer, Lane::Bulk, End::Receiving);
         self.pending.push(peer);
     }
 
@@ -251,7 +254,7 @@ impl Transport for Tcp {
         while let Some(peer) = self.pending.pop() {
             self.flush_peer(peer, inbox);
         }
-        self.watch_tails(now);
+        self.watch_tails(now, inbox);
     }
 
     fn poll(&mut self, now: Instant, inbox: &mut dyn Inbox) -> bool {
@@ -276,7 +279,7 @@ impl Transport for Tcp {
             self.ready = ready;
         }
         self.flush(now, inbox);
-        if self.tails.due.is_some_and(|due| due <= now) {
+        if self.repairs.due.is_some_and(|due| due <= now) {
             self.repair_tails(now, inbox);
         }
         moved
@@ -300,7 +303,7 @@ impl Transport for Tcp {
         self.sleeping = true;
         self.end_busy_poll();
         let is_busy = !self.pending.is_empty() || !self.unfinished.is_empty();
-        let timers = self.redials.front().map(|due| due.0).into_iter().chain(self.tails.due);
+        let timers = self.redials.front().map(|due| due.0).into_iter().chain(self.repairs.due);
         is_busy.then_some(now).or(timers.min())
     }
 }

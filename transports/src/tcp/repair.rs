@@ -1,10 +1,14 @@
 //! Repairing a lost last packet, which Linux would repeat only after 200 ms.
 //!
 //! The kernel repairs a gap in a round trip, but only a later packet shows one. So when the *tail* of
-//! a lane stays unacknowledged, a few bytes of padding follow it. A delayed ack looks the same, and
-//! padding wakes the peer. So a rank is quick to pad only while it has lately seen real loss.
+//! a lane stays unacknowledged, a few bytes of padding follow it. And when the rest of a message stays
+//! away, padding goes back: it repeats the last ack, for which a sender with a full window may be waiting.
+//!
+//! A delayed ack looks like a loss, and padding wakes the peer. So a rank is quick to pad only while it
+//! has lately seen real loss.
 
 use std::io;
+use std::mem::{replace, take};
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::Rank;
@@ -18,42 +22,74 @@ const LOSSY_PAUSE: Duration = Duration::from_micros(80);
 const CLEAN_PAUSE: Duration = Duration::from_millis(5);
 /// Pauses double, and end where the kernel's own timer takes over.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-/// How long a loss is remembered.
-const LOSSY_FOR: Duration = Duration::from_secs(30);
+/// This little may be padding, and is no progress.
+const TRICKLE: u64 = 256;
 
-/// The lanes whose last bytes may not have arrived.
+/// This rank's end of a lane's one direction.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum End {
+    Sending,
+    Receiving,
+}
+
+type Key = (Rank, Lane, End);
+
+/// The tails that may not have arrived.
 #[derive(Default)]
-pub(super) struct Tails {
-    /// Written to since the last flush, which is when the time is known.
-    written: Vec<(Rank, Lane)>,
-    watched: Vec<(Rank, Lane)>,
+pub(super) struct Repairs {
+    /// Begun since the last flush, which is when the time is known.
+    begun: Vec<Key>,
+    watched: Vec<Key>,
     /// No later than any of theirs.
     pub due: Option<Instant>,
-    lossy_until: Option<Instant>,
 }
 
 /// One lane's.
 #[derive(Default)]
-pub(super) struct Tail {
+pub(super) struct Tails {
+    ends: [Tail; 2],
+    losses: Losses,
+    has_short_timeouts: bool,
+}
+
+/// The retransmits that were needed.
+#[derive(Default)]
+struct Losses {
+    known: u32,
+    /// Since when there seem to be more. Reordering causes retransmits too, until the peer says so.
+    suspected_at: Option<Instant>,
+}
+
+impl Losses {
+    fn have_grown(&mut self, counters: &kernel::Counters, now: Instant) -> bool {
+        let count = counters.retransmits.saturating_sub(counters.needless);
+        if count <= self.known {
+            self.suspected_at = None;
+            return false;
+        }
+        let is_sure = now >= *self.suspected_at.get_or_insert(now) + CLEAN_PAUSE;
+        if is_sure {
+            *self = Self { known: count, suspected_at: None };
+        }
+        is_sure
+    }
+}
+
+#[derive(Default)]
+struct Tail {
     /// When to look at it, while it is watched.
     due: Option<Instant>,
     pause: Duration,
     /// The next write is the padding that was asked for, which starts no new tail.
     is_padding: bool,
-    /// As of the last look at this tail.
-    bytes_acked: Option<u64>,
-    losses: u32,
-    has_short_timeouts: bool,
+    /// The bytes that had got through at the last look.
+    delivered: Option<u64>,
 }
 
-impl Tails {
+impl Repairs {
     #[inline]
-    pub fn note_written(&mut self, peer: Rank, lane: Lane) {
-        self.written.push((peer, lane));
-    }
-
-    fn first_pause(&self) -> Duration {
-        if self.lossy_until.is_some() { LOSSY_PAUSE } else { CLEAN_PAUSE }
+    pub fn watch(&mut self, peer: Rank, lane: Lane, end: End) {
+        self.begun.push((peer, lane, end));
     }
 
     #[inline]
@@ -63,44 +99,46 @@ impl Tails {
 }
 
 impl Tcp {
-    /// Starts the pause of each lane that has been written to.
     #[inline]
-    pub(super) fn watch_tails(&mut self, now: Instant) {
-        while let Some((peer, lane)) = self.tails.written.pop() {
-            let pause = self.tails.first_pause();
-            let tail = &mut self.link(peer).tails[lane as usize];
-            if std::mem::take(&mut tail.is_padding) && tail.due.is_some() {
+    fn tail(&mut self, (peer, lane, end): Key) -> &mut Tail {
+        &mut self.link(peer).tails[lane as usize].ends[end as usize]
+    }
+
+    /// Starts the pause of each new tail.
+    #[inline]
+    pub(super) fn watch_tails(&mut self, now: Instant, inbox: &dyn Inbox) {
+        while let Some(key) = self.repairs.begun.pop() {
+            let pause = if inbox.expects_loss() { LOSSY_PAUSE } else { CLEAN_PAUSE };
+            let tail = self.tail(key);
+            if take(&mut tail.is_padding) && tail.due.is_some() {
                 continue;
             }
-            (tail.pause, tail.bytes_acked) = (pause, None);
+            (tail.pause, tail.delivered) = (pause, None);
             if tail.due.replace(now + pause).is_none() {
-                self.tails.watched.push((peer, lane));
+                self.repairs.watched.push(key);
             }
-            self.tails.look_by(now + pause);
+            self.repairs.look_by(now + pause);
         }
     }
 
     /// Pads the tails that are overdue, and forgets those that have arrived.
     #[inline(never)]
     pub(super) fn repair_tails(&mut self, now: Instant, inbox: &mut dyn Inbox) {
-        self.tails.lossy_until.take_if(|until| *until <= now);
-        self.tails.due = None;
-        let mut watched = std::mem::take(&mut self.tails.watched);
-        watched.retain(|&(peer, lane)| {
-            if self.link(peer).tails[lane as usize].due.take_if(|due| *due <= now).is_some() {
-                let result = self.look_at_tail(peer, lane, now, inbox);
-                self.check(peer, result);
+        self.repairs.due = None;
+        let mut watched = take(&mut self.repairs.watched);
+        watched.retain(|&key| {
+            if self.tail(key).due.take_if(|due| *due <= now).is_some() {
+                let result = self.look_at_tail(key, now, inbox);
+                self.check(key.0, result);
             }
-            let due = self.link(peer).tails[lane as usize].due;
-            due.inspect(|&due| self.tails.look_by(due)).is_some()
+            self.tail(key).due.inspect(|&due| self.repairs.look_by(due)).is_some()
         });
-        self.tails.watched = watched;
+        self.repairs.watched = watched;
     }
 
     fn look_at_tail(
         &mut self,
-        peer: Rank,
-        lane: Lane,
+        (peer, lane, end): Key,
         now: Instant,
         inbox: &mut dyn Inbox,
     ) -> io::Result<()> {
@@ -108,31 +146,37 @@ impl Tcp {
         let Connection::Open { socket, .. } = &link.connections[lane as usize] else {
             return Ok(());
         };
-        let (state, tail) = (kernel::send_state(socket), &mut link.tails[lane as usize]);
-        let losses = state.retransmits.saturating_sub(state.needless);
-        if losses > std::mem::replace(&mut tail.losses, losses) {
-            self.tails.lossy_until = Some(now + LOSSY_FOR);
+        let (counters, tails) = (kernel::counters(socket), &mut link.tails[lane as usize]);
+        let tail = &mut tails.ends[end as usize];
+        if tails.losses.have_grown(&counters, now) {
             tail.pause = LOSSY_PAUSE;
+            inbox.lost(peer);
         }
-        if self.tails.lossy_until.is_some()
-            && !std::mem::replace(&mut tail.has_short_timeouts, true)
-        {
+        if inbox.expects_loss() && !replace(&mut tails.has_short_timeouts, true) {
             kernel::shorten_timeouts(socket);
         }
-        if !(state.has_unacked || state.has_unsent) || tail.pause > LONGEST_PAUSE {
+        let (is_open, delivered) = match (end, lane) {
+            (End::Sending, _) => {
+                (counters.has_unacked || counters.has_unsent, counters.bytes_acked)
+            }
+            (_, Lane::Priority) => (inbox.priority_target(peer).is_some(), counters.bytes_received),
+            (_, Lane::Bulk) => (!link.reader.sinks.is_empty(), counters.bytes_received),
+        };
+        if !is_open || tail.pause > LONGEST_PAUSE {
             return Ok(());
         }
-        let before = tail.bytes_acked.replace(state.bytes_acked);
         // Bulk is often only queued, so it must be seen to stand still.
-        let is_stuck = before.map_or(lane == Lane::Priority, |before| before == state.bytes_acked);
+        let before = tail.delivered.replace(delivered);
+        let is_stuck =
+            before.map_or(lane == Lane::Priority, |before| delivered <= before + TRICKLE);
         if is_stuck {
             tail.pause *= 2;
         }
         tail.due = Some(now + tail.pause);
         match lane {
-            _ if !is_stuck || state.has_unsent => {}
+            _ if !is_stuck || counters.has_unsent => {}
             Lane::Priority => {
-                tail.is_padding = true;
+                tails.ends[End::Sending as usize].is_padding = true;
                 inbox.pad(peer);
             }
             Lane::Bulk => link.writer.pad(socket)?,

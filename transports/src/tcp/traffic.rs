@@ -7,7 +7,7 @@ use rankwire_runtime::os::{Interest, Ready};
 use rankwire_runtime::transport::Inbox;
 
 use super::socket::{self, TURN_BYTES};
-use super::{Connection, Lane, Tcp, TcpLink, Token};
+use super::{Connection, End, Lane, Tcp, TcpLink, Token};
 
 impl Tcp {
     pub(super) fn serve(
@@ -59,7 +59,7 @@ impl Tcp {
             Connection::Open { socket, .. } => socket::write(socket, parts)?,
             _ => 0,
         };
-        self.tails.note_written(peer, Lane::Priority);
+        self.repairs.watch(peer, Lane::Priority, End::Sending);
         if written < parts.iter().map(|part| part.len()).sum() {
             self.end_busy_poll();
             self.link(peer).owes_writable = true;
@@ -99,6 +99,9 @@ impl Tcp {
                 break;
             }
         }
+        if total > 0 && inbox.priority_target(peer).is_some() {
+            self.repairs.watch(peer, Lane::Priority, End::Receiving);
+        }
         Ok(total > 0)
     }
 
@@ -124,7 +127,7 @@ impl Tcp {
             return self.ensure_dialled(peer, Lane::Bulk);
         };
         if !writer.sources.is_empty() {
-            self.tails.note_written(peer, Lane::Bulk);
+            self.repairs.watch(peer, Lane::Bulk, End::Sending);
         }
         let write = writer.write(socket, |source| {
             self.spans -= 1;

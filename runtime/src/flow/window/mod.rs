@@ -8,6 +8,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::mem::replace;
 use std::time::{Duration, Instant};
 
 use crate::base::{Map, Rank};
@@ -16,6 +17,8 @@ use crate::base::{Map, Rank};
 pub(super) const QUIET_DELAY: Duration = Duration::from_micros(1500);
 /// The queue that it may build beside small messages.
 const LOW_LATENCY_DELAY: Duration = Duration::from_micros(150);
+/// The queue that it may build where a switch drops packets. At a gigabit it fits a port of 128 KiB.
+const SHALLOW_DELAY: Duration = Duration::from_micros(800);
 /// How long a run of small messages keeps the window short.
 pub(crate) const LOW_LATENCY_PERIOD: Duration = Duration::from_millis(4);
 /// Where the window is fixed there is no queue, and a small message waits only for the piece being
@@ -39,11 +42,16 @@ const SAMPLES: usize = 6;
 /// A peer's bytes stop counting when none has arrived for this many times the expected delay.
 const PATIENCE: u32 = 3;
 
+/// A flow lags if its bytes take this many times as long as the link needs.
+const LAG: f64 = 2.5;
+
 /// The bytes in flight to or from one peer.
 struct Flow {
     bytes: usize,
     moved_at: Instant,
     stalled: bool,
+    /// Its last bytes came at well under the link's rate.
+    lags: bool,
 }
 
 /// What was delivered while something was in flight.
@@ -69,10 +77,15 @@ pub(crate) struct CongestionWindow {
     quiet: Size,
     low_latency: Size,
     both_ways: Size,
+    shallow: Size,
+    /// Until then, the queue must fit a cheap switch's port.
+    pub shallow_until: Instant,
     low_latency_until: Instant,
     last_small: Option<Instant>,
     /// Bulk flows the other way too, so grants and acks wait in a queue as long as ours.
     pub two_way: bool,
+    /// While a slow start lasts, what has arrived since it began.
+    ramp: Option<usize>,
     flows: Map<Rank, Flow>,
     /// The bytes of the flows that have not stalled.
     in_flight: usize,
@@ -99,9 +112,12 @@ impl CongestionWindow {
             quiet: Size::default(),
             low_latency: Size::default(),
             both_ways: Size::default(),
+            shallow: Size::default(),
+            shallow_until: now,
             low_latency_until: now,
             last_small: None,
             two_way: false,
+            ramp: None,
             flows: Map::default(),
             in_flight: 0,
             sample: Sample { bytes: 0, busy: Duration::ZERO, since: now, limited: false },
@@ -111,11 +127,22 @@ impl CongestionWindow {
     }
 
     fn size(&self, now: Instant) -> Size {
-        match (now < self.low_latency_until, self.two_way) {
-            (true, _) => self.low_latency,
+        let full = match (now < self.low_latency_until, self.two_way) {
+            (true, _) => return self.low_latency,
+            _ if now < self.shallow_until => self.shallow,
             (false, false) => self.quiet,
             (false, true) => self.both_ways,
-        }
+        };
+        let Some(ramp) = self.ramp else { return full };
+        let Size { window, piece } = self.low_latency;
+        let piece = piece + (ramp / (2 * PIECES * PAGE)) * PAGE;
+        Size { window: full.window.min(window + ramp), piece: full.piece.min(piece) }
+    }
+
+    /// Starts short, and grows by what arrives. Otherwise the first sender to announce would get the
+    /// whole window of every receiver, and its own grants would wait behind all of that.
+    pub fn start_slowly(&mut self) {
+        self.ramp = Some(0);
     }
 
     /// How much to ask for at once.
@@ -127,8 +154,9 @@ impl CongestionWindow {
         self.in_flight
     }
 
-    pub fn in_flight_with(&self, peer: Rank) -> usize {
-        self.flows.get(&peer).map_or(0, |flow| flow.bytes)
+    /// What is in flight with a peer that lags, and zero for any other.
+    pub fn lagging_bytes(&self, peer: Rank) -> usize {
+        self.flows.get(&peer).filter(|flow| flow.lags).map_or(0, |flow| flow.bytes)
     }
 
     pub fn peers(&self) -> impl Iterator<Item = Rank> {
@@ -155,12 +183,17 @@ impl CongestionWindow {
         }
     }
 
-    /// Notes a small message. A lone one, such as a barrier at the end of a transfer, foretells no
-    /// others, and shortening the queue for it cost the next 4 MiB exchange 4 ms.
-    pub fn enter_low_latency(&mut self, now: Instant) {
-        if self.last_small.replace(now).is_some_and(|last| now < last + LOW_LATENCY_PERIOD) {
-            self.low_latency_until = now + LOW_LATENCY_PERIOD;
+    /// Returns whether the window is now short.
+    pub fn note_small_message(&mut self, now: Instant) -> bool {
+        let is_run = is_run(&mut self.last_small, now);
+        if is_run {
+            self.enter_low_latency(now);
         }
+        is_run
+    }
+
+    pub fn enter_low_latency(&mut self, now: Instant) {
+        self.low_latency_until = now + LOW_LATENCY_PERIOD;
     }
 
     pub fn set_round_trip(&mut self, round_trip: Duration) {
@@ -172,8 +205,12 @@ impl CongestionWindow {
         if self.in_flight == 0 {
             self.sample.since = now;
         }
-        let flow =
-            self.flows.entry(peer).or_insert(Flow { bytes: 0, moved_at: now, stalled: false });
+        let flow = self.flows.entry(peer).or_insert(Flow {
+            bytes: 0,
+            moved_at: now,
+            stalled: false,
+            lags: false,
+        });
         flow.bytes += bytes;
         if !flow.stalled {
             self.in_flight += bytes;
@@ -182,11 +219,16 @@ impl CongestionWindow {
 
     /// Returns false if the peer has fewer bytes than that in flight.
     pub fn arrive(&mut self, peer: Rank, bytes: usize, now: Instant) -> bool {
+        let fair_time = Duration::from_secs_f64(LAG * bytes as f64 / self.rate()) + self.round_trip;
         let Some(flow) = self.flows.get_mut(&peer).filter(|flow| flow.bytes >= bytes) else {
             return false;
         };
         flow.bytes -= bytes;
-        flow.moved_at = now;
+        self.ramp = self.ramp.map(|ramp| ramp + bytes).filter(|&ramp| ramp < self.both_ways.window);
+        let is_late = |since| now > since + fair_time;
+        // It starts to lag when the link idles, and stops when it alone fills that.
+        flow.lags =
+            is_late(replace(&mut flow.moved_at, now)) && (flow.lags || is_late(self.sample.since));
         let (left, was_stalled) = (flow.bytes, std::mem::take(&mut flow.stalled));
         if left == 0 {
             self.flows.remove(&peer);
@@ -272,10 +314,16 @@ impl CongestionWindow {
         let level = (self.rate() / FIRST_RATE).log2().round().exp2() * FIRST_RATE;
         let agreed = QUIET_DELAY.mul_f64(level / self.rate());
         let both_ways = Size { window: size(2 * agreed).window, ..size(agreed) };
-        (self.quiet, self.low_latency, self.both_ways) =
-            (size(QUIET_DELAY), size(LOW_LATENCY_DELAY), both_ways);
+        (self.quiet, self.low_latency, self.both_ways, self.shallow) =
+            (size(QUIET_DELAY), size(LOW_LATENCY_DELAY), both_ways, size(SHALLOW_DELAY));
         if self.floor == self.max {
             self.low_latency.piece = self.low_latency.piece.min(LOW_LATENCY_COPY);
         }
     }
+}
+
+/// Whether a small message follows the `last` one closely. A lone one, such as a barrier at the end of a
+/// transfer, foretells no others, and shortening the queue for it cost the next 4 MiB exchange 4 ms.
+pub(super) fn is_run(last: &mut Option<Instant>, now: Instant) -> bool {
+    last.replace(now).is_some_and(|last| now < last + LOW_LATENCY_PERIOD)
 }

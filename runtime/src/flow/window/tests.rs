@@ -28,9 +28,9 @@ fn a_second_small_message_shortens_the_window_for_a_while() {
     let now = Instant::now();
     let mut window = CongestionWindow::paced(64 << 20, 1, now);
     let quiet = window.size(now).window;
-    window.enter_low_latency(now);
+    window.note_small_message(now);
     assert_eq!(window.size(now).window, quiet);
-    window.enter_low_latency(now);
+    window.note_small_message(now);
     assert_eq!(window.size(now).window, FLOOR);
     assert_eq!(window.size(now + LOW_LATENCY_PERIOD).window, quiet);
 }
@@ -39,8 +39,8 @@ fn a_second_small_message_shortens_the_window_for_a_while() {
 fn a_second_small_message_shortens_only_the_pieces_of_a_fixed_window() {
     let now = Instant::now();
     let mut window = CongestionWindow::fixed(1 << 20, now);
-    window.enter_low_latency(now);
-    window.enter_low_latency(now);
+    window.note_small_message(now);
+    window.note_small_message(now);
     assert_eq!((window.size(now).window, window.piece(now)), (1 << 20, LOW_LATENCY_COPY));
     assert!(window.piece(now + LOW_LATENCY_PERIOD) > LOW_LATENCY_COPY);
 }

@@ -1,4 +1,4 @@
-# make OUT=folder folder/sockets; make OUT=folder MPICC=mpicc folder/mpi
+# make OUT=folder folder/sockets folder/datagrams; make OUT=folder MPICC=mpicc folder/mpi
 CFLAGS = -O2 -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror
 CASES = main.c measure.c messages.c loaded.c collectives.c remote.c
 
@@ -9,3 +9,7 @@ $(OUT)/mpi: $(CASES) threads.c mpi.c twin.h
 $(OUT)/sockets: $(CASES) sockets.c sockets_collectives.c twin.h
 	mkdir -p "$(OUT)"
 	$(CC) $(CFLAGS) -pthread $(filter %.c,$^) -o "$@"
+
+$(OUT)/datagrams: datagrams.c
+	mkdir -p "$(OUT)"
+	$(CC) $(CFLAGS) $^ -o "$@"

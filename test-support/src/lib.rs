@@ -18,6 +18,8 @@ pub mod process;
 #[doc(hidden)]
 pub mod results;
 #[doc(hidden)]
+pub mod scenario;
+#[doc(hidden)]
 pub mod statistics;
 mod stopped;
 #[doc(hidden)]

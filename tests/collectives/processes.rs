@@ -189,3 +189,21 @@ fn a_rank_that_returns_early_is_named_by_all_that_wait_in_a_collective() {
         },
     );
 }
+
+#[test]
+fn a_setting_forces_an_algorithm_where_it_can_run() {
+    let forced = "broadcast=chain,allreduce=ring";
+    Ranks::new(4).env("RANKWIRE_ALGORITHM", forced).run(|world| -> Result<()> {
+        assert_eq!(world.broadcast(0, vec![world.rank() + 7]).wait()?, [7]);
+        let peers = world.counters().peers.into_iter();
+        let sent_to = peers.filter(|(_, peer)| peer.priority.messages_sent > 0);
+        let next = Some(world.rank() + 1).filter(|&next| next < 4);
+        assert_eq!(Vec::from_iter(sent_to.map(|(rank, _)| rank)), Vec::from_iter(next));
+
+        // A ring would take these operands out of order.
+        let trial = Trial::new(&world, Case::Allreduce(Op::Compose), 0, 19);
+        let (_, output) = trial.plan.start(trial.input.clone(), trial.blank_output()).wait()?;
+        assert_eq!(output, trial.expected);
+        Ok(())
+    });
+}

@@ -54,6 +54,8 @@ async fn time(world: &Communicator, clock: &Clock, trial: &Trial, plan: &Plan<u6
 
 #[test]
 fn the_chosen_algorithm_is_near_the_best_at_1_10_and_100_gbit() {
+    // Messages cost no CPU here. The model is right to count 8 us for each of a rank's 14.
+    const UNSIMULATED: f64 = 112e-6;
     for gigabits in [1, 10, 100] {
         let mut conditions = Conditions::gigabit();
         (conditions.bandwidth, conditions.packet) = (gigabits * 125_000_000, 8 << 10);
@@ -67,20 +69,14 @@ fn the_chosen_algorithm_is_near_the_best_at_1_10_and_100_gbit() {
                 for len in [1, 2 << 10, 32 << 10] {
                     let trial = Trial::new(&world, case, 0, len);
                     let mut best = f64::INFINITY;
-                    let mut all = String::new();
-                    for (name, plan) in trial.plan.with_each_algorithm() {
-                        let t = time(&world, &clock, &trial, &plan).await;
-                        all += &format!(" {name} {:.0}", t * 1e6);
-                        best = best.min(t);
+                    for (_, plan) in trial.plan.with_each_algorithm() {
+                        best = best.min(time(&world, &clock, &trial, &plan).await);
                     }
                     let chosen = time(&world, &clock, &trial, &trial.plan).await;
-                    if world.rank() == 0 {
-                        eprintln!(
-                            "{gigabits} {case:?} {len}: {:.0} {:.2} {all}",
-                            chosen * 1e6,
-                            chosen / best
-                        );
-                    }
+                    assert!(
+                        chosen < 1.3 * best + UNSIMULATED,
+                        "{case:?} of {len} at {gigabits} Gbit: {chosen} s against {best}"
+                    );
                 }
             }
         });

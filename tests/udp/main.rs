@@ -1,60 +1,25 @@
 //! Real processes over UDP, on networks that lose datagrams, swallow large ones or go silent.
 #![cfg(target_os = "linux")]
 
-mod scenario;
-
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use std::{env, process, thread};
 
+use rankwire::Result;
 use rankwire::testing::Ranks;
-use rankwire::{Communicator, Result};
 use rankwire_test_support::Stopped;
+use rankwire_test_support::scenario::{Scenario, assert_repeated, exchange, finish, shell};
 
-use scenario::{Scenario, finish, shell};
-
-/// Around one datagram, one GSO batch, the eager limit and the window.
-const SIZES: [usize; 9] = [0, 8, 1400, 1500, 9000, 32 << 10, 64 << 10, 200_001, 1 << 20];
-
-fn payload(from: usize, to: usize, index: usize) -> Vec<u8> {
-    let mut bytes = vec![0; SIZES[index % SIZES.len()]];
-    fastrand::Rng::with_seed((index << 16 | from << 8 | to) as u64).fill(&mut bytes);
-    bytes
-}
+const DRIVERS: &[&str] = &["udp", "udp-plain"];
 
 /// Traffic grows with the square of the hosts, so an emulated machine sets a limit.
 fn hosts_up_to(wanted: usize) -> usize {
     env::var("UDP_TEST_MOST_HOSTS").map_or(wanted, |most| wanted.min(most.parse().unwrap()))
 }
 
-/// Every rank sends every other `rounds` messages of each size, all at once and with one tag.
-fn exchange(world: &Communicator, rounds: usize) -> Result<()> {
-    let me = world.rank();
-    let peers = || (0..world.size()).filter(move |&peer| peer != me);
-    let all = || (0..rounds * SIZES.len()).flat_map(|index| peers().map(move |peer| (index, peer)));
-    let sends: Vec<_> =
-        all().map(|(index, to)| world.send(to, 0, payload(me, to, index))).collect();
-    let receives: Vec<_> = all().map(|(_, from)| world.recv::<u8>(from, 0)).collect();
-    for ((index, from), receive) in all().zip(receives) {
-        assert!(receive.wait()?.data == payload(from, me, index), "message {index} of {from}");
-    }
-    sends.into_iter().try_for_each(|send| send.wait().map(drop))
-}
-
-/// Shows that the loss was real. A full queue or a slow rank causes some repeats too, so this asks
-/// for half of those that the loss must have caused.
-fn assert_repeated(world: &Communicator, loss_per_mille: u32) {
-    let peers = world.counters().peers.into_values();
-    let (bytes, repeated) = peers.fold((0, 0), |(bytes, repeated), peer| {
-        (bytes + peer.priority.bytes_sent + peer.bulk.bytes_sent, repeated + peer.retransmits)
-    });
-    let lost = bytes / 1500 * u64::from(loss_per_mille) / 1000;
-    assert!(repeated > lost / 2, "{repeated} packets were repeated, where {lost} should be lost");
-}
-
 #[test]
 fn messages_arrive_whole_and_in_order_through_heavy_loss() {
-    Scenario { hosts: hosts_up_to(4), loss_per_mille: 50, prepare: "" }.run(|world| {
+    Scenario { hosts: hosts_up_to(4), loss_per_mille: 50, prepare: "" }.run(DRIVERS, |world| {
         exchange(world, 3)?;
         // Each of these ends in a datagram that nothing follows.
         (0..200).try_for_each(|_| world.barrier().wait())?;
@@ -65,7 +30,7 @@ fn messages_arrive_whole_and_in_order_through_heavy_loss() {
 
 #[test]
 fn ranks_that_exit_at_once_strand_nobody_though_last_acks_are_lost() {
-    Scenario { hosts: hosts_up_to(5), loss_per_mille: 80, prepare: "" }.run(|world| {
+    Scenario { hosts: hosts_up_to(5), loss_per_mille: 80, prepare: "" }.run(DRIVERS, |world| {
         exchange(world, 1)?;
         assert_repeated(world, 80);
         finish()
@@ -77,7 +42,7 @@ fn ranks_that_exit_at_once_strand_nobody_though_last_acks_are_lost() {
 #[test]
 fn jumbo_frames_at_the_hosts_and_not_in_the_switch_work_at_the_smaller_size() {
     let prepare = r#"for i in 1 2; do ip -n "$TESTBED-$i" link set eth0 mtu 9000; done"#;
-    Scenario { hosts: 2, loss_per_mille: 1, prepare }.run(|world| exchange(world, 3));
+    Scenario { hosts: 2, loss_per_mille: 1, prepare }.run(DRIVERS, |world| exchange(world, 3));
 }
 
 #[test]
@@ -87,7 +52,7 @@ fn a_path_that_stops_carrying_jumbo_frames_goes_on_at_the_smaller_size() {
         ip -n "$TESTBED-switch" link set "port$i" mtu 9000
         ip -n "$TESTBED-$i" route change 10.77.0.0/24 dev eth0 advmss 1460
     done"#;
-    Scenario { hosts: 2, loss_per_mille: 1, prepare }.run(|world| {
+    Scenario { hosts: 2, loss_per_mille: 1, prepare }.run(DRIVERS, |world| {
         exchange(world, 3)?;
         let counter = |name| {
             let path = format!("/sys/class/net/eth0/statistics/{name}");
@@ -119,7 +84,7 @@ fn assert_awaited(mender: JoinHandle<Instant>) {
 
 #[test]
 fn a_cable_that_is_pulled_for_a_moment_loses_nothing() {
-    Scenario { hosts: 2, loss_per_mille: 0, prepare: "" }.run(|world| {
+    Scenario { hosts: 2, loss_per_mille: 0, prepare: "" }.run(DRIVERS, |world| {
         exchange(world, 1)?;
         let mender = (world.rank() == 0).then(|| {
             shell(r#""$0" cut 2"#);

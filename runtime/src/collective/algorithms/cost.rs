@@ -33,8 +33,8 @@ const HOST: Link = Link { latency: 0.3, overhead: 0.15, per_byte: 1.0 / 5000.0 }
 /// 8 B allreduce took 29 us in the two hops of a flat tree, and 55 in the three of doubling.
 const SHARED_CORES: Link = Link { latency: 12.0, overhead: 0.4, ..HOST };
 
-/// The time lost when long blocks go to several ranks with no phases, since grants pile up at some
-/// senders while others have none: 0.4 to 1.3 times the wire's on 4 and 8 hosts.
+/// The time lost when long blocks go to several ranks with no phases, since they meet at some
+/// receivers while others' links idle.
 const COLLISIONS: f64 = 0.5;
 
 /// Where cells are used. Shorter messages go eagerly, and past the others a schedule grows too large.
@@ -154,7 +154,7 @@ impl Model {
             _ => rounds * hop + others * wire + p / 2.0 * wire,
         };
         let phased = latency + others * (2.0 * overhead + shared);
-        let long = len.saturating_mul(self.ranks - 1) > OVERLAP * self.piece_scale;
+        let long = len > OVERLAP * self.piece_scale / 2;
         let collisions = if long { (others - 1.0) * shared * COLLISIONS } else { 0.0 };
         // Only a pipeline hides the copying or reducing.
         let local = len as f64 * HOST.per_byte;

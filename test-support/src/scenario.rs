@@ -8,10 +8,11 @@ use std::process::{self, Command, ExitCode};
 
 use rankwire::launch::{Job, serve_agent};
 use rankwire::{Communicator, Result};
-use rankwire_test_support::cluster::{Cluster, TESTBED, Topology};
-use rankwire_test_support::output_of;
 
-const PART: &str = "UDP_TEST_PART";
+use crate::cluster::{Cluster, TESTBED, Topology};
+use crate::output_of;
+
+const PART: &str = "SCENARIO_PART";
 const DEADLINE_SECONDS: f64 = 90.0;
 
 pub struct Scenario {
@@ -33,15 +34,15 @@ pub fn finish() -> ! {
 }
 
 impl Scenario {
-    /// Runs `body` in a job on each of the two drivers. A test may call this only once.
-    pub fn run(&self, body: fn(&Communicator) -> Result<()>) {
+    /// Runs `body` in a job on each transport. A test may call this only once.
+    pub fn run(&self, transports: &[&str], body: fn(&Communicator) -> Result<()>) {
         let test = std::thread::current().name().unwrap().to_owned();
         let program = env::current_exe().unwrap().into_os_string().into_string().unwrap();
         let this_test = [&program, &test, "--exact", "--nocapture", "--quiet"];
 
         if env::var_os("RANKWIRE_RANK").is_some() {
             let world = rankwire::init().wait().unwrap();
-            assert!(world.transport((world.rank() + 1) % world.size()).starts_with("udp"));
+            assert!(transports.contains(&world.transport((world.rank() + 1) % world.size())));
             body(&world).unwrap();
             world.shutdown().wait().unwrap();
             finish();
@@ -57,12 +58,12 @@ impl Scenario {
                 .run()
                 .unwrap()
                 .exit(),
-            Err(_) => self.conduct(&this_test),
+            Err(_) => self.conduct(transports, &this_test),
         }
     }
 
-    fn conduct(&self, this_test: &[&str]) {
-        for transport in ["udp", "udp-plain"] {
+    fn conduct(&self, transports: &[&str], this_test: &[&str]) {
+        for transport in transports {
             let topology = Topology::gigabit(self.hosts).losing(self.loss_per_mille);
             let Some(cluster) = Cluster::up(topology) else { return };
             cluster.configure(&[1], self.prepare);
@@ -75,4 +76,38 @@ impl Scenario {
             assert_eq!(said.matches("rank finished").count(), self.hosts, "{said}");
         }
     }
+}
+
+/// Around one datagram, one GSO batch, the eager limit and the window.
+const SIZES: [usize; 9] = [0, 8, 1400, 1500, 9000, 32 << 10, 64 << 10, 200_001, 1 << 20];
+
+fn payload(from: usize, to: usize, index: usize) -> Vec<u8> {
+    let mut bytes = vec![0; SIZES[index % SIZES.len()]];
+    fastrand::Rng::with_seed((index << 16 | from << 8 | to) as u64).fill(&mut bytes);
+    bytes
+}
+
+/// Every rank sends every other `rounds` messages of each size, all at once and with one tag.
+pub fn exchange(world: &Communicator, rounds: usize) -> Result<()> {
+    let me = world.rank();
+    let peers = || (0..world.size()).filter(move |&peer| peer != me);
+    let all = || (0..rounds * SIZES.len()).flat_map(|index| peers().map(move |peer| (index, peer)));
+    let sends: Vec<_> =
+        all().map(|(index, to)| world.send(to, 0, payload(me, to, index))).collect();
+    let receives: Vec<_> = all().map(|(_, from)| world.recv::<u8>(from, 0)).collect();
+    for ((index, from), receive) in all().zip(receives) {
+        assert!(receive.wait()?.data == payload(from, me, index), "message {index} of {from}");
+    }
+    sends.into_iter().try_for_each(|send| send.wait().map(drop))
+}
+
+/// Shows that the loss was real. A full queue or a slow rank causes some repeats too, so this asks
+/// for half of those that the loss must have caused.
+pub fn assert_repeated(world: &Communicator, loss_per_mille: u32) {
+    let peers = world.counters().peers.into_values();
+    let (bytes, repeated) = peers.fold((0, 0), |(bytes, repeated), peer| {
+        (bytes + peer.priority.bytes_sent + peer.bulk.bytes_sent, repeated + peer.retransmits)
+    });
+    let lost = bytes / 1500 * u64::from(loss_per_mille) / 1000;
+    assert!(repeated > lost / 2, "{repeated} packets were repeated, where {lost} should be lost");
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use rankwire::{Communicator, Message, Request};
+use rankwire::{Communicator, Message, Request, Tag};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -19,6 +19,7 @@ const WINDOW: usize = 4096;
 const ROUNDS: usize = 20;
 /// Between rounds. Without them, valgrind's slowness would pass for computing.
 const BARRIERS: usize = 16;
+const POSTED: Tag = 1;
 
 fn main() -> Result<()> {
     if env::var_os("RANKWIRE_RANK").is_some() {
@@ -59,7 +60,10 @@ fn exchange(world: Communicator) -> Result<()> {
     for round in 0..ROUNDS as u64 {
         (0..BARRIERS).try_for_each(|_| world.barrier().wait())?;
         match world.rank() {
-            0 => send(&world, round)?,
+            0 => {
+                world.recv::<u8>(1, POSTED).wait()?;
+                send(&world, round)?
+            }
             _ => receive(&world, round, &mut buffers, &mut receives)?,
         }
     }
@@ -85,6 +89,8 @@ fn receive(
     for buffer in buffers.drain(..) {
         receives.push(world.recv_into(0, 0, buffer));
     }
+    // So that every message finds its receive. This one is a 4,096th of the count.
+    drop(world.send(0, POSTED, vec![0_u8]));
     for receive in receives.drain(..) {
         let buffer = receive.wait()?.data;
         assert_eq!(buffer[0], round);

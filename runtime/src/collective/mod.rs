@@ -6,6 +6,7 @@ mod board;
 mod cache;
 mod checks;
 mod executor;
+mod forcing;
 mod history;
 mod layout;
 pub mod op;

@@ -1,10 +1,5 @@
 //! What collectives are planned for. All ranks of a job must hold the same.
 
-use std::str::FromStr;
-
-use strum::VariantArray;
-
-use super::algorithms;
 use crate::wire::{Algorithm, Kind};
 
 const GIGABIT: u64 = 1_000_000_000;
@@ -46,40 +41,10 @@ impl Planning {
 
 /// An algorithm for each of some collectives, parsed from `allreduce=ring,alltoall=bruck`.
 #[derive(Clone, Debug, Default)]
-pub struct ForcedAlgorithms(Vec<(Kind, Algorithm)>);
+pub struct ForcedAlgorithms(pub(super) Vec<(Kind, Algorithm)>);
 
 impl ForcedAlgorithms {
     pub(super) fn of(&self, kind: Kind) -> Option<Algorithm> {
         self.0.iter().rfind(|forced| forced.0 == kind).map(|forced| forced.1)
     }
-}
-
-impl FromStr for ForcedAlgorithms {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let has_choice = |kind: &Kind| algorithms::suited_to(*kind).len() > 1;
-        let kinds = Vec::from_iter(Kind::VARIANTS.iter().copied().filter(has_choice));
-        let parse = |item: &str| {
-            let malformed = || format!("{item:?} is not a pair such as allreduce=ring");
-            let (kind, algorithm) = item.split_once('=').ok_or_else(malformed)?;
-            let kind = named(kind, &kinds, Kind::name, "a collective with several algorithms")?;
-            let what = format!("an algorithm for {}", kind.name());
-            Ok((kind, named(algorithm, &algorithms::suited_to(kind), Into::into, &what)?))
-        };
-        text.split_terminator(',').map(parse).collect::<Result<_, _>>().map(Self)
-    }
-}
-
-fn named<T: Copy>(
-    text: &str,
-    choices: &[T],
-    name: fn(T) -> &'static str,
-    what: &str,
-) -> Result<T, String> {
-    let found = choices.iter().find(|&&choice| name(choice).eq_ignore_ascii_case(text.trim()));
-    found.copied().ok_or_else(|| {
-        let names = Vec::from_iter(choices.iter().copied().map(name));
-        format!("{text:?} is not {what}; choose from {}", names.join(", "))
-    })
 }

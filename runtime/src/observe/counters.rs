@@ -7,7 +7,7 @@ use crate::base::Rank;
 
 /// What this process has done since `init`, on all of its communicators.
 ///
-/// From [`Communicator::counters`].
+/// From [`Communicator::counters`](crate::Communicator::counters).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {

@@ -42,6 +42,7 @@
 //! | to | see |
 //! |---|---|
 //! | send your own types | [`Element`](derive@Element) |
+//! | send faces of arrays, or a GPU's memory | [`Strided`], [`Communicator::scope`], [`DeviceBuffer`] |
 //! | choose a transport, limits or timeouts | [`Settings`] |
 //! | plug in a transport of your own | [`transport`] |
 //! | test in real processes | [`testing`] |
@@ -58,7 +59,7 @@ mod system;
 pub mod testing;
 pub mod transport;
 
-pub use init::{Init, init};
+pub use init::{Init, init, world};
 #[cfg(target_os = "linux")]
 pub use rankwire_runtime::SharedArray;
 pub use rankwire_runtime::{
@@ -67,9 +68,16 @@ pub use rankwire_runtime::{
 };
 pub use rankwire_runtime::{Claim, CompletionQueue, Foreign, MemoryKind, Truncating};
 pub use rankwire_runtime::{Counters, LaneCounters, PeerCounters};
+pub use rankwire_runtime::{DeviceBuffer, Enqueued, Stream, device_count};
 pub use rankwire_runtime::{Grid, Layout, Neighbours, Plan};
 pub use rankwire_runtime::{Integer, Window};
+pub use rankwire_runtime::{RecvData, Scope, ScopedReceive, SendData, Strided, bf16, f16};
+pub use rankwire_runtime::{TraceRegion, wait_all, wait_any, wait_any_timeout};
 pub use settings::Settings;
+
+/// For the MPI library only.
+#[doc(hidden)]
+pub use rankwire_runtime::scattered as __scattered;
 
 /// Fields are packed without padding, and checked on arrival: bytes that are no `bool`, `char` or
 /// variant fail the receive with [`ErrorKind::Corrupt`].

@@ -30,6 +30,7 @@ pub enum Suite {
     Quic,
     Shm,
     Collectives,
+    Buffers,
 }
 
 /// A suite's rows and plots. The other fields apply to the rows that are added next.
@@ -50,6 +51,7 @@ impl Suite {
             Suite::Quic => quic(&mut table),
             Suite::Shm => shm(&mut table),
             Suite::Collectives => collectives(&mut table),
+            Suite::Buffers => buffers(&mut table),
         }
         table
     }
@@ -353,6 +355,38 @@ fn shm(table: &mut Table) {
             }
         }
     }
+}
+
+fn buffers(table: &mut Table) {
+    for link in [OneHost, Unshaped] {
+        let timed = |case, size| figure(job(case, link, 60), size, "p50_us");
+        for (case, size) in ["column", "face"]
+            .into_iter()
+            .flat_map(|case| [KIB, 64 * KIB, 4 * MIB].map(|size| (case, size)))
+        {
+            let title = format!("`{case}`, {}", size_text(size));
+            table.subjects = vec![(Auto, Blocking), (Auto, Mpi)];
+            table.row(&title, timed(case, size), best_mpi, AtMost(1.0));
+            table.subjects.pop();
+            let by_hand = |ours| Against::Own(Figure { metric: "by_hand_us", ..ours }, "by hand");
+            table.row(title + " against packing by hand", timed(case, size), by_hand, AtMost(1.0));
+        }
+        // Within a host the target is for windows that the library allocates, which only MPI has.
+        table.subjects = vec![(Auto, Mpi)];
+        table.subjects.extend((link == Unshaped).then_some((Auto, Blocking)));
+        for (case, size) in [("fetch-add", 8), ("accumulate", 64), ("strided-get", 8 * KIB)] {
+            table.row(
+                format!("`{case}`, {}", size_text(size)),
+                timed(case, size),
+                best_mpi,
+                AtMost(1.0),
+            );
+        }
+    }
+    (table.subjects, table.repeats) = (vec![(Auto, Blocking)], 3);
+    let gradients = figure(Job { ranks: 4, ..job("gradients", Gigabit, 1000) }, 25 * MIB, "p50_us");
+    let wide = |ours| Against::Own(Figure { metric: "f32_us", ..ours }, "as many f32");
+    table.row("`gradients`, 25 MiB of bf16, 4 ranks", gradients, wide, AtMost(0.55));
 }
 
 fn collective(of: &'static str, link: Link, ranks: usize, size: usize) -> Figure {

@@ -16,7 +16,8 @@ static const struct {
              {"overlap", overlap}, {"busy-read", busy_read}, {"hashtable", hashtable}, {"startup", startup},
              {"all-pairs", all_pairs},
 #ifdef TWIN_MPI
-             {"threads", threads_rate},
+             {"threads", threads_rate}, {"column", column}, {"face", face}, {"fetch-add", fetch_add},
+             {"accumulate", accumulate}, {"strided-get", strided_get},
 #endif
 };
 

@@ -24,6 +24,8 @@ use linkage::Linkage;
 const OTHER_LAUNCHERS: [&str; 5] =
     ["RANKWIRE_ADDRESS", "RANKWIRE_RANKS", "WORLD_SIZE", "PMIX_RANK", "SLURM_STEP_NUM_TASKS"];
 
+const GPU_SUPPORT: &str = "MPICH_GPU_SUPPORT_ENABLED";
+
 /// The options of `rankwire mpi`.
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -68,6 +70,8 @@ fn variables(program: &OsStr) -> Result<Vec<(&'static str, OsString)>, Box<dyn E
             variables.push(("LD_PRELOAD", preload));
         }
     }
+    // Some programs read this in place of asking the library.
+    variables.push((GPU_SUPPORT, earlier(GPU_SUPPORT).unwrap_or("1".into())));
     variables.push(("LD_LIBRARY_PATH", path));
     Ok(variables)
 }

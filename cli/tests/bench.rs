@@ -43,6 +43,12 @@ fn cases_for_two_ranks_report_their_figures() {
     reports(2, "latency --sizes 8,1MiB", 2, &["p50_us", "p99_us", "mean_us"]);
     reports(2, "bandwidth", 1, &["mb_per_s"]);
     reports(2, "rate", 1, &["messages_per_s"]);
+    for case in ["column", "face"] {
+        reports(2, &format!("{case} --sizes 8,128KiB --rounds 2"), 2, &["p50_us", "by_hand_us"]);
+    }
+    for case in ["gradients", "fetch-add", "accumulate", "strided-get"] {
+        reports(3, &format!("{case} --sizes 8KiB --rounds 2"), 1, &["p50_us"]);
+    }
     reports(2, "threads --sizes 1,3 --rounds 1", 2, &["messages_per_s"]);
     reports(2, "loaded --sizes 1MiB", 1, &["p99_us", "mb_per_s", "alone_mb_per_s"]);
     reports(2, "matching", 2, &["p50_us"]);

@@ -27,6 +27,9 @@ pub(crate) struct Options {
     /// How many transforms are timed
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
     repeats: u32,
+    /// Transpose from and into a GPU's memory. The arithmetic stays on the CPU
+    #[arg(long)]
+    device: bool,
     #[command(flatten)]
     flags: Flags,
 }
@@ -36,13 +39,17 @@ fn main() -> Outcome {
     run(rankwire::init().wait()?, options)
 }
 
-pub(crate) fn run(world: Communicator, Options { size, repeats, flags }: Options) -> Outcome {
+pub(crate) fn run(
+    world: Communicator,
+    Options { size, repeats, device, flags }: Options,
+) -> Outcome {
     let size = usize::from(size);
     let grid = world.grid(&[0; 2], &[false; 2]).wait()?;
     let pencil = Pencil::of(&grid, world.rank(), size);
     let input: Vec<_> =
         pencil.points().map(|[x, y, z]| signal((x * size + y) * size + z)).collect();
-    let mut transform = Transform::new(&grid, pencil, flags)?;
+    let device = device.then(|| world.rank() % rankwire::device_count().max(1));
+    let mut transform = Transform::new(&grid, pencil, device, flags)?;
 
     // The first run opens connections and touches memory. No two runs in a row have the same
     // input, so that what one leaves in a buffer can't pass for the next one's result.

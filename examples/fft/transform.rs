@@ -4,7 +4,7 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use rankwire::{Communicator, Complex, Grid, Layout, Result};
+use rankwire::{Communicator, Complex, DeviceBuffer, Grid, Layout, Result};
 use rustfft::{Fft, FftPlanner};
 
 use super::common::{Flags, Started, Stopwatch, share};
@@ -12,7 +12,12 @@ use super::pencil::Pencil;
 
 pub type Point = Complex<f32>;
 /// What a transpose sends, and what it receives.
-type Buffers = (Vec<Point>, Vec<Point>);
+type Buffers<B = Vec<Point>> = (B, B);
+
+enum UnderWay {
+    OnHost(Started<Buffers>),
+    OnDevice(Started<Buffers<DeviceBuffer<Point>>>),
+}
 
 pub struct Transform {
     pencil: Pencil,
@@ -30,6 +35,7 @@ struct Transpose {
     sent: Layout,
     received: Layout,
     buffers: Buffers,
+    on_device: Option<Buffers<DeviceBuffer<Point>>>,
 }
 
 /// Transforms one plane's lines at a time, so that they stay in the cache.
@@ -40,17 +46,18 @@ struct Lines {
 }
 
 impl Transform {
-    pub fn new(grid: &Grid, pencil: Pencil, flags: Flags) -> Result<Self> {
+    pub fn new(grid: &Grid, pencil: Pencil, device: Option<usize>, flags: Flags) -> Result<Self> {
         let (row, column) =
             (grid.sub_grid(&[false, true]).wait()?, grid.sub_grid(&[true, false]).wait()?);
-        let along_row =
-            |batch| Transpose::new(&row, (pencil.row_layout(batch), pencil.row_layout(batch)));
-        let along_column = |batch| Transpose::new(&column, pencil.column_layouts(batch));
+        let along_row = |batch| {
+            Transpose::new(&row, (pencil.row_layout(batch), pencil.row_layout(batch)), device)
+        };
+        let along_column = |batch| Transpose::new(&column, pencil.column_layouts(batch), device);
         let fft = FftPlanner::new().plan_fft_forward(pencil.size);
         let plane = zeros(pencil.by_column.len() * pencil.size);
         Ok(Self {
-            along_row: (0..pencil.batches()).map(along_row).collect(),
-            along_column: (0..pencil.batches()).map(along_column).collect(),
+            along_row: (0..pencil.batches()).map(along_row).collect::<Result<_>>()?,
+            along_column: (0..pencil.batches()).map(along_column).collect::<Result<_>>()?,
             spectrum: zeros(pencil.by_row.len() * plane.len()),
             lines: Lines { scratch: zeros(fft.get_inplace_scratch_len()), fft, plane },
             spoil: flags.spoil,
@@ -65,16 +72,16 @@ impl Transform {
         for batch in 0..=batches {
             let next = (batch < batches).then(|| {
                 watch.compute(|| self.transform_z(batch, input, gain));
-                (batch, self.along_row[batch].begin(watch))
+                self.along_row[batch].begin(watch).map(|started| (batch, started))
             });
-            if let Some((batch, started)) = std::mem::replace(&mut in_row, next) {
-                self.along_row[batch].buffers = watch.finish(started)?;
+            if let Some((batch, started)) = std::mem::replace(&mut in_row, next.transpose()?) {
+                self.along_row[batch].finish(started, watch)?;
                 watch.compute(|| self.transform_y(batch));
-                in_column.push(self.along_column[batch].begin(watch));
+                in_column.push(self.along_column[batch].begin(watch)?);
             }
         }
         for (transpose, started) in self.along_column.iter_mut().zip(in_column) {
-            transpose.buffers = watch.finish(started)?;
+            transpose.finish(started, watch)?;
         }
         if let Some(point) =
             self.along_column[batches - 1].buffers.1.last_mut().filter(|_| self.spoil)
@@ -129,15 +136,39 @@ impl Transform {
 }
 
 impl Transpose {
-    fn new(grid: &Grid, (sent, received): (Layout, Layout)) -> Self {
+    fn new(grid: &Grid, (sent, received): (Layout, Layout), device: Option<usize>) -> Result<Self> {
         let room = |layout: &Layout| zeros(layout.iter().map(|block| block.len()).sum());
         let buffers = (room(&sent), room(&received));
-        Self { ranks: grid.communicator().clone(), sent, received, buffers }
+        let on_device = match device {
+            Some(device) => Some((
+                DeviceBuffer::zeroed(device, buffers.0.len())?,
+                DeviceBuffer::zeroed(device, buffers.1.len())?,
+            )),
+            None => None,
+        };
+        Ok(Self { ranks: grid.communicator().clone(), sent, received, buffers, on_device })
     }
 
-    fn begin(&mut self, watch: &mut Stopwatch) -> Started<Buffers> {
-        let (outgoing, incoming) = take(&mut self.buffers);
-        watch.begin(|| self.ranks.alltoallv(outgoing, &self.sent, incoming, &self.received))
+    fn begin(&mut self, watch: &mut Stopwatch) -> Result<UnderWay> {
+        let Self { ranks, sent, received, buffers, on_device } = self;
+        if let Some((mut outgoing, incoming)) = on_device.take() {
+            outgoing.copy_from_slice(&buffers.0)?;
+            return Ok(UnderWay::OnDevice(
+                watch.begin(|| ranks.alltoallv(outgoing, sent, incoming, received)),
+            ));
+        }
+        let (outgoing, incoming) = take(buffers);
+        Ok(UnderWay::OnHost(watch.begin(|| ranks.alltoallv(outgoing, sent, incoming, received))))
+    }
+
+    fn finish(&mut self, under_way: UnderWay, watch: &mut Stopwatch) -> Result<()> {
+        match under_way {
+            UnderWay::OnHost(started) => self.buffers = watch.finish(started)?,
+            UnderWay::OnDevice(started) => {
+                self.buffers.1 = self.on_device.insert(watch.finish(started)?).1.to_vec()?
+            }
+        }
+        Ok(())
     }
 }
 

@@ -98,21 +98,4 @@ export!(
         unsafe { libc::free(memory.pointer()) };
         Ok(())
     }
-
-    fn MPIX_GPU_query_support(_kind: c_int, is_supported: Ptr<c_int>) -> Result {
-        is_supported.set(0)
-    }
-
-    // These three answer "no" with the same zero that means success.
-    fn MPIX_Query_cuda_support() -> Result {
-        Ok(())
-    }
-
-    fn MPIX_Query_hip_support() -> Result {
-        Ok(())
-    }
-
-    fn MPIX_Query_ze_support() -> Result {
-        Ok(())
-    }
 );

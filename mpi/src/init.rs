@@ -10,6 +10,7 @@ use std::time::Duration;
 use rankwire::op::BitOr;
 use rankwire::{__exit as exit, ErrorKind};
 
+use crate::device;
 use crate::entry::hide_stubs;
 use crate::environment::{ABORTED, STARTED, exit_with_failure, seconds};
 use crate::prelude::*;
@@ -32,6 +33,8 @@ fn init(level: c_int) -> Result {
     }
     let world = rankwire::init().wait()?;
     hide_stubs();
+    // Looking for the driver would otherwise delay the first message.
+    device::is_supported();
     communicator::start(world)?;
     STARTED.get_or_init(|| (thread::current().id(), level));
     seconds();

@@ -10,6 +10,7 @@ mod common;
 mod communicator;
 mod creation;
 mod datatype;
+mod device;
 mod entry;
 mod environment;
 mod error;

@@ -31,8 +31,9 @@ export!(
     ) -> Result {
         let input = View::new(input, count, datatype)?;
         advance(output, size, position, input.len(), |packed| {
-            input.pack_into(&mut packed.room()?);
-            Ok(())
+            let mut room = packed.room::<u8>()?;
+            input.pack_into(&mut room)?;
+            packed.settle(&room)
         })
     }
 
@@ -47,10 +48,7 @@ export!(
         _comm: MPI_Comm,
     ) -> Result {
         let output = View::new(output, count, datatype)?;
-        advance(input, size, position, output.len(), |packed| {
-            output.unpack(&packed.bytes());
-            Ok(())
-        })
+        advance(input, size, position, output.len(), |packed| output.unpack(&packed.bytes()?))
     }
 
     #[large]

@@ -8,8 +8,10 @@ use std::borrow::Cow;
 use std::{ptr, slice};
 
 use bytemuck::Pod;
+use rankwire::__scattered::Scattered;
 use rankwire::{Foreign, MemoryKind};
 
+use crate::device;
 use crate::prelude::*;
 
 #[derive(Clone)]
@@ -18,6 +20,7 @@ pub struct View {
     count: usize,
     datatype: Ref<Datatype>,
     len: usize,
+    is_on_device: bool,
 }
 
 /// The memory of a buffer that needs no view: a predefined type with no gaps, and nothing amiss.
@@ -28,7 +31,7 @@ pub fn plain(address: Address, count: impl Integer, datatype: MPI_Datatype) -> O
     let len = count.checked_mul(datatype.size())?;
     // SAFETY: the module's promise.
     let lend = || unsafe { Foreign::new(address.pointer(), len, MemoryKind::Host, ()) };
-    (address.get() != 0 && !address.is_in_place()).then(lend)
+    (address.get() != 0 && !address.is_in_place() && !device::holds(address)).then(lend)
 }
 
 impl View {
@@ -47,11 +50,11 @@ impl View {
         let len = count.checked_mul(datatype.size()).filter(|&len| len <= isize::MAX as usize);
         let Some(len) = len else { fail!(MPI_ERR_COUNT, "{count} elements are too many bytes") };
         // With MPI_BOTTOM, which is null, the datatype holds the addresses.
-        let is_null = address.offset(datatype.true_bounds().start).get() == 0;
-        if len > 0 && (is_null || address.is_in_place()) {
+        let start = address.offset(datatype.true_bounds().start);
+        if len > 0 && (start.get() == 0 || address.is_in_place()) {
             fail!(MPI_ERR_BUFFER, "the buffer is null, or MPI_IN_PLACE where that is not allowed");
         }
-        Ok(Self { address, count, datatype, len })
+        Ok(Self { address, count, datatype, len, is_on_device: len > 0 && device::holds(start) })
     }
 
     /// `count` elements that start some extents after this view's address.
@@ -83,52 +86,56 @@ impl View {
         self.datatype.is_contiguous(self.count)
     }
 
+    pub fn is_on_device(&self) -> bool {
+        self.is_on_device
+    }
+
+    /// Whether the CPU can use it as one slice of bytes.
+    #[inline]
+    pub fn is_direct(&self) -> bool {
+        self.direct::<u8>().is_some()
+    }
+
+    /// The memory as it lies, which a message needs no copy of.
+    pub fn scattered(&self) -> Scattered {
+        let span = self.is_on_device.then(|| self.datatype.span(self.count));
+        let span = span.map(|span| span.start as isize..span.end as isize);
+        // SAFETY: the module's promise.
+        unsafe { Scattered::new(self.address.get(), self.datatype.run(self.count), span) }
+    }
+
     /// The first byte, if the memory itself can serve as a slice of `T`s.
     #[inline]
     fn direct<T>(&self) -> Option<*mut T> {
         let start = self.address.offset(self.datatype.true_bounds().start).pointer::<T>();
         match self.len {
             0 => Some(ptr::dangling_mut()),
-            _ => (self.is_contiguous() && start.is_aligned()).then_some(start),
+            _ => {
+                (self.is_contiguous() && !self.is_on_device && start.is_aligned()).then_some(start)
+            }
         }
     }
 
     #[inline]
-    pub fn bytes(&self) -> Cow<'_, [u8]> {
+    pub fn bytes(&self) -> Result<Cow<'_, [u8]>> {
         match self.direct() {
             // SAFETY: the module's promise.
-            Some(start) => Cow::Borrowed(unsafe { slice::from_raw_parts(start, self.len) }),
+            Some(start) => Ok(Cow::Borrowed(unsafe { slice::from_raw_parts(start, self.len) })),
             None => {
                 let mut packed = vec![0; self.len];
-                self.pack_into(&mut packed);
-                Cow::Owned(packed)
+                self.pack_into(&mut packed).map(|()| Cow::Owned(packed))
             }
         }
     }
 
     /// Fills `packed` with the first of its bytes.
-    pub fn pack_into(&self, packed: &mut [u8]) {
-        let start = packed.as_mut_ptr();
-        // SAFETY: the module's promise, and `at + len` is within `packed`.
-        self.for_each_run(packed.len(), |run, at, len| unsafe { copy(run, start.add(at), len) });
+    pub fn pack_into(&self, packed: &mut [u8]) -> Result {
+        Ok(self.scattered().pack(packed)?)
     }
 
     /// Overwrites the first of its bytes.
-    pub fn unpack(&self, packed: &[u8]) {
-        let start = packed.as_ptr();
-        // SAFETY: as above.
-        self.for_each_run(packed.len(), |run, at, len| unsafe { copy(start.add(at), run, len) });
-    }
-
-    /// Visits the runs that hold the first `limit` bytes, each with its place among those.
-    #[inline]
-    fn for_each_run(&self, limit: usize, mut visit: impl FnMut(*mut u8, usize, usize)) {
-        let (count, mut at) = (self.count.min(limit.div_ceil(self.datatype.size().max(1))), 0);
-        self.datatype.for_each_run(count, |offset, len| {
-            let len = len.min(limit - at);
-            visit(self.address.offset(offset).pointer(), at, len);
-            at += len;
-        });
+    pub fn unpack(&self, packed: &[u8]) -> Result {
+        Ok(self.scattered().unpack(packed)?)
     }
 
     /// The memory itself if it is contiguous and aligned, and otherwise a packed copy.
@@ -136,7 +143,7 @@ impl View {
     pub fn lend<T: Pod + Send + Sync>(&self) -> Result<Foreign<T>> {
         let mut buffer = self.room()?;
         if self.direct::<T>().is_none() {
-            self.pack_into(bytemuck::cast_slice_mut(&mut buffer));
+            self.pack_into(bytemuck::cast_slice_mut(&mut buffer))?;
         }
         Ok(buffer)
     }
@@ -157,26 +164,10 @@ impl View {
 
     /// Takes back the start of what [`Self::lend`] or [`Self::room`] gave, once it is written.
     #[inline]
-    pub fn settle<T: Pod>(&self, written: &[T]) {
+    pub fn settle<T: Pod>(&self, written: &[T]) -> Result {
         if self.direct() != Some(written.as_ptr().cast_mut()) {
-            self.unpack(bytemuck::cast_slice(written));
+            self.unpack(bytemuck::cast_slice(written))?;
         }
-    }
-}
-
-/// Runs are mostly single numbers, for which a call to `memmove` costs several times the copy.
-///
-/// # Safety
-/// As for [`ptr::copy`].
-#[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match len {
-            4 => ptr::copy(from, to, 4),
-            8 => ptr::copy(from, to, 8),
-            16 => ptr::copy(from, to, 16),
-            _ => ptr::copy(from, to, len),
-        }
+        Ok(())
     }
 }

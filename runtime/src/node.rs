@@ -10,10 +10,10 @@ use crate::base::{Error, ErrorKind, Fault, Rank, Result};
 pub use crate::base::{Peer, Stage, Standing, Tuning, sign_errors, take_setback};
 pub use crate::collective::{ForcedAlgorithms, Planning};
 use crate::engine::{Engine, Protocol};
-pub use crate::observe::{Batch, Event, Passage, Row, monotonic};
+pub use crate::observe::{Batch, Event, Passage, Row, Spent, monotonic};
 use crate::progress::Shared;
 pub use crate::progress::{Clock, Report, is_in_callback};
-use crate::recovery::{Activity, Decision, Snapshot, VoteSink};
+use crate::recovery::{Activity, Decision, NoticeSink, Snapshot};
 use crate::transport::{Transport, TransportTable};
 pub use crate::wire::WIRE_VERSION;
 
@@ -88,14 +88,19 @@ impl Node {
         });
     }
 
+    /// Keeps a death that another rank has acknowledged from failing `shutdown`.
+    pub fn excuse(&self, rank: Rank) {
+        self.0.call(|engine| engine.protocol.port.membership.excuse(&[rank].into_iter().collect()));
+    }
+
     /// What the timeline has gained since the last call, if there is one.
     pub fn take_batch(&self) -> Option<Batch> {
         self.0.look(|engine, _| engine.protocol.port.take_batch(&engine.transports))
     }
 
-    /// Says where votes go. Without it, only a rank that is alone can `agree` or `shrink`.
-    pub fn vote_through(&self, vote_sink: VoteSink) {
-        self.0.call(|engine| engine.protocol.set_vote_sink(vote_sink));
+    /// Says where notices go. Without it, only a rank that is alone can `agree` or `shrink`.
+    pub fn notify_through(&self, notice_sink: NoticeSink) {
+        self.0.call(|engine| engine.protocol.set_notice_sink(notice_sink));
     }
 
     /// Passes on what came of the votes.

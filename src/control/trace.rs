@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use rankwire_runtime::node::{Event, Row};
+use rankwire_runtime::node::{Event, Row, Spent};
 use serde::{Deserialize, Serialize};
 
 use crate::Rank;
@@ -16,6 +16,7 @@ pub(crate) enum Piece {
     Echo(u64, u64),
     Events(Vec<Event>),
     Rows(Vec<(Rank, Row)>),
+    Spent(Vec<Spent>),
     /// Ends a batch.
     Pulse(Pulse),
 }

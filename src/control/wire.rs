@@ -10,7 +10,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use rankwire_runtime::recovery::{Decision, RankSet, Setback, Snapshot, Vote};
+use rankwire_runtime::recovery::{Decision, Notice, RankSet, Setback, Snapshot, Vote};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -73,6 +73,9 @@ pub(crate) enum Up {
     /// Comes before the panic, the leaving or the exit that it may explain.
     Setback(Setback),
     Vote(Vote),
+    /// The rank goes on without this one, whose death it knows of.
+    Acknowledge(Rank),
+    Evict(Rank),
     /// Answers the [`Down::Explain`] of this number.
     Snapshot(u64, Snapshot),
     /// Replaces the rank's last such report. `None` means that it makes progress again.
@@ -96,6 +99,16 @@ pub(crate) enum Up {
     Trace(Piece),
 }
 
+impl From<Notice> for Up {
+    fn from(notice: Notice) -> Self {
+        match notice {
+            Notice::Vote(vote) => Self::Vote(vote),
+            Notice::Acknowledge(rank) => Self::Acknowledge(rank),
+            Notice::Evict(rank) => Self::Evict(rank),
+        }
+    }
+}
+
 /// What a rank is waiting for, while no message comes or goes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stall {
@@ -117,6 +130,8 @@ pub(crate) enum Down {
     Endpoints(Vec<Vec<u8>>),
     Leaving(Rank),
     Done(Rank),
+    /// Some rank has acknowledged this one's death.
+    Excused(Rank),
     Dead(Rank, String),
     Decision(Decision),
     /// Asks what the rank is waiting for.

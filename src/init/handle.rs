@@ -1,13 +1,25 @@
 //! The handle that `init` returns, and the other end that completes it.
 
 use std::pin::Pin;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::{fmt, mem};
 
 use rankwire_runtime::node::setup_error;
 
+use rankwire_runtime::WeakCommunicator;
+
 use crate::{Communicator, Result};
+
+static WORLD: OnceLock<WeakCommunicator> = OnceLock::new();
+
+/// The communicator that [`init`](crate::init()) gave, for a library that was not handed one. There is
+/// none before that has ended, or once the program has dropped all its clones.
+///
+/// A library should work on its own [`duplicate`](Communicator::duplicate).
+pub fn world() -> Option<Communicator> {
+    WORLD.get()?.upgrade()
+}
 
 /// A rank that is joining its job. Await it on any executor, or [`wait`](Self::wait) for it.
 ///
@@ -85,6 +97,9 @@ impl fmt::Debug for Init {
 impl Promise {
     pub fn keep(&mut self, result: Result<Communicator>) {
         let Some(shared) = self.0.take() else { return };
+        if let Ok(world) = &result {
+            WORLD.get_or_init(|| WeakCommunicator::new(world));
+        }
         let waker = {
             let mut slot = shared.lock();
             slot.result = Some(result);

@@ -15,7 +15,7 @@ use rankwire_runtime::node::{Config, Node, Peer, setup_error};
 use crate::launch::Job;
 use crate::schedulers::exchange::{self, Gather};
 use crate::{Communicator, Rank, Result, Settings, system};
-pub use handle::Init;
+pub use handle::{Init, world};
 use place::{Entry, Place};
 
 /// Joins this process to its job, and gives the communicator of all ranks.
@@ -80,7 +80,7 @@ fn only_once() -> io::Result<()> {
 
     if CALLED.swap(true, Ordering::Relaxed) {
         return Err(io::Error::other(
-            "it was already called in this process; clone the first communicator instead, \
+            "it was already called in this process; use rankwire::world() instead, \
              and in tests use #[rankwire::test]",
         ));
     }

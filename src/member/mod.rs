@@ -124,6 +124,10 @@ impl Member {
                     node.on_decision(decision);
                     continue;
                 }
+                Ok(Down::Excused(peer)) if peer < self.size => {
+                    node.excuse(peer);
+                    continue;
+                }
                 Ok(Down::Explain(number)) => {
                     self.sender.send(&Up::Snapshot(number, node.snapshot()));
                     continue;

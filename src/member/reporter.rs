@@ -78,11 +78,12 @@ impl Reporter {
         let mut has_ended = self.has_ended.lock().unwrap_or_else(PoisonError::into_inner);
         let Some(batch) = self.node.take_batch().filter(|_| !*has_ended) else { return };
         *has_ended = is_last;
-        let Batch { until, waiting_since, events, left_out, waited, rows, sizes } = batch;
+        let Batch { until, waiting_since, events, left_out, waited, rows, sizes, spent } = batch;
+        let spent = spent.chunks(PER_FRAME / 2).map(|spent| Piece::Spent(spent.into()));
         let events = events.chunks(PER_FRAME).map(|events| Piece::Events(events.into()));
         let rows = rows.chunks(PER_FRAME).map(|rows| Piece::Rows(rows.into()));
         let pulse = Pulse { until, waiting_since, left_out, waited, sizes, is_last };
-        for piece in events.chain(rows).chain([Piece::Pulse(pulse)]) {
+        for piece in events.chain(rows).chain(spent).chain([Piece::Pulse(pulse)]) {
             self.sender.send(&Up::Trace(piece));
         }
     }

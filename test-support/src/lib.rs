@@ -9,6 +9,8 @@ pub mod awake;
 #[doc(hidden)]
 pub mod cluster;
 pub mod conformance;
+#[doc(hidden)]
+pub mod cuda;
 mod jobs;
 mod needs;
 mod output;

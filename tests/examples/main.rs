@@ -4,6 +4,8 @@
 
 #[path = "../../examples/cg/main.rs"]
 mod cg;
+#[path = "../../examples/farm.rs"]
+mod farm;
 #[path = "../../examples/fft/main.rs"]
 mod fft;
 #[path = "../../examples/halo.rs"]
@@ -12,6 +14,12 @@ mod halo;
 mod hashtable;
 #[path = "../../examples/md/main.rs"]
 mod md;
+#[path = "../../examples/stencil.rs"]
+mod stencil;
+#[path = "../../examples/train.rs"]
+mod train;
+
+use std::time::Duration;
 
 use clap::Parser;
 use rankwire::Communicator;
@@ -89,4 +97,33 @@ fn halo_matches_a_serial_run() {
             },
         );
     }
+}
+
+#[test]
+fn stencil_and_train_check_themselves_on_any_number_of_ranks() {
+    for ranks in [1, 2, 3] {
+        Ranks::new(ranks).run(stencil::run);
+        Ranks::new(ranks).transport("tcp").run(train::run);
+    }
+}
+
+#[test]
+fn farm_finishes_without_a_worker_that_crashes_and_one_that_is_stuck() {
+    for ranks in [1, 2, 5] {
+        Ranks::new(ranks).deadline(Duration::from_secs(15)).observe(farm::run, |endings| {
+            let failed = (0..ranks).filter(|&rank| !endings[rank].success());
+            assert!(failed.eq((1..ranks).take(2)), "{}", endings[ranks - 1].stderr());
+            assert!(endings[0].stdout().contains("checked: there are 78498 primes"));
+        });
+    }
+}
+
+#[test]
+fn fft_transposes_from_a_device() {
+    let driver = rankwire_test_support::cuda::stand_in(env!("CARGO_TARGET_TMPDIR"));
+    passes(
+        Ranks::new(4).env("LD_LIBRARY_PATH", driver),
+        fft::run,
+        "--size 22 --repeats 1 --device",
+    );
 }

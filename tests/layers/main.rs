@@ -23,7 +23,7 @@ fn the_engine_is_in_layers() {
         &["base"],
         &["recovery"],
         &["wire"],
-        &["transport", "observe"],
+        &["transport", "observe", "op"],
         &["request", "matching", "flow", "membership"],
         &["peer"],
         &["transfer"],
@@ -31,7 +31,7 @@ fn the_engine_is_in_layers() {
         &["engine"],
         &["progress"],
         &["api"],
-        &["node"],
+        &["node", "scattered"],
         &["fuzzing"],
     ];
     check("runtime/src", Rules { rows, ..Rules::default() });

@@ -7,6 +7,7 @@ mod handles;
 mod pressure;
 mod progress;
 mod refusals;
+mod waits;
 
 use rankwire_test_support::{everywhere, pattern};
 

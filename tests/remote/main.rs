@@ -4,6 +4,7 @@ mod accesses;
 mod lifetime;
 mod shared_array;
 mod simulated;
+mod updates;
 
 use rankwire_test_support::{everywhere, pattern};
 

@@ -3,6 +3,7 @@
 //! Every rank runs the same case and rank 0 prints. The C twins in `benches/twins` do the same, step for step, so a
 //! change to a case's method belongs in both.
 
+mod buffers;
 mod collectives;
 mod comm;
 mod loaded;
@@ -23,7 +24,7 @@ use clap::ValueEnum;
 use comm::{Api, Comm};
 use measure::{Collective, Plan};
 use payload::WORD;
-use remote::Readers;
+use remote::{Access, Readers};
 use report::{Printer, Record};
 use threads::MOST_THREADS;
 
@@ -104,6 +105,18 @@ enum Case {
     BusyRead,
     /// Every rank computes for 200 us, then reads from a random rank
     Hashtable,
+    /// Half a round trip of one word in every eight (2 ranks)
+    Column,
+    /// The same for rows of 128 B (2 ranks)
+    Face,
+    /// An allreduce of `bf16`, and one of as many `f32`
+    Gradients,
+    /// An atomic addition in another rank's window
+    FetchAdd,
+    /// A sum into another rank's window, and its flush
+    Accumulate,
+    /// A read of a column of another rank's window
+    StridedGet,
     /// The CPU and memory of ranks that do nothing
     Idle,
     /// The memory of a rank that talks to one peer; compare jobs of two sizes
@@ -119,6 +132,11 @@ impl Case {
             Case::Bandwidth | Case::Overlap => &[4 * MIB],
             Case::Rate | Case::Idle | Case::Footprint | Case::Startup => &[8],
             Case::Threads => &[1, 2, 4],
+            Case::Column | Case::Face => &[KIB, 64 * KIB, 4 * MIB],
+            Case::Gradients => &[25 * MIB],
+            Case::FetchAdd => &[8],
+            Case::Accumulate => &[64],
+            Case::StridedGet => &[8 * KIB],
             Case::Loaded => &[16 * MIB],
             Case::Matching => &[100, 30_000],
             Case::Incast | Case::AllPairs => &[MIB],
@@ -144,6 +162,8 @@ impl Case {
             | Case::Threads
             | Case::Matching
             | Case::BusyRead
+            | Case::Column
+            | Case::Face
                 if ranks != 2 =>
             {
                 "exactly"
@@ -190,6 +210,12 @@ impl Case {
             Case::Overlap => collectives::overlap(comm, plan).await,
             Case::BusyRead => remote::probe(comm, plan, Readers::First).await,
             Case::Hashtable => remote::probe(comm, plan, Readers::All).await,
+            Case::Column => buffers::strided(comm, plan, buffers::COLUMN).await,
+            Case::Face => buffers::strided(comm, plan, buffers::FACE).await,
+            Case::Gradients => buffers::gradients(comm, plan).await,
+            Case::FetchAdd => remote::update(comm, plan, Access::FetchAdd).await,
+            Case::Accumulate => remote::update(comm, plan, Access::Accumulate).await,
+            Case::StridedGet => remote::update(comm, plan, Access::StridedGet).await,
             Case::Idle => process::idle(comm, plan).await,
             Case::Footprint => process::footprint(comm).await,
             Case::Startup => process::startup(comm).await,

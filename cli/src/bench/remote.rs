@@ -1,11 +1,13 @@
-//! Reads of another rank's memory while that rank computes.
+//! Accesses to another rank's memory.
 
 use std::mem::take;
 use std::time::Instant;
 
+use rankwire::op::Sum;
 use rankwire::{Rank, Window};
 
 use super::Result;
+use super::buffers::COLUMN;
 use super::comm::{Api, Comm, finish};
 use super::measure::{Arithmetic, Plan, Samples};
 use super::payload::Payload;
@@ -81,4 +83,50 @@ pub async fn probe(comm: &Comm, plan: &Plan, readers: Readers) -> Result<Record>
     finish!(comm, window.close())?;
     let (_, samples) = finish!(comm, comm.world.allgatherv_alloc(samples))?;
     Ok(Record::of(&Samples::new(samples.concat())))
+}
+
+#[derive(Clone, Copy)]
+pub enum Access {
+    FetchAdd,
+    /// With its flush.
+    Accumulate,
+    StridedGet,
+}
+
+/// Rank 0 accesses rank 1's window, while the others wait.
+pub async fn update(comm: &Comm, plan: &Plan, access: Access) -> Result<Record> {
+    let (len, stride) = (plan.words(), COLUMN.1);
+    let window = finish!(comm, comm.world.window(Vec::from_iter(0..(len * stride) as u64)))?;
+    let (mut buffer, mut rounds) = (vec![1; len], 0);
+    let samples = plan.measure(comm, async |round| {
+        let (start, mut old) = (Instant::now(), round as u64);
+        rounds += 1;
+        match access {
+            _ if comm.rank != 0 => return Ok(0.0),
+            Access::FetchAdd => old = finish!(comm, window.fetch_add(1, 0, 1))?,
+            Access::Accumulate => {
+                buffer = finish!(comm, window.accumulate(1, 0, take(&mut buffer), Sum))?;
+                finish!(comm, window.flush(1))?;
+            }
+            Access::StridedGet => {
+                buffer =
+                    finish!(comm, window.get_strided(1, 0, &[(len, stride)], take(&mut buffer)))?
+            }
+        }
+        let seconds = start.elapsed().as_secs_f64();
+        let is_column = |buffer: &mut [u64]| {
+            buffer.iter_mut().map(take).eq((0..(len * stride) as u64).step_by(stride))
+        };
+        let is_right = old == round as u64
+            && (!matches!(access, Access::StridedGet) || is_column(&mut buffer));
+        is_right.then_some(seconds).ok_or("an access fetched the wrong value".into())
+    });
+    let (samples, part) = (samples.await?, finish!(comm, window.close())?);
+    if comm.rank == 1
+        && matches!(access, Access::Accumulate)
+        && !part[..len].iter().copied().eq(rounds..rounds + len as u64)
+    {
+        return Err("an accumulation was lost".into());
+    }
+    Ok(Record::of(&samples))
 }

@@ -2,6 +2,7 @@
 
 mod matrix;
 mod page;
+mod regions;
 mod straggler;
 mod trace;
 

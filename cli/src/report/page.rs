@@ -9,6 +9,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use rankwire::Rank;
 
 use super::matrix::{Matrix, ticks};
+use super::regions;
 use super::straggler::{self, Straggler};
 use super::trace::{Peer, Totals, Trace, time};
 
@@ -111,6 +112,8 @@ pub fn render(trace: &Trace, straggler: Option<&Straggler>) -> Markup {
                         (rank_table(ranks.iter(), longest, slow))
                     }
                 }
+
+                (regions::render(ranks))
 
                 h2 { "Who talks to whom" }
                 div.pair { (sends.render(trace)) (waits.render(trace)) }

@@ -52,6 +52,9 @@ pub struct Totals {
     pub death: Option<String>,
     pub sizes: Vec<Size>,
     pub peers: Vec<Peer>,
+    /// A region, an activity and its nanoseconds. The format leaves it optional.
+    #[serde(default)]
+    pub spent: Vec<(String, String, u64)>,
 }
 
 /// The messages whose length has this many bits.

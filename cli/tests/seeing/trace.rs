@@ -185,6 +185,35 @@ fn a_trace_outlives_a_killed_rank_and_a_killed_launcher() {
 }
 
 #[test]
+fn regions_split_the_time_by_operation_and_show_what_overlapped() {
+    let program = program(|| -> Result<()> {
+        let world = rankwire::init().wait()?;
+        let pause = |millis| thread::sleep(Duration::from_millis(millis));
+        let step = world.region("<step>");
+        pause(400 * world.rank() as u64);
+        let sum = world.allreduce(vec![1], Sum);
+        pause(150);
+        sum.wait()?;
+        drop(step);
+        world.shutdown().wait()
+    });
+    let folder = tempdir().unwrap();
+    finish(&mut traced(2, folder.path(), &program)).lines();
+    let events = events(folder.path());
+    assert_eq!(events.iter().filter(|event| event["cat"] == "region").count(), 4);
+    for (rank, activity, least) in
+        [(0, "overlapping", 100), (0, "allreduce", 50), (1, "computing", 400)]
+    {
+        let spent = totals(&events, rank)["spent"].as_array().unwrap();
+        let found = spent.iter().find(|it| it[0] == "<step>" && it[1] == activity);
+        assert!(found.is_some_and(|it| it[2].as_u64() > Some(least * 1_000_000)), "{spent:?}");
+    }
+    report(folder.path()).lines();
+    let page = fs::read_to_string(folder.path().join("report.html")).unwrap();
+    assert!(page.contains("<td>&lt;step&gt;</td>") && page.contains("allreduce"));
+}
+
+#[test]
 fn a_rank_that_is_late_for_shutdown_is_named() {
     let program = program(|| -> Result<()> {
         let world = rankwire::init().wait()?;

@@ -99,7 +99,7 @@ impl Call {
     #[inline]
     fn settle(&self, output: &[u8]) -> Result {
         if matches!(self.effect, Effect::Overwrites | Effect::Updates) {
-            self.output.settle(output);
+            self.output.settle(output)?;
         }
         Ok(())
     }

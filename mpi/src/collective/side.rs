@@ -95,7 +95,7 @@ impl Side {
         for part in parts {
             let block;
             (block, rest) = rest.split_at_mut(part.len());
-            part.pack_into(block);
+            part.pack_into(block)?;
         }
         Ok(packed)
     }
@@ -111,15 +111,16 @@ impl Side {
 
     /// Unpacks the buffer that was lent, once it has been written.
     #[inline]
-    pub fn settle(&self, mut bytes: &[u8]) {
+    pub fn settle(&self, mut bytes: &[u8]) -> Result {
         match self {
             Self::Whole(view) => view.settle(bytes),
             Self::Parts(parts) => {
                 for part in parts {
                     let block;
                     (block, bytes) = bytes.split_at(part.len());
-                    part.unpack(block);
+                    part.unpack(block)?;
                 }
+                Ok(())
             }
         }
     }

@@ -28,7 +28,7 @@ impl Reduction {
         let shares = Layout::from_counts((0..size).map(|rank| share(rank) * (len / count)));
         let own = shares[rank].len();
         let (mut operands, each) = (vec![0; own * size], Layout::from_counts(repeat_n(own, size)));
-        wire.alltoallv_slice(&self.input.bytes(), &shares, &mut operands, &each)?;
+        wire.alltoallv_slice(&self.input.bytes()?, &shares, &mut operands, &each)?;
 
         let mut result = vec![0; len];
         match self.recipients {
@@ -47,8 +47,7 @@ impl Reduction {
                 wire.alltoallv_slice(&prefixes, &each, &mut result, &shares)?;
             }
         }
-        self.output.inspect(|output| output.unpack(&result));
-        Ok(())
+        self.output.map_or(Ok(()), |output| output.unpack(&result))
     }
 
     pub(super) fn start(self, op: UserOp) -> Result<Operation> {
@@ -74,7 +73,7 @@ impl Reduction {
         };
         Ok(Operation::new(moving, move |(_, all)| {
             if let Some(output) = output {
-                output.unpack(&combine(&op, &all[..operands * own], own)?);
+                output.unpack(&combine(&op, &all[..operands * own], own)?)?;
             }
             Ok(())
         }))

@@ -6,6 +6,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use rankwire::__scattered::{Item, Run, Runs};
+
 use crate::prelude::*;
 
 #[derive(Clone)]
@@ -17,62 +19,29 @@ pub struct Map {
     align: usize,
     /// One element is one run.
     is_dense: bool,
-    runs: Arc<[Run]>,
+    runs: Runs,
     /// The basic elements in one element.
     elements: usize,
     /// So many of this map, then so many of that. Empty for a basic type.
     signature: Arc<[(usize, Arc<Map>)]>,
 }
 
-/// `count` items, `stride` bytes apart.
-#[derive(Clone)]
-struct Run {
-    offset: isize,
-    count: usize,
-    stride: isize,
-    item: Item,
-}
-
-#[derive(Clone)]
-enum Item {
-    Bytes(usize),
-    Nested(Arc<[Run]>),
-}
-
-impl Run {
-    fn bytes(offset: isize, len: usize) -> Self {
-        Self { offset, count: 1, stride: 0, item: Item::Bytes(len) }
+/// Adds the next run to the last if one run can stand for both.
+fn absorb(last: &mut Run, next: &Run) -> bool {
+    let (&Item::Bytes(len), &Item::Bytes(more), 1) = (&last.item, &next.item, next.count) else {
+        return false;
+    };
+    let distance = next.offset.wrapping_sub(last.offset);
+    if last.count == 1 && distance == len as isize {
+        last.item = Item::Bytes(len + more);
+    } else if len == more && last.count == 1 {
+        (last.count, last.stride) = (2, distance);
+    } else if len == more && distance == last.stride.wrapping_mul(last.count as isize) {
+        last.count += 1;
+    } else {
+        return false;
     }
-
-    /// Adds the next run if one run can stand for both.
-    fn absorb(&mut self, next: &Self) -> bool {
-        let (&Item::Bytes(len), &Item::Bytes(more), 1) = (&self.item, &next.item, next.count)
-        else {
-            return false;
-        };
-        let distance = next.offset.wrapping_sub(self.offset);
-        if self.count == 1 && distance == len as isize {
-            self.item = Item::Bytes(len + more);
-        } else if len == more && self.count == 1 {
-            (self.count, self.stride) = (2, distance);
-        } else if len == more && distance == self.stride.wrapping_mul(self.count as isize) {
-            self.count += 1;
-        } else {
-            return false;
-        }
-        true
-    }
-}
-
-fn walk(runs: &[Run], base: isize, visit: &mut impl FnMut(isize, usize)) {
-    for &Run { offset, count, stride, ref item } in runs {
-        let first = base.wrapping_add(offset);
-        let offsets = (0..count).map(|at| first.wrapping_add(stride.wrapping_mul(at as isize)));
-        match item {
-            &Item::Bytes(len) => offsets.for_each(|offset| visit(offset, len)),
-            Item::Nested(inner) => offsets.for_each(|offset| walk(inner, offset, visit)),
-        }
-    }
+    true
 }
 
 impl Map {
@@ -84,7 +53,7 @@ impl Map {
             basic: Some(handle),
             align,
             is_dense: true,
-            runs: [Run::bytes(0, size)].into(),
+            runs: Runs::from_iter([Run::bytes(0, size)]),
             elements: size.min(1),
             signature: [].into(),
         }
@@ -120,15 +89,17 @@ impl Map {
     }
 
     #[inline]
-    pub(super) fn for_each_run(&self, count: usize, visit: &mut impl FnMut(isize, usize)) {
+    pub(super) fn run(&self, count: usize) -> Run {
         if count > 0 && self.size > 0 {
-            walk(&[self.repeated(0, count, self.extent())], 0, visit);
+            self.repeated(0, count, self.extent())
+        } else {
+            Run::bytes(0, 0)
         }
     }
 
     /// At least one of this map, which has some bytes, as a single run.
     fn repeated(&self, offset: isize, count: usize, stride: isize) -> Run {
-        let [only] = &*self.runs else {
+        let Some(only) = self.runs.only() else {
             return Run { offset, count, stride, item: Item::Nested(self.runs.clone()) };
         };
         let first = Run { offset: offset.wrapping_add(only.offset), ..only.clone() };
@@ -211,7 +182,7 @@ impl Builder {
         self.size = fits(size.filter(|&size| size <= isize::MAX as usize))?;
 
         let run = map.repeated(offset, count, stride);
-        if !self.runs.last_mut().is_some_and(|last| last.absorb(&run)) {
+        if !self.runs.last_mut().is_some_and(|last| absorb(last, &run)) {
             self.runs.push(run);
         }
         match self.signature.last_mut() {
@@ -231,7 +202,7 @@ impl Builder {
             basic: basic.filter(|_| signature.iter().all(|part| part.1.basic == basic)),
             align: self.align.max(1),
             is_dense: matches!(runs[..], [] | [Run { count: 1, item: Item::Bytes(_), .. }]),
-            runs: runs.into(),
+            runs: Runs::from_iter(runs),
             elements: signature.iter().map(|(count, map)| count * map.elements).sum(),
             signature: signature.into(),
         }

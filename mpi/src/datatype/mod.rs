@@ -10,6 +10,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rankwire::__scattered::Run;
+
 use crate::boundary::set_or_undefined;
 use crate::prelude::*;
 use map::Map;
@@ -86,10 +88,25 @@ impl Datatype {
         self.map.is_contiguous(count)
     }
 
-    /// Visits the offset and length of each run of bytes in this many elements, in packing order.
+    /// Where the bytes of this many elements lie.
     #[inline]
+    pub fn run(&self, count: usize) -> Run {
+        self.map.run(count)
+    }
+
+    /// The offsets that bound the bytes of at least one element.
+    pub fn span(&self, count: usize) -> Range<i128> {
+        let (bounds, last) = (self.true_bounds(), (count - 1) as i128 * self.extent() as i128);
+        bounds.start as i128 + last.min(0)..bounds.end as i128 + last.max(0)
+    }
+
+    /// Visits the offset and length of each stretch of bytes in this many elements, in packing order.
     pub fn for_each_run(&self, count: usize, mut visit: impl FnMut(isize, usize)) {
-        self.map.for_each_run(count, &mut visit);
+        let run = self.run(count);
+        run.walk(0..run.size(), &mut |rows| {
+            (0..rows.count as isize)
+                .for_each(|row| visit(rows.offset + row * rows.stride, rows.len));
+        });
     }
 }
 

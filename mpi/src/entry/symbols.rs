@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering};
 
 use crate::abi::*;
 use crate::boundary::{Address, Ptr};
-use crate::environment;
 use crate::error::Error;
 use crate::object::handler;
+use crate::{device, environment};
 
 /// Exports an expression as `MPI_X` and `PMPI_X`.
 macro_rules! values {
@@ -30,6 +30,7 @@ macro_rules! values {
 values! {
     "MPI_Wtime", () -> f64 = environment::seconds();
     "MPI_Wtick", () -> f64 = 1e-9;
+    "MPIX_Query_cuda_support", () -> c_int = device::is_supported().into();
     "MPI_Aint_add", (base: isize, offset: isize) -> isize = base.wrapping_add(offset);
     "MPI_Aint_diff", (end: isize, start: isize) -> isize = end.wrapping_sub(start);
 }

@@ -113,6 +113,7 @@ impl From<rankwire::Error> for Error {
             ErrorKind::WrongType | ErrorKind::Corrupt => MPI_ERR_TYPE,
             ErrorKind::Mismatch => MPI_ERR_NOT_SAME,
             ErrorKind::PeerDied => MPI_ERR_PROC_ABORTED,
+            ErrorKind::Device => MPI_ERR_BUFFER,
             ErrorKind::Limit => MPI_ERR_NO_MEM,
             _ => MPI_ERR_OTHER,
         };

@@ -2,9 +2,10 @@
 
 use rankwire::Foreign;
 
-use super::receive::{Filter, finish, room};
-use super::send::{LONGEST_COPIED, Outgoing};
+use super::receive::{Filter, room};
+use super::send::{LONGEST_COPIED, Mode, Outgoing};
 use crate::prelude::*;
+use crate::request::Completion;
 
 /// `into` is none when the message replaces what is sent.
 fn start(outgoing: &Outgoing, filter: Filter, into: Option<View>) -> Result<Operation> {
@@ -22,14 +23,21 @@ fn start(outgoing: &Outgoing, filter: Filter, into: Option<View>) -> Result<Oper
             None => receive,
         });
     }
-    let Some(source) = filter.source else {
-        let sent = wire.send(dest, outgoing.tag, view.lend::<u8>()?);
-        return Ok(Operation::send(sent, MPI_Status::OF_PROC_NULL));
+    let bytes = match filter.source {
+        Some(_) if replaces => Foreign::from(view.bytes()?.into_owned()),
+        Some(_) if view.is_direct() => view.lend::<u8>()?,
+        _ => return Ok(filter.start(into)?.after(outgoing.start(Mode::Standard)?)),
     };
-    let bytes =
-        if replaces { Foreign::from(view.bytes().into_owned()) } else { view.lend::<u8>()? };
+    let Some(source) = filter.source.filter(|_| into.is_direct()) else {
+        let receive = filter.start(into)?;
+        return Ok(
+            receive.after(Operation::send(wire.send(dest, outgoing.tag, bytes), MPI_Status::EMPTY))
+        );
+    };
     let request = wire.send_recv(dest, outgoing.tag, bytes, source, filter.tag, room(&into)?);
-    Ok(Operation::with_status(request, move |both| finish(&into, both.map(|(_, message)| message))))
+    Ok(Operation::with_status(request, |both| {
+        Completion::of_receive(both.map(|(_, message)| message))
+    }))
 }
 
 export!(

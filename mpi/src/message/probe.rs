@@ -27,7 +27,7 @@ fn probe(Filter { comm, source, tag }: &Filter) -> Result<MPI_Status> {
 }
 
 fn start(view: View, message: Ptr<MPI_Message>) -> Result<(Ref<Comm>, Operation)> {
-    let (handle, room) = (message.get()?, receive::room(&view)?);
+    let handle = message.get()?;
     message.set(MPI_MESSAGE_NULL)?;
     if handle == MPI_MESSAGE_NO_PROC {
         return Ok((communicator::get(MPI_COMM_SELF)?, Operation::ended(receive::of_nobody())));
@@ -35,7 +35,12 @@ fn start(view: View, message: Ptr<MPI_Message>) -> Result<(Ref<Comm>, Operation)
     let claimed = lock(&CLAIMS).remove(handle.0);
     let (comm, claim) =
         claimed.ok_or_else(|| Error::bad_handle(MPI_ERR_REQUEST, "a message", handle.0))?;
-    Ok((comm, receive::operation(view, claim.recv_into(room))))
+    Ok(match view.is_direct() {
+        true => (comm, Operation::receive(claim.recv_into(receive::room(&view)?))),
+        false => {
+            (comm, Operation::receive_scattered(claim.recv_into(view.scattered()), view.len()))
+        }
+    })
 }
 
 export!(

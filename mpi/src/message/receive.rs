@@ -1,6 +1,6 @@
 //! Receiving.
 
-use rankwire::{Message, Request, Source, TagFilter, Truncating};
+use rankwire::{Source, TagFilter, Truncating};
 
 use super::send::checked_tag;
 use crate::prelude::*;
@@ -32,16 +32,24 @@ impl Filter {
     #[inline]
     pub fn start(&self, view: View) -> Result<Operation> {
         let Some(source) = self.source else { return Ok(Operation::ended(of_nobody())) };
-        let request = self.comm.wire.recv_into(source, self.tag, room(&view)?);
-        Ok(operation(view, request))
+        let wire = &self.comm.wire;
+        Ok(match view.is_direct() {
+            true => Operation::receive(wire.recv_into(source, self.tag, room(&view)?)),
+            false => Operation::receive_scattered(
+                wire.recv_into(source, self.tag, view.scattered()),
+                view.len(),
+            ),
+        })
     }
 
     #[inline]
     pub fn run(&self, view: &View) -> Result<Completion> {
         let Some(source) = self.source else { return Ok(of_nobody()) };
+        if !view.is_direct() {
+            return Ok(self.start(view.clone())?.complete());
+        }
         let mut room = view.room()?;
         let status = self.comm.wire.recv_truncating_slice(source, self.tag, &mut room)?;
-        view.settle(&room[..status.len.min(room.len())]);
         Ok(Completion::of_status(status, room.len()))
     }
 }
@@ -50,23 +58,10 @@ pub fn of_nobody() -> Completion {
     Completion { status: MPI_Status::OF_PROC_NULL, result: Ok(()) }
 }
 
+/// The view must be direct.
 #[inline]
 pub fn room(view: &View) -> Result<Room> {
     view.room().map(Truncating)
-}
-
-pub fn operation(view: View, request: Request<Message<Room>>) -> Operation {
-    match view.is_contiguous() {
-        true => Operation::receive(request),
-        false => Operation::receive_then(request, move |received| finish(&view, received)),
-    }
-}
-
-pub fn finish(view: &View, received: rankwire::Result<Message<Room>>) -> Completion {
-    if let Ok(Message { data, status, .. }) = &received {
-        view.settle(&data[..status.len.min(data.len())]);
-    }
-    Completion::of_receive(received)
 }
 
 export!(

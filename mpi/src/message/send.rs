@@ -10,7 +10,7 @@ use crate::view;
 pub const LONGEST_COPIED: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
-enum Mode {
+pub enum Mode {
     Standard,
     Synchronous,
     Buffered,
@@ -53,7 +53,7 @@ impl Outgoing {
     }
 
     #[inline]
-    fn start(&self, mode: Mode) -> Result<Operation> {
+    pub fn start(&self, mode: Mode) -> Result<Operation> {
         let Self { comm, view, dest: Some(dest), tag } = self else { return Ok(Operation::done()) };
         let (wire, dest, tag) = (&comm.wire, *dest, *tag);
         let lent = match mode {
@@ -68,6 +68,18 @@ impl Outgoing {
                 // A dropped send runs on.
                 return self.copy(dest).map(|_| Operation::done());
             }
+            Mode::Standard if !view.is_direct() => {
+                return Ok(Operation::send(
+                    wire.send(dest, tag, view.scattered()),
+                    MPI_Status::EMPTY,
+                ));
+            }
+            Mode::Synchronous if !view.is_direct() => {
+                return Ok(Operation::send(
+                    wire.send_sync(dest, tag, view.scattered()),
+                    MPI_Status::EMPTY,
+                ));
+            }
             Mode::Standard => wire.send(dest, tag, view.lend::<u8>()?),
             Mode::Synchronous => wire.send_sync(dest, tag, view.lend::<u8>()?),
         };
@@ -77,7 +89,7 @@ impl Outgoing {
     /// Starts a send that no longer needs the program's buffer. Returns it if it is held back.
     #[inline]
     pub fn copy(&self, dest: Rank) -> Result<Option<Request<()>>> {
-        let mut request = self.comm.wire.send_copy(dest, self.tag, &self.view.bytes());
+        let mut request = self.comm.wire.send_copy(dest, self.tag, &self.view.bytes()?);
         match request.check() {
             Some(sent) => Ok(sent.map(|()| None)?),
             None => Ok(Some(request)),

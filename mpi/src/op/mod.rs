@@ -44,20 +44,20 @@ fn create(function: Option<Function>, commutes: c_int, op: Ptr<MPI_Op>) -> Resul
 fn reduce_local(left: &View, right: &View, operator: Operator) -> Result {
     match operator {
         Operator::Predefined(op) => {
-            let mut result = right.bytes().into_owned();
-            op.apply(&left.bytes(), &mut result)?;
-            right.unpack(&result);
+            let mut result = right.bytes()?.into_owned();
+            op.apply(&left.bytes()?, &mut result)?;
+            right.unpack(&result)?;
         }
         Operator::User(op) => {
-            let mut result = op.operand(&right.bytes());
-            op.apply(&mut op.operand(&left.bytes()), &mut result)?;
-            right.unpack(&op.packed(&result));
+            let mut result = op.operand(&right.bytes()?);
+            op.apply(&mut op.operand(&left.bytes()?), &mut result)?;
+            right.unpack(&op.packed(&result))?;
         }
     }
     Ok(())
 }
 
-fn commutative<T: Element>(op: impl Fn(T, T) -> T + Send + Sync + 'static) -> OnBytes {
+pub fn commutative<T: Element>(op: impl Fn(T, T) -> T + Send + Sync + 'static) -> OnBytes {
     OnBytes::of(Custom::new(op).commutative())
 }
 

@@ -1,8 +1,7 @@
 //! Which of Rankwire's operations each predefined operation is, on each predefined datatype.
 
-use half::f16;
 use rankwire::op::*;
-use rankwire::{Complex, Element};
+use rankwire::{Complex, Element, f16};
 
 use super::commutative;
 use crate::prelude::*;
@@ -70,7 +69,12 @@ fn on(basic: MPI_Datatype, op: MPI_Op) -> Option<OnBytes> {
         MPI_DOUBLE | MPI_FLOAT if matches!(op, MPI_LAND | MPI_LOR) => None,
         MPI_DOUBLE | MPI_DOUBLE_PRECISION | MPI_REAL8 => real!(f64),
         MPI_FLOAT | MPI_REAL | MPI_REAL4 => real!(f32),
-        MPIX_C_FLOAT16 => half(op),
+        MPIX_C_FLOAT16 if op == MPI_LXOR => Some(commutative(|a: f16, b: f16| {
+            u8::from((a != f16::ZERO) != (b != f16::ZERO)).into()
+        })),
+        MPIX_C_FLOAT16 => {
+            among!(f16: MPI_SUM Sum, MPI_PROD Product, MPI_MIN SkipNan(Min), MPI_MAX SkipNan(Max))
+        }
         MPI_CHAR if std::ffi::c_char::MIN == 0 => integer!(u8),
         MPI_CHAR | MPI_CHARACTER | MPI_SIGNED_CHAR | MPI_INT8_T | MPI_INTEGER1 => integer!(i8),
         MPI_UNSIGNED_CHAR | MPI_UINT8_T => integer!(u8),
@@ -112,18 +116,6 @@ fn logical<T: Element + PartialEq + From<bool>>(op: MPI_Op) -> Option<OnBytes> {
         _ => return None,
     };
     Some(commutative(move |a: T, b: T| op(a != false.into(), b != false.into()).into()))
-}
-
-fn half(op: MPI_Op) -> Option<OnBytes> {
-    let op: fn(f16, f16) -> f16 = match op {
-        MPI_SUM => |a, b| a + b,
-        MPI_PROD => |a, b| a * b,
-        MPI_MIN => f16::min,
-        MPI_MAX => f16::max,
-        MPI_LXOR => |a, b| u8::from((a != f16::ZERO) != (b != f16::ZERO)).into(),
-        _ => return None,
-    };
-    Some(commutative(move |a, b| op(f16::from_bits(a), f16::from_bits(b)).to_bits()))
 }
 
 fn located<Pair: Element>(op: MPI_Op) -> Option<OnBytes>

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
+use rankwire::__scattered::Scattered;
 use rankwire::{CompletionQueue, ErrorKind, Foreign, Message, Request, Status, Truncating};
 
 use crate::prelude::*;
@@ -42,8 +43,16 @@ impl From<Result> for Completion {
 impl Completion {
     #[inline]
     pub fn of_receive(received: rankwire::Result<Message<Room>>) -> Self {
+        Self::of_message(received, |room| room.len())
+    }
+
+    #[inline]
+    fn of_message<B>(
+        received: rankwire::Result<Message<B>>,
+        room: impl FnOnce(&B) -> usize,
+    ) -> Self {
         match received {
-            Ok(message) => Self::of_status(message.status, message.data.len()),
+            Ok(message) => Self::of_status(message.status, room(&message.data)),
             Err(error) if error.kind() == ErrorKind::Cancelled => {
                 Self { status: MPI_Status::CANCELLED, result: Ok(()) }
             }
@@ -150,24 +159,6 @@ impl<T: Send, F: FnOnce(rankwire::Result<T>) -> Completion + Send> Running for S
     }
 }
 
-struct Steps(Pin<Box<dyn Future<Output = Result> + Send>>);
-
-impl Running for Steps {
-    fn advance(&mut self, effort: Effort<'_>) -> Option<Completion> {
-        let result = match effort {
-            Effort::Check | Effort::Test => poll(self.0.as_mut(), Waker::noop())?,
-            Effort::Poll(waker) => poll(self.0.as_mut(), waker)?,
-            Effort::Wait => block_until(|waker| poll(self.0.as_mut(), waker)),
-        };
-        Some(result.into())
-    }
-
-    fn report_to(&mut self, queue: &CompletionQueue, key: usize) {
-        // Only a poll tells how far it is.
-        queue.push(key);
-    }
-}
-
 /// Two operations that run at once, and end together with the second's status.
 struct Pair {
     first: Operation,
@@ -232,11 +223,11 @@ impl Operation {
         Self(State::Receiving(Held::new(request)))
     }
 
-    pub fn receive_then(
-        request: Request<Message<Room>>,
-        unpack: impl FnOnce(rankwire::Result<Message<Room>>) -> Completion + Send + 'static,
-    ) -> Self {
-        Self::single(request, Rest::Unpacking, unpack)
+    /// Into `room` bytes that have gaps or are on a device.
+    pub fn receive_scattered(request: Request<Message<Scattered>>, room: usize) -> Self {
+        Self::single(request, Rest::Unpacking, move |received| {
+            Completion::of_message(received, |_| room)
+        })
     }
 
     /// The status of a plain receive that has ended well. It must then be dropped.
@@ -266,13 +257,6 @@ impl Operation {
     /// The same operation, but it ends only once `first` has too.
     pub fn after(self, first: Self) -> Self {
         Self(State::Running(Box::new(Pair { first, second: self })))
-    }
-
-    /// Several steps. The first starts now, and the others only while the program tests or waits.
-    pub fn future(steps: impl Future<Output = Result> + Send + 'static) -> Self {
-        let mut operation = Self(State::Running(Box::new(Steps(Box::pin(steps)))));
-        operation.advance(Effort::Test);
-        operation
     }
 
     #[inline]

@@ -1,20 +1,13 @@
-//! Puts, gets and accumulations.
-//!
-//! A target datatype becomes one access for each of its runs of bytes. An accumulation reads,
-//! combines and writes back under the target's lock, so it takes any predefined operation and has
-//! ended when its call returns. So have the calls that return a request.
+//! Puts, gets and accumulations. Each is one operation of the runtime, or is done in place where the
+//! ranks share the window's memory. The calls that return a request have ended when they return.
 
-use std::ops::Range;
+use rankwire::__scattered::{Alteration, Run};
+use rankwire::{Foreign, Rank, Request};
 
-use rankwire::{Rank, Request};
-
-use super::locks::{Lock, Mode, serve_others};
-use super::{Win, get};
+use super::direct::Direct;
+use super::{Win, exotic, get};
 use crate::op::{name_of, predefined};
 use crate::prelude::*;
-
-/// A put up to this long is copied as it starts, and so needs no request.
-const SMALL_PUT: usize = 4 << 10;
 
 type Buffer<N> = (Address, N, MPI_Datatype);
 /// A rank, a displacement, a count and a datatype.
@@ -24,7 +17,9 @@ type Remote<N> = (c_int, MPI_Aint, N, MPI_Datatype);
 struct Target {
     win: Ref<Win>,
     rank: Rank,
-    runs: Vec<Range<usize>>,
+    offset: usize,
+    run: Run,
+    datatype: Ref<Datatype>,
     len: usize,
 }
 
@@ -40,75 +35,76 @@ impl Target {
         if displacement < 0 {
             fail!(MPI_ERR_DISP, "the displacement is {displacement}");
         }
-        let (mut runs, len) = (Vec::new(), count.saturating_mul(datatype.size()));
+        let base = displacement as i128 * win.units[rank] as i128;
+        let Some(len) = count.checked_mul(datatype.size()) else {
+            fail!(MPI_ERR_COUNT, "{count} elements are too many bytes")
+        };
         if len > 0 {
-            let base = displacement as i128 * win.units[rank] as i128;
-            let (bounds, last) =
-                (datatype.true_bounds(), (count - 1) as i128 * datatype.extent() as i128);
-            let span =
-                base + bounds.start as i128 + last.min(0)..base + bounds.end as i128 + last.max(0);
-            let size = win.bytes.len(rank);
+            let (span, size) = (datatype.span(count), win.bytes.len(rank));
+            let span = base + span.start..base + span.end;
             if span.start < 0 || span.end > size as i128 {
                 fail!(
                     MPI_ERR_RMA_RANGE,
                     "bytes {span:?} lie outside the {size} of rank {rank}'s window"
                 );
             }
-            datatype.for_each_run(count, |offset, len| {
-                let start = (base + offset as i128) as usize;
-                match runs.last_mut() {
-                    Some(Range { end, .. }) if *end == start => *end += len,
-                    _ => runs.push(start..start + len),
-                }
-            });
         }
-        Ok(Some(Self { win, rank, runs, len }))
+        Ok(Some(Self { offset: base as usize, run: datatype.run(count), win, rank, datatype, len }))
     }
 
-    /// Keeps only the first `len` bytes, for a source that is shorter.
-    fn shorten(&mut self, len: usize) -> Result {
-        check_fit(len, self.len)?;
-        let mut left = len;
-        self.runs.retain_mut(|run| {
-            run.end = run.end.min(run.start + left);
-            left -= run.len();
-            run.start < run.end
-        });
-        self.len = len;
-        Ok(())
+    fn direct(&self) -> Option<Direct<'_>> {
+        self.win
+            .shared
+            .as_ref()
+            .map(|bases| Direct::new(bases[self.rank].wrapping_add(self.offset), &self.run))
     }
 
-    /// Returns when the bytes are free, which may be before they have arrived.
-    fn write(&self, mut bytes: &[u8]) -> Result {
-        for run in &self.runs {
-            let piece;
-            (piece, bytes) = bytes.split_at(run.len());
-            self.win.bytes.put_slice(self.rank, run.start, piece)?;
+    /// Changes as many bytes as the operand has, and leaves all the old ones in `old`.
+    fn start(
+        &self,
+        how: Alteration<'_>,
+        operand: Foreign<u8>,
+        old: Option<View>,
+        may_defer: bool,
+    ) -> Result {
+        let room = match &old {
+            Some(old) if old.len() == self.len => old.room::<u8>()?,
+            Some(_) => vec![0; self.len].into(),
+            None => Vec::new().into(),
+        };
+        let started =
+            self.win.bytes.update((self.rank, self.offset, &self.run), how, operand, room);
+        self.finish(started, move |bytes| old.map_or(Ok(()), |old| old.settle(&bytes)), may_defer)
+    }
+
+    fn finish(
+        &self,
+        mut request: Request<Foreign<u8>>,
+        settle: impl FnOnce(Foreign<u8>) -> Result + Send + 'static,
+        may_defer: bool,
+    ) -> Result {
+        self.win.note_request();
+        match request.check() {
+            Some(ended) => settle(ended?),
+            None if may_defer => {
+                self.win
+                    .epochs()
+                    .under_way
+                    .entry(self.rank)
+                    .or_default()
+                    .push(Operation::new(request, settle));
+                Ok(())
+            }
+            None => settle(request.wait()?),
         }
-        Ok(())
     }
 
-    fn start_reading(&self) -> Vec<Request<Vec<u8>>> {
-        let start = |run: &Range<_>| self.win.bytes.get(self.rank, run.start, vec![0; run.len()]);
-        self.runs.iter().map(start).collect()
-    }
-
-    /// Replaces the bytes with what `change` makes of them, if anything, as one atomic step.
-    fn update(&self, change: impl FnOnce(&[u8]) -> Result<Option<Vec<u8>>>) -> Result {
-        let Win { locks, bytes, wire, .. } = &*self.win;
-        locks.acquire(self.rank, Lock::Accumulation, Mode::Exclusive)?;
-        let old = self.start_reading().into_iter().map(|piece| Ok(piece.wait()?));
-        let updated = old.collect::<Result<Vec<_>>>().and_then(|old| {
-            let Some(new) = change(&old.concat())? else { return Ok(()) };
-            self.write(&new)?;
-            Ok(bytes.flush(self.rank).wait()?)
-        });
-        locks.release(self.rank, Lock::Accumulation, Mode::Exclusive)?;
-        serve_others(wire).and(updated)
-    }
-
-    fn defer(&self, access: Operation) {
-        self.win.epochs().under_way.entry(self.rank).or_default().push(access);
+    /// The predefined type that it is made of, and that type's size.
+    fn element(&self) -> Result<(MPI_Datatype, usize)> {
+        let Some(basic) = self.datatype.basic() else {
+            fail!(MPI_ERR_TYPE, "the target holds several predefined types")
+        };
+        Ok((basic, datatype::get(basic)?.size()))
     }
 }
 
@@ -124,54 +120,31 @@ fn view<N: Integer>((address, count, datatype): Buffer<N>) -> Result<View> {
 }
 
 fn put<N: Integer>(from: Buffer<N>, to: Remote<N>, win: MPI_Win, may_defer: bool) -> Result {
-    let (from, Some(mut target)) = (view(from)?, Target::find(win, to)?) else { return Ok(()) };
-    target.shorten(from.len())?;
-    match &target.runs[..] {
-        [run] if may_defer && run.len() > SMALL_PUT => {
-            let started = target.win.bytes.put(target.rank, run.start, from.lend()?);
-            target.defer(Operation::new(started, |_| Ok(())));
-            Ok(())
-        }
-        _ => target.write(&from.bytes()),
+    let (from, Some(target)) = (view(from)?, Target::find(win, to)?) else { return Ok(()) };
+    check_fit(from.len(), target.len)?;
+    match target.direct() {
+        Some(direct) => direct.write(&from.bytes()?),
+        None => target.start(Alteration::Move, from.lend()?, None, may_defer),
     }
 }
 
 fn fetch<N: Integer>(into: Buffer<N>, from: Remote<N>, win: MPI_Win, may_defer: bool) -> Result {
     let (into, Some(target)) = (view(into)?, Target::find(win, from)?) else { return Ok(()) };
     check_fit(target.len, into.len())?;
-    let access = match &target.runs[..] {
-        [run] if run.len() == into.len() => {
-            let started = target.win.bytes.get(target.rank, run.start, into.room()?);
-            Operation::new(started, move |bytes| {
-                into.settle(&bytes);
-                Ok(())
-            })
-        }
-        _ => {
-            let pieces = target.start_reading();
-            Operation::future(async move {
-                let mut bytes = Vec::new();
-                for piece in pieces {
-                    bytes.extend(piece.await?);
-                }
-                into.unpack(&bytes);
-                Ok(())
-            })
-        }
+    let Some(direct) = target.direct() else {
+        return target.start(Alteration::Move, Vec::new().into(), Some(into), may_defer);
     };
-    if !may_defer {
-        return access.wait();
-    }
-    target.defer(access);
-    Ok(())
+    let mut room = into.room::<u8>()?;
+    direct.read(&mut room[..target.len])?;
+    into.settle(&room[..target.len])
 }
 
 fn accumulate<N: Integer>(
-    from: Buffer<N>,
-    old: Option<Buffer<N>>,
+    (from, old): (Buffer<N>, Option<Buffer<N>>),
     to: Remote<N>,
     op: MPI_Op,
     win: MPI_Win,
+    may_defer: bool,
 ) -> Result {
     name_of(op)?;
     // With no operands there is nothing that the operation or the types could fail to suit.
@@ -186,24 +159,32 @@ fn accumulate<N: Integer>(
         (from.is_some() && op != MPI_REPLACE).then(|| predefined(op, to.3)).transpose()?;
     if let Some(from) = &from {
         check_fit(from.len(), target.len)?;
-        if from.datatype().basic() != datatype::get(to.3)?.basic() {
+        if from.datatype().basic() != target.datatype.basic() {
             fail!(MPI_ERR_TYPE, "the origin and the target hold different predefined types");
         }
     }
     old.as_ref().map_or(Ok(()), |old| check_fit(target.len, old.len()))?;
-    target.update(|before| {
-        let new = from.map(|from| {
-            let mut new = from.bytes().into_owned();
-            let (changed, kept) = before.split_at(new.len());
-            if let Some(op) = combine {
-                op.apply(changed, &mut new)?;
-            }
-            new.extend_from_slice(kept);
-            Ok(new)
-        });
-        old.inspect(|old| old.unpack(before));
-        new.transpose()
-    })
+    let (basic, size) = target.element()?;
+    let operand = from.map_or_else(|| Ok(Vec::new().into()), |from| from.lend::<u8>())?;
+    if let Some(direct) = target.direct().filter(|direct| direct.has_atomics(size)) {
+        let mut room = old.as_ref().map(View::room::<u8>).transpose()?;
+        let before = room.as_mut().map_or(&mut [][..], |room| &mut room[..target.len]);
+        direct.accumulate(size, combine.as_ref(), &operand, before)?;
+        return old.map_or(Ok(()), |old| old.settle(before));
+    }
+    match &combine {
+        None if basic != MPI_SHORT_INT => {
+            target.start(Alteration::Replace(size), operand, old, may_defer)
+        }
+        Some(op) if Alteration::can_combine(op) => {
+            target.start(Alteration::Combine(op), operand, old, may_defer)
+        }
+        _ => {
+            let place = (target.rank, target.offset, &target.run);
+            let before = exotic::accumulate(&target.win, place, basic, combine.as_ref(), &operand)?;
+            old.map_or(Ok(()), |old| old.unpack(&before))
+        }
+    }
 }
 
 fn finished(request: Ptr<MPI_Request>) -> Result {
@@ -283,7 +264,13 @@ export!(
         op: MPI_Op,
         win: MPI_Win,
     ) -> Result {
-        accumulate((from, from_count, from_type), None, (rank, at, count, datatype), op, win)
+        accumulate(
+            ((from, from_count, from_type), None),
+            (rank, at, count, datatype),
+            op,
+            win,
+            true,
+        )
     }
 
     #[large]
@@ -299,7 +286,13 @@ export!(
         win: MPI_Win,
         request: Ptr<MPI_Request>,
     ) -> Result {
-        accumulate((from, from_count, from_type), None, (rank, at, count, datatype), op, win)?;
+        accumulate(
+            ((from, from_count, from_type), None),
+            (rank, at, count, datatype),
+            op,
+            win,
+            false,
+        )?;
         finished(request)
     }
 
@@ -318,13 +311,8 @@ export!(
         op: MPI_Op,
         win: MPI_Win,
     ) -> Result {
-        accumulate(
-            (from, from_count, from_type),
-            Some((old, old_count, old_type)),
-            (rank, at, count, datatype),
-            op,
-            win,
-        )
+        let buffers = ((from, from_count, from_type), Some((old, old_count, old_type)));
+        accumulate(buffers, (rank, at, count, datatype), op, win, true)
     }
 
     #[large]
@@ -343,13 +331,8 @@ export!(
         win: MPI_Win,
         request: Ptr<MPI_Request>,
     ) -> Result {
-        accumulate(
-            (from, from_count, from_type),
-            Some((old, old_count, old_type)),
-            (rank, at, count, datatype),
-            op,
-            win,
-        )?;
+        let buffers = ((from, from_count, from_type), Some((old, old_count, old_type)));
+        accumulate(buffers, (rank, at, count, datatype), op, win, false)?;
         finished(request)
     }
 
@@ -362,7 +345,8 @@ export!(
         op: MPI_Op,
         win: MPI_Win,
     ) -> Result {
-        accumulate((from, 1, datatype), Some((old, 1, datatype)), (rank, at, 1, datatype), op, win)
+        let buffers = ((from, 1, datatype), Some((old, 1, datatype)));
+        accumulate(buffers, (rank, at, 1, datatype), op, win, false)
     }
 
     fn MPI_Compare_and_swap(
@@ -377,10 +361,15 @@ export!(
         let Some(target) = Target::find(win, (rank, at, 1, datatype))? else { return Ok(()) };
         let one = |address| view((address, 1, datatype));
         let (new, expected, old) = (one(new)?, one(expected)?, one(old)?);
-        target.update(|before| {
-            let after = (*expected.bytes() == *before).then(|| new.bytes().into_owned());
-            old.unpack(before);
-            Ok(after)
-        })
+        let (new, expected) = (new.bytes()?, expected.bytes()?);
+        match target.direct().filter(|direct| direct.has_atomics(target.len)) {
+            Some(direct) => old.unpack(&direct.compare_and_swap(&expected, &new)[..target.len]),
+            None => target.start(
+                Alteration::Swap(target.len),
+                [new, expected].concat().into(),
+                Some(old),
+                false,
+            ),
+        }
     }
 );

@@ -6,13 +6,15 @@ use std::sync::atomic::{Ordering, fence};
 
 use rankwire::{Message, Rank, Request, Tag};
 
-use super::locks::{Lock, Mode, serve_others};
+use super::locks::{Mode, serve_others};
 use super::{Win, get};
 use crate::group;
 use crate::prelude::*;
 
 const POSTED: Tag = 1;
 const COMPLETED: Tag = 2;
+/// Accesses to shared memory need no progress, but what a loop of them waits for may.
+const FLUSHES_PER_POLL: u32 = 32;
 
 /// A thread may wait for accesses while it holds this, since those need no other thread.
 #[derive(Default)]
@@ -72,6 +74,10 @@ impl Win {
 
     /// Waits until they have taken effect too.
     pub(super) fn finish_accesses(&self, target: Option<Rank>) -> Result {
+        fence(Ordering::SeqCst);
+        if !self.has_asked.load(Ordering::Relaxed) {
+            return Ok(());
+        }
         let flushed =
             target.map_or_else(|| self.bytes.flush_all(), |target| self.bytes.flush(target));
         self.release_buffers(target)?;
@@ -81,7 +87,9 @@ impl Win {
     fn flush(&self, target: Option<Rank>, wait: fn(&Self, Option<Rank>) -> Result) -> Result {
         self.epochs().check_locked(target)?;
         wait(self, target)?;
-        serve_others(&self.wire)
+        let is_due = self.shared.is_none()
+            || self.flushes.fetch_add(1, Ordering::Relaxed).is_multiple_of(FLUSHES_PER_POLL);
+        if is_due { serve_others(&self.wire) } else { Ok(()) }
     }
 
     fn lock(&self, target: Rank, mode: Mode, assertions: c_int) -> Result {
@@ -89,7 +97,7 @@ impl Win {
             fail!(MPI_ERR_RMA_SYNC, "this rank has already locked rank {target}'s window");
         }
         let mode = (assertions & MPI_MODE_NOCHECK == 0).then_some(mode);
-        mode.map(|mode| self.locks.acquire(target, Lock::Epoch, mode)).transpose()?;
+        mode.map(|mode| self.locks.acquire(target, mode)).transpose()?;
         let mut epochs = self.epochs();
         epochs.locked.insert(target, mode);
         epochs.is_fenced = false;
@@ -99,7 +107,7 @@ impl Win {
     fn unlock(&self, target: Rank) -> Result {
         self.flush(Some(target), Self::finish_accesses)?;
         let mode = self.epochs().locked.remove(&target).flatten();
-        mode.map_or(Ok(()), |mode| self.locks.release(target, Lock::Epoch, mode))
+        mode.map_or(Ok(()), |mode| self.locks.release(target, mode))
     }
 
     fn signal(&self, ranks: &[Rank], tag: Tag) -> Result {

@@ -16,14 +16,8 @@ const EAGER_TRIES: u32 = 16;
 /// After that it sleeps, so that it costs the owner little and leaves its core to the holder.
 const NAP: Duration = Duration::from_micros(50);
 
-/// The locks that each rank owns. The value is the place of the counter of requests.
-#[derive(Clone, Copy)]
-pub(super) enum Lock {
-    /// The one that the program takes.
-    Epoch = 0,
-    /// Held around each accumulation, which makes them atomic.
-    Accumulation = 2,
-}
+const REQUESTS: usize = 0;
+const RELEASES: usize = 1;
 
 /// The value is what it adds to a counter.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,12 +34,12 @@ pub(super) struct Locks {
 
 impl Locks {
     pub fn new(wire: &Communicator) -> Result<Self> {
-        Ok(Self { counters: wire.window(vec![0; 4]).wait()?, wire: wire.clone() })
+        Ok(Self { counters: wire.window(vec![0; 2]).wait()?, wire: wire.clone() })
     }
 
-    pub fn acquire(&self, owner: Rank, lock: Lock, mode: Mode) -> Result {
-        let read_releases = || self.counters.fetch_add(owner, lock as usize + 1, 0);
-        let request = self.counters.fetch_add(owner, lock as usize, mode as u64);
+    pub fn acquire(&self, owner: Rank, mode: Mode) -> Result {
+        let read_releases = || self.counters.fetch_add(owner, RELEASES, 0);
+        let request = self.counters.fetch_add(owner, REQUESTS, mode as u64);
         let mut releases = read_releases();
         let earlier = request.wait()?;
         let conflicting = if mode == Mode::Shared { u32::MAX.into() } else { u64::MAX };
@@ -62,8 +56,8 @@ impl Locks {
         Ok(())
     }
 
-    pub fn release(&self, owner: Rank, lock: Lock, mode: Mode) -> Result {
-        self.counters.fetch_add(owner, lock as usize + 1, mode as u64).wait()?;
+    pub fn release(&self, owner: Rank, mode: Mode) -> Result {
+        self.counters.fetch_add(owner, RELEASES, mode as u64).wait()?;
         Ok(())
     }
 

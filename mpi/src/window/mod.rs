@@ -2,13 +2,17 @@
 //! memory, and one that holds each rank's locks. Both are served while their owner computes.
 
 mod access;
+mod direct;
 mod epoch;
+mod exotic;
 mod locks;
 mod mapping;
 
 use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use rankwire::op::And;
 use rankwire::{Communicator, Foreign, Rank, Window};
 
 use crate::communicator::checked_rank;
@@ -17,6 +21,8 @@ use crate::prelude::*;
 use epoch::Epochs;
 use locks::Locks;
 use mapping::Mapping;
+
+const PAGE: usize = 4096;
 
 static WINDOWS: Table<Win> = Table::new(MPI_WIN_NULL.0);
 
@@ -30,8 +36,11 @@ pub struct Win {
     epochs: Mutex<Epochs>,
     /// Where each rank's part lies in this process, if they share memory.
     shared: Option<Vec<usize>>,
+    /// Whether any access has gone to its owner.
+    has_asked: AtomicBool,
+    flushes: AtomicU32,
     /// What the predefined attributes point to.
-    _facts: Box<Facts>,
+    facts: Box<Facts>,
     /// Leaked unless the window is closed, since other ranks can reach it until then.
     memory: ManuallyDrop<Option<Mapping>>,
 }
@@ -60,6 +69,10 @@ impl Win {
         (rank != MPI_PROC_NULL).then(|| checked_rank(rank, self.wire.size())).transpose()
     }
 
+    fn note_request(&self) {
+        self.has_asked.store(true, Ordering::Relaxed);
+    }
+
     fn epochs(&self) -> MutexGuard<'_, Epochs> {
         lock(&self.epochs)
     }
@@ -84,7 +97,11 @@ fn create(
     let wire = comm.wire.duplicate().wait()?;
     let Part { base, flavour, memory, shared } = find(&wire, len)?;
     let memory = ManuallyDrop::new(memory);
-    let part = View::new(base, size as i64, MPI_BYTE)?.lend::<u8>()?;
+    let part = View::new(base, size as i64, MPI_BYTE)?;
+    if part.is_on_device() {
+        fail!(MPI_ERR_BUFFER, "a window can't lie in a GPU's memory");
+    }
+    let part = part.lend::<u8>()?;
     let units = wire.allgather(vec![unit as usize], vec![0; wire.size()]);
     let (bytes, locks) = (wire.window(part).wait()?, Locks::new(&wire)?);
 
@@ -95,7 +112,19 @@ fn create(
     common.attributes.preset(MPI_WIN_CREATE_FLAVOR, address(&facts.flavour));
     common.attributes.preset(MPI_WIN_MODEL, address(&facts.model));
     let (units, epochs) = (units.wait()?.1, Mutex::default());
-    let made = Win { common, wire, bytes, locks, units, epochs, shared, _facts: facts, memory };
+    let made = Win {
+        common,
+        wire,
+        bytes,
+        locks,
+        units,
+        epochs,
+        shared,
+        has_asked: false.into(),
+        flushes: 0.into(),
+        facts,
+        memory,
+    };
     win.set(MPI_Win(WINDOWS.insert(made)?))?;
     Ok(base.get())
 }
@@ -104,7 +133,14 @@ fn address<T>(value: &T) -> usize {
     std::ptr::from_ref(value).expose_provenance()
 }
 
-fn allocate(_: &Communicator, len: usize) -> Result<Part> {
+/// Ranks that talk through shared memory map each other's parts, if they can.
+fn allocate(wire: &Communicator, len: usize) -> Result<Part> {
+    let is_near = (0..wire.size()).all(|rank| matches!(wire.transport(rank), "self" | "shm"));
+    if wire.allreduce_scalar(is_near, And)?
+        && let Ok(part) = map_all(wire, len.next_multiple_of(PAGE), MPI_WIN_FLAVOR_ALLOCATE)
+    {
+        return Ok(part);
+    }
     let memory = Mapping::private(len)?;
     Ok(Part {
         base: memory.start_of(&(0..len)),
@@ -123,12 +159,16 @@ fn allocate_shared(wire: &Communicator, len: usize) -> Result<Part> {
             "ranks on {one} and {other} can't share memory; split by MPI_COMM_TYPE_SHARED first"
         );
     }
+    map_all(wire, len, MPI_WIN_FLAVOR_SHARED)
+}
+
+fn map_all(wire: &Communicator, len: usize, flavour: c_int) -> Result<Part> {
     let parts =
         rankwire::Layout::from_counts(wire.allgather(vec![len], vec![0; wire.size()]).wait()?.1);
     let memory = Mapping::shared(wire, parts[wire.size() - 1].end)?;
     let shared = Some(parts.iter().map(|part| memory.start_of(part).get()).collect());
     let base = memory.start_of(&parts[wire.rank()]);
-    Ok(Part { base, flavour: MPI_WIN_FLAVOR_SHARED, memory: Some(memory), shared })
+    Ok(Part { base, flavour, memory: Some(memory), shared })
 }
 
 /// Returns only when no rank can reach this one's memory any more.
@@ -196,7 +236,9 @@ export!(
         base: Ptr<usize>,
     ) -> Result {
         let win = get(win)?;
-        let Some(bases) = &win.shared else {
+        let Some(bases) =
+            win.shared.as_ref().filter(|_| win.facts.flavour == MPI_WIN_FLAVOR_SHARED)
+        else {
             fail!(MPI_ERR_RMA_FLAVOR, "the window does not come from MPI_Win_allocate_shared");
         };
         let first_with_memory = || (0..bases.len()).find(|&rank| win.bytes.len(rank) > 0);

@@ -7,6 +7,7 @@
 mod abi;
 mod applications;
 mod calls;
+mod devices;
 mod endings;
 mod interface;
 mod launchers;

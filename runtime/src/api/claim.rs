@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::point_to_point::{Filter, found_nothing, status, target};
+use super::staging::Regions;
 use super::{Communicator, Message, Request, Source, Status, TagFilter};
-use crate::base::{Group, Rank, RecvBuffer, Result};
+use crate::base::{Group, Rank, RecvData, Region, Result};
 use crate::tagged::Wanted;
 
 /// A message that no other receive or probe can see. Dropping the claim offers it to them again.
@@ -48,13 +49,20 @@ impl Claim {
     }
 
     /// Like [`Communicator::recv_into`], for this message.
-    pub fn recv_into<B: RecvBuffer>(self, buffer: B) -> Request<Message<B>> {
-        self.communicator.receive_owned(buffer, |into| {
-            self.communicator.shared().call_moving(into.len(), |engine| {
+    pub fn recv_into<B: RecvData + 'static>(self, buffer: B) -> Request<Message<B>> {
+        let post = |lent: Regions| {
+            self.communicator.shared().call_moving(lent.len(), |engine| {
                 engine.protocol.port.membership.check_open()?;
-                engine.protocol.receiver().receive(self.wanted(), target::<B>(into))
+                engine.protocol.receiver().receive(self.wanted(), target::<B>(lent))
             })
-        })
+        };
+        let into = |output| Regions {
+            input: Region::EMPTY,
+            output,
+            staged_input: None,
+            staged_output: None,
+        };
+        self.communicator.receive_owned(buffer, |output| post(into(output)), post)
     }
 
     fn wanted(&self) -> Wanted<'_> {

@@ -1,7 +1,7 @@
 //! The handle that all communication goes through.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::{fmt, thread};
 
 use crate::base::{Fault, Group, Peer, Rank};
@@ -28,7 +28,25 @@ use crate::progress::Shared;
 #[derive(Clone)]
 pub struct Communicator(Arc<Inner>);
 
+/// Finds a communicator again, and does not keep its rank in the job.
+#[derive(Debug)]
+pub struct WeakCommunicator(Weak<Inner>);
+
+impl WeakCommunicator {
+    /// Takes the one to find.
+    pub fn new(communicator: &Communicator) -> Self {
+        Self(Arc::downgrade(&communicator.0))
+    }
+
+    /// Nothing once its last clone is gone.
+    pub fn upgrade(&self) -> Option<Communicator> {
+        self.0.upgrade().map(Communicator)
+    }
+}
+
 struct Inner {
+    /// Counts the *originals*: all but the duplicates, and what was made from those.
+    original: Option<Arc<()>>,
     session: Arc<Session>,
     group: Arc<Group>,
     /// Worked out by the first collective.
@@ -55,6 +73,7 @@ struct Session {
     transport_names: Vec<&'static str>,
     planning: Arc<Planning>,
     proposals: AtomicU64,
+    originals: Weak<()>,
 }
 
 impl Drop for Session {
@@ -75,7 +94,9 @@ impl Communicator {
         planning: Planning,
     ) -> Self {
         let group = Arc::new(Group::new(0, rank, (0..peers.len()).collect()));
+        let original = Arc::new(());
         let session = Arc::new(Session {
+            originals: Arc::downgrade(&original),
             shared,
             peers,
             transport_names,
@@ -83,6 +104,7 @@ impl Communicator {
             proposals: AtomicU64::new(0),
         });
         Self(Arc::new(Inner {
+            original: Some(original),
             session,
             group,
             team: OnceLock::new(),
@@ -102,7 +124,18 @@ impl Communicator {
             }
         };
         let (session, group) = (self.0.session.clone(), Arc::new(group));
-        Self(Arc::new(Inner { session, group, team, schedules: Schedules::default() }))
+        let original = self.0.original.clone();
+        Self(Arc::new(Inner { original, session, group, team, schedules: Schedules::default() }))
+    }
+
+    pub(super) fn into_duplicate(mut self) -> Self {
+        Arc::get_mut(&mut self.0).expect("it has just been made").original = None;
+        self
+    }
+
+    /// Whether ending the rank is left to an original that is still in use.
+    pub(super) fn is_guest(&self) -> bool {
+        self.0.original.is_none() && self.0.session.originals.strong_count() > 0
     }
 
     /// A context that no other call returns, on any rank.

@@ -6,93 +6,51 @@
 #![allow(unsafe_code)]
 
 use super::request::Finisher;
+use super::staging::{Output, Regions, Staging};
 use super::{Communicator, Message, Request, Status};
-use crate::base::{
-    Element, ErrorKind, Fault, Fuse, Group, Plain, RecvBuffer, Region, Result, SendBuffer,
-    pack_all, unpack_all,
-};
+use crate::base::{Element, Fault, Fuse, Group, Memory, Plain, RecvData, Region, Result, SendData};
 use crate::engine::Engine;
 use crate::progress::Afterwards;
-use crate::request::{Delivery, OpId, Outcome, Started};
+use crate::request::{Delivery, OpId, Started};
 
-/// What an operation reads and what it writes.
-#[derive(Clone, Copy)]
-pub(crate) struct Regions {
-    pub input: Region,
-    pub output: Region,
+/// A buffer that can move while the engine uses its elements.
+enum Held<B> {
+    Inline(B),
+    OnHeap(Vec<B>),
 }
 
-impl Regions {
-    #[inline]
-    fn len(&self) -> usize {
-        self.input.len() + self.output.len()
-    }
-}
-
-/// Whether an operation looks at, or leaves in place, what its output held before.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Output {
-    Overwritten,
-    Kept,
-}
-
-/// The packed forms of elements that are not plain: the input's and the output's. Boxed, so that
-/// requests for plain ones stay small.
-struct Staging(Option<Box<(Vec<u8>, Vec<u8>)>>);
-
-impl Staging {
-    /// # Safety
-    /// Both slices and the staging are left alone until the operation has ended.
-    #[inline]
-    unsafe fn lend<S: Element, R: Element>(
-        input: &[S],
-        output: &mut [R],
-        old: Output,
-    ) -> (Self, Regions) {
-        let packed = if S::PLAIN.is_some() { Vec::new() } else { pack_all(input) };
-        let mut staged = match (R::PLAIN, old) {
-            (Some(_), _) => Vec::new(),
-            (None, Output::Kept) => pack_all(output),
-            (None, Output::Overwritten) => vec![0; output.len() * R::SIZE],
-        };
-        let input = S::PLAIN.map_or(&packed[..], |plain| plain.bytes(input));
-        let output = R::PLAIN.map_or(&mut staged[..], |plain| plain.bytes_mut(output));
-        // SAFETY: the caller's promise, and moving a vector leaves its bytes in place.
-        let regions =
-            unsafe { Regions { input: Region::reading(input), output: Region::writing(output) } };
-        let is_plain = S::PLAIN.is_some() && R::PLAIN.is_some();
-        (Self((!is_plain).then(|| Box::new((packed, staged)))), regions)
+impl<B: SendData> Held<B> {
+    #[inline(always)]
+    fn new(buffer: B) -> Self {
+        if B::STAYS { Self::Inline(buffer) } else { Self::OnHeap(vec![buffer]) }
     }
 
-    /// Unpacks what an operation has written.
-    #[inline]
-    fn settle<R: Element>(self, output: &mut [R], outcome: Outcome) -> Outcome {
-        let delivery = outcome?;
-        if R::PLAIN.is_none()
-            && let Some((_, staged)) = self.0.as_deref()
-        {
-            let written = delivery.as_ref().map_or(staged.len(), |delivery| delivery.bytes);
-            for (place, element) in output.iter_mut().zip(unpack_all(&staged[..written])) {
-                *place = element.map_err(corrupt::<R>)?;
-            }
+    #[inline(always)]
+    fn get(&mut self) -> &mut B {
+        match self {
+            Self::Inline(buffer) => buffer,
+            Self::OnHeap(buffer) => &mut buffer[0],
         }
-        Ok(delivery)
     }
-}
 
-#[cold]
-pub(crate) fn corrupt<T>(index: usize) -> Fault {
-    let name = std::any::type_name::<T>();
-    Fault::new(
-        ErrorKind::Corrupt,
-        format_args!("element {index} of the message is not a valid {name}"),
-    )
+    #[inline(always)]
+    fn release(self) -> B {
+        match self {
+            Self::Inline(buffer) => buffer,
+            Self::OnHeap(mut buffer) => buffer.remove(0),
+        }
+    }
 }
 
 impl Communicator {
     /// Starts an operation on owned buffers. `keep` picks what the user gets back, even on failure.
     #[inline]
-    pub(crate) fn lend<S: SendBuffer, R: RecvBuffer, B: Send + Sync + 'static, T: 'static>(
+    pub(crate) fn lend<
+        S: SendData + 'static,
+        R: RecvData + 'static,
+        B: Send + Sync + 'static,
+        T: 'static,
+    >(
         &self,
         name: &'static str,
         buffers: (S, R, Output),
@@ -100,23 +58,30 @@ impl Communicator {
         keep: impl FnOnce(S, R) -> B + Send + 'static,
         finish: impl FnOnce(&Group, B, Option<Delivery>) -> T + Send + 'static,
     ) -> Request<T> {
+        let start = |engine: &mut Engine, regions: Result<Regions, Fault>| start(engine, regions?);
         self.try_lend(name, start, buffers, keep, |group, kept, delivery| {
             Ok(finish(group, kept, delivery))
         })
     }
 
-    /// Like [`Self::lend`], where making the result can fail too.
+    /// Like [`Self::lend`], where making the result can fail too, and `start` hears of memory that
+    /// can't be used.
     #[inline]
-    pub(super) fn try_lend<S: SendBuffer, R: RecvBuffer, B: Send + Sync + 'static, T: 'static>(
+    pub(super) fn try_lend<
+        S: SendData + 'static,
+        R: RecvData + 'static,
+        B: Send + Sync + 'static,
+        T: 'static,
+    >(
         &self,
         name: &'static str,
-        start: impl FnOnce(&mut Engine, Regions) -> Started,
+        start: impl FnOnce(&mut Engine, Result<Regions, Fault>) -> Started,
         buffers: (S, R, Output),
         keep: impl FnOnce(S, R) -> B + Send + 'static,
         finish: impl FnOnce(&Group, B, Option<Delivery>) -> Result<T, (Fault, B)> + Send + 'static,
     ) -> Request<T> {
-        let start = |regions: Regions| {
-            self.shared().call_moving(regions.len(), |engine| {
+        let start = |regions: Result<Regions, Fault>| {
+            self.shared().call_moving(regions.as_ref().map_or(0, Regions::len), |engine| {
                 engine.protocol.port.membership.check_open()?;
                 start(engine, regions)
             })
@@ -127,28 +92,30 @@ impl Communicator {
     /// The same, where `start` takes the engine's lock itself.
     #[inline]
     pub(super) fn lend_unlocked<
-        S: SendBuffer,
-        R: RecvBuffer,
+        S: SendData + 'static,
+        R: RecvData + 'static,
         B: Send + Sync + 'static,
         T: 'static,
     >(
         &self,
         name: &'static str,
-        start: impl FnOnce(Regions) -> Started,
-        (input, mut output, old): (S, R, Output),
+        start: impl FnOnce(Result<Regions, Fault>) -> Started,
+        (input, output, old): (S, R, Output),
         keep: impl FnOnce(S, R) -> B + Send + 'static,
         finish: impl FnOnce(&Group, B, Option<Delivery>) -> Result<T, (Fault, B)> + Send + 'static,
     ) -> Request<T> {
+        let (mut input, mut output) = (Held::new(input), Held::new(output));
         // SAFETY: all three move into a closure that is neither called nor dropped before the end.
-        let (staging, regions) = unsafe { Staging::lend(&input, &mut output, old) };
+        let (staging, regions) =
+            unsafe { Staging::lend(input.get().memory(), output.get().memory_mut(), old) };
         let started = start(regions);
         self.request(
             name,
             started,
             #[inline(always)]
             move |group, outcome| {
-                let outcome = staging.settle(&mut output, outcome);
-                let result = match (outcome, keep(input, output)) {
+                let outcome = staging.settle(|| output.get().memory_mut(), outcome);
+                let result = match (outcome, keep(input.release(), output.release())) {
                     (Ok(delivery), buffers) => finish(group, buffers, delivery),
                     (Err(fault), buffers) => Err((fault, buffers)),
                 };
@@ -159,14 +126,15 @@ impl Communicator {
 
     /// Starts a receive of plain elements into an owned buffer, with no allocation.
     #[inline(always)]
-    pub(super) fn lend_to_receive<B: RecvBuffer>(
+    pub(super) fn lend_to_receive<B: RecvData + 'static>(
         &self,
         (mut data, plain): (B, Plain<B::Element>),
         start: impl FnOnce(Region) -> Result<OpId, Fault>,
         boxed: fn(Message<B>) -> Box<dyn Finisher<Message<B>>>,
     ) -> Request<Message<B>> {
+        let Memory::Slice(elements) = data.memory_mut() else { unreachable!("it is a slice") };
         // SAFETY: the buffer moves into a draft that is neither used nor dropped before the end.
-        let region = unsafe { Region::writing(plain.bytes_mut(&mut data)) };
+        let region = unsafe { Region::writing(plain.bytes_mut(elements)) };
         let started = start(region);
         let draft = Message { data, status: Status { source: 0, tag: 0, len: 0 } };
         let amend = |draft: &mut Message<B>, group: &Group, found| {
@@ -216,9 +184,10 @@ impl Communicator {
     ) -> Result<Option<Delivery>> {
         self.shared().assert_may_block();
         // SAFETY: this call returns only after the end, and the fuse keeps it from unwinding sooner.
-        let (staging, regions) = unsafe { Staging::lend(input, output, old) };
+        let (staging, regions) =
+            unsafe { Staging::lend(Memory::Slice(input), Memory::Slice(&mut *output), old) };
         let fuse = Fuse::arm();
-        let outcome = match start(regions) {
+        let outcome = match regions.and_then(start) {
             Ok(Some(op)) => {
                 let shared = self.shared();
                 let published = || shared.collect(op, |found| Ok(found.map(Delivery::from)));
@@ -230,6 +199,6 @@ impl Communicator {
             ended => ended.map(|_| None),
         };
         fuse.disarm();
-        staging.settle(output, outcome).map_err(|fault| fault.during(name))
+        staging.settle(|| Memory::Slice(output), outcome).map_err(|fault| fault.during(name))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::{Communicator, Request};
-use crate::base::{Group, Rank};
+use crate::base::{Group, Rank, Result};
 use crate::recovery::{Series, Verdict};
 
 /// Tells the engine for as long as it lives that messages may come for an unknown context.
@@ -77,6 +77,25 @@ impl Communicator {
         self.agreement("shrink", Series::Shrink, self.propose_context(), |context, survivors| {
             shrinking.finish(context, survivors)
         })
+    }
+
+    /// Lets this communicator's receives and probes from any source wait again, after the deaths that
+    /// this rank knows of. Returns the ranks that have died since it was last called.
+    ///
+    /// It asks no other rank, so it suits a task farm. Those deaths no longer fail any rank's `shutdown`
+    /// or the job, but still fail collectives.
+    pub fn acknowledge_deaths(&self) -> Vec<Rank> {
+        let lost = self.shared().call(|engine| engine.protocol.acknowledge_deaths(self.group()));
+        lost.into_iter().filter_map(|peer| self.group().rank_of(peer)).collect()
+    }
+
+    /// Declares another rank dead, such as one that is stuck. It is dead here at once, and for the others
+    /// when the launcher has told them. Without `--keep-going`, that ends the job.
+    pub fn evict(&self, rank: Rank) -> Result<()> {
+        let evicted = self
+            .peer(rank)
+            .and_then(|peer| self.shared().call(|engine| engine.protocol.evict(peer)));
+        evicted.map_err(|fault| fault.during("evict"))
     }
 
     fn agreement<T: 'static>(

@@ -141,6 +141,12 @@ impl<T> Request<T> {
         result.expect("an operation has ended once it has been waited for")
     }
 
+    pub(super) fn assert_may_block(&self) {
+        if let State::Pending(communicator, ..) = &*self.state {
+            communicator.shared().assert_may_block();
+        }
+    }
+
     /// Returns the result if the operation has ended, and never blocks.
     ///
     /// # Panics
@@ -182,6 +188,20 @@ impl<T> Request<T> {
     pub fn cancel(&mut self) -> bool {
         let State::Pending(communicator, op, _) = &*self.state else { return false };
         communicator.shared().call(|engine| engine.protocol.receiver().cancel(*op))
+    }
+
+    /// Drops a staged send, which goes on from a copy.
+    pub(super) fn detach(self) {
+        if let State::Pending(communicator, op, _) = &*self.state {
+            communicator.shared().call(|engine| engine.protocol.port.detach_send(*op));
+        }
+    }
+
+    /// Undoes a poll, so that this rank no longer counts as waiting for the operation.
+    pub(super) fn unwatch(&mut self) {
+        if let State::Pending(communicator, op, _) = &*self.state {
+            communicator.shared().look(|engine, _| engine.protocol.unwatch(*op));
+        }
     }
 
     /// Takes the result. For a pending operation, only if it has ended or `look` says that it has.

@@ -55,6 +55,8 @@ pub enum ErrorKind {
     Panicked,
     /// A rank has called `shrink` on the communicator, or on one that it was made from.
     Revoked,
+    /// A GPU's memory or context can't be used, on this rank or on the sender's.
+    Device,
 }
 
 /// A failure that is not yet tied to an operation. One fault may end many.
@@ -135,6 +137,11 @@ impl Fault {
 }
 
 impl Error {
+    pub(crate) fn without_buffer(mut self) -> Self {
+        self.0.buffer = None;
+        self
+    }
+
     /// What sort of failure this is.
     pub fn kind(&self) -> ErrorKind {
         self.0.fault.kind

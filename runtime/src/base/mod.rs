@@ -1,5 +1,6 @@
 //! What every layer uses: errors, ids, elements, groups, memory, settings and the system.
 
+pub(crate) mod cuda;
 mod element;
 mod error;
 mod fuse;
@@ -21,8 +22,11 @@ pub(crate) use group::Group;
 pub(crate) use ids::CollectiveId;
 pub use ids::{MAX_TAG, Rank, Tag};
 pub use job::{Peer, Stage, Standing};
-pub(crate) use memory::{Block, Lender, Nothing, Region};
+pub(crate) use memory::{
+    Block, Borrowed, Lender, Memory, Nothing, Piece, Region, STAGED_BYTES, Staged, StagedLoan,
+};
 pub use memory::{Buffer, Foreign, MemoryKind, RecvBuffer, SendBuffer, Sink, Source, Truncating};
+pub use memory::{DeviceBuffer, Item, RecvData, Rows, Run, Runs, Scattered, SendData, Strided};
 pub(crate) use per_peer::PerPeer;
 pub use tuning::Tuning;
 pub(crate) use value::{decode, encode};

@@ -13,10 +13,10 @@ use slab::Slab;
 use super::Place;
 use super::board::Board;
 use super::history::CallTable;
-use super::op::{Closure, Kernel, Reduction};
 use super::place::Area;
 use super::schedule::{Action, Schedule, StepId};
 use crate::base::{Block, CollectiveId, ErrorKind, Fault, Group, Map, Rank, Region};
+use crate::op::{Closure, Kernel, Reduction};
 use crate::request::{Callback, OpId, Owner, StepOf};
 use crate::transfer::{Arrival, Mode, Outgoing, Port};
 use crate::transport::TransportTable;
@@ -195,26 +195,48 @@ impl Collectives {
         let Some((step, done)) = self.local.pop_front() else { return budget };
         let run = &self.runs[step.run];
         let action = run.action(step.step);
-        let (Action::Copy { into, .. } | Action::Reduce { into, .. } | Action::Identity { into }) =
-            action
+        let (Action::Copy { into, .. }
+        | Action::Reduce { into, .. }
+        | Action::Identity { into }
+        | Action::Widen { into, .. }
+        | Action::Narrow { into, .. }
+        | Action::Divide { into, .. }) = action
         else {
             unreachable!("not a local step")
         };
-        let reduction = run.call.reduction.as_ref();
+        let wide = run.call.reduction.as_ref().and_then(|reduction| reduction.extras.wide.as_ref());
+        let widened = wide.map(|wide| (wide.reduction)());
+        let reduction = widened.as_ref().or(run.call.reduction.as_ref());
         let unit = reduction.map_or(1, |reduction| reduction.unit);
         let len = (into.len - done).min(budget.next_multiple_of(unit));
         let part = |place| run.region(place).part(done, len);
         let mut result = Ok(());
-        match (action, reduction) {
-            (Action::Copy { from, .. }, _) => {
+        match (action, reduction, wide) {
+            (Action::Copy { from, .. }, ..) => {
                 part(into).bytes_mut().copy_from_slice(part(from).bytes());
             }
             (
                 Action::Reduce { from, from_first, .. },
                 Some(Reduction { kernel: Kernel::Builtin(kernel), .. }),
+                _,
             ) => result = kernel(part(into).bytes_mut(), part(from).bytes(), from_first),
-            (Action::Identity { .. }, Some(Reduction { identity: Some(fill), .. })) => {
+            (Action::Identity { .. }, Some(Reduction { identity: Some(fill), .. }), _) => {
                 fill(part(into).bytes_mut());
+            }
+            (Action::Widen { from, .. }, _, Some(wide)) => {
+                (wide.widen)(
+                    part(into).bytes_mut(),
+                    run.region(from).part(done / 2, len / 2).bytes(),
+                );
+            }
+            (Action::Narrow { from, .. }, _, Some(wide)) => {
+                (wide.narrow)(
+                    part(into).bytes_mut(),
+                    run.region(from).part(2 * done, 2 * len).bytes(),
+                );
+            }
+            (Action::Divide { terms, .. }, Some(Reduction { extras, .. }), _) => {
+                extras.divide.expect("it is a mean")(part(into).bytes_mut(), terms);
             }
             _ => unreachable!("a closure runs as a callback, and has no identity"),
         }
@@ -321,7 +343,7 @@ impl Executor<'_> {
                 } else {
                     Mode::Prompt
                 };
-                let message = Outgoing { peer, context, label, payload, mode };
+                let message = Outgoing { peer, context, label, payload, staged: None, mode };
                 if self.port.send_eager(transports, &message) {
                     self.port.ended.steps.push_back((step, Ok(())));
                 } else {

@@ -9,7 +9,6 @@ mod executor;
 mod forcing;
 mod history;
 mod layout;
-pub mod op;
 mod pairing;
 mod place;
 mod planning;

@@ -22,6 +22,9 @@ pub(super) enum Action {
     Copy { from: Place, into: Place },
     Reduce { from: Place, into: Place, from_first: bool },
     Identity { into: Place },
+    Widen { from: Place, into: Place },
+    Narrow { from: Place, into: Place },
+    Divide { into: Place, terms: usize },
 }
 
 #[derive(Debug)]
@@ -62,6 +65,8 @@ pub(super) struct Builder {
     pub team: Arc<Team>,
     /// Reductions may be cut only at multiples of this.
     pub unit: usize,
+    /// Whether operands must be widened before they are combined.
+    pub is_narrow: bool,
     pub schedule: Schedule,
     output_uses: BTreeMap<usize, Uses>,
     scratch_uses: BTreeMap<usize, Uses>,
@@ -78,6 +83,7 @@ impl Builder {
         Self {
             team,
             unit,
+            is_narrow: false,
             schedule: Schedule {
                 signature,
                 steps: Vec::new(),
@@ -213,6 +219,28 @@ impl Builder {
     pub fn identity(&mut self, into: Place) {
         if into.len > 0 && self.schedule.signature.operator.is_some_and(Operator::has_identity) {
             self.add(Action::Identity { into }, Place::NOWHERE, into);
+        }
+    }
+
+    /// Converts operands to twice their bytes.
+    pub fn widen(&mut self, from: Place, into: Place) {
+        assert_eq!(2 * from.len, into.len);
+        if from.len > 0 {
+            self.add(Action::Widen { from, into }, from, into);
+        }
+    }
+
+    pub fn narrow(&mut self, from: Place, into: Place) {
+        assert_eq!(from.len, 2 * into.len);
+        if from.len > 0 {
+            self.add(Action::Narrow { from, into }, from, into);
+        }
+    }
+
+    /// Turns sums into means. Does nothing for any other operation.
+    pub fn divide(&mut self, into: Place, terms: usize) {
+        if into.len > 0 && terms > 1 && self.schedule.signature.operator == Some(Operator::Mean) {
+            self.add(Action::Divide { into, terms }, Place::NOWHERE, into);
         }
     }
 

@@ -5,10 +5,10 @@
 use std::sync::Arc;
 
 use super::algorithms;
-use super::op::Reduction;
 use super::place::Area;
 use super::{Builder, Layout, Neighbours, Place, Schedule, Team};
 use crate::base::{Element, ElementType, Fault, Rank, Shape};
+use crate::op::Reduction;
 use crate::wire::{Algorithm, Kind, Operator, Signature, digest};
 
 /// A collective's arguments, other than its buffers.
@@ -20,6 +20,7 @@ pub(crate) struct Spec {
     root: Option<Rank>,
     /// With the size of its operands.
     operator: Option<(Operator, usize)>,
+    is_narrow: bool,
     input: Option<Layout>,
     output: Option<Layout>,
     neighbours: Option<Neighbours>,
@@ -43,6 +44,7 @@ impl Spec {
             element_size: Shape::of::<T>().size,
             root: None,
             operator: None,
+            is_narrow: false,
             input: None,
             output: None,
             neighbours: None,
@@ -58,7 +60,8 @@ impl Spec {
 
     #[inline]
     pub fn reducing(self, reduction: &Reduction) -> Self {
-        Self { operator: Some((reduction.operator, reduction.unit)), ..self }
+        let is_narrow = reduction.extras.wide.is_some();
+        Self { operator: Some((reduction.operator, reduction.unit)), is_narrow, ..self }
     }
 
     pub fn input(self, layout: &Layout) -> Self {
@@ -105,6 +108,7 @@ impl Spec {
         let unit = self.operator.map_or(1, |(_, unit)| unit);
         whole(&[input.unwrap_or(output)], unit)?;
         let mut builder = Builder::new(team.clone(), self.signature(), unit);
+        builder.is_narrow = self.is_narrow;
         self.build(&mut builder, input.unwrap_or(output), output)?;
         Ok(builder.schedule)
     }

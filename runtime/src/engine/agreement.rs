@@ -8,12 +8,14 @@ use std::sync::{Arc, OnceLock};
 use super::Protocol;
 use super::state::{Agreements, Pending};
 use crate::base::{ErrorKind, Fault, Group};
-use crate::recovery::{Call, Choice, Decision, RankSet, Series, Step, Verdict, Vote, VoteSink};
+use crate::recovery::{
+    Call, Choice, Decision, Notice, NoticeSink, RankSet, Series, Step, Verdict, Vote,
+};
 use crate::request::{Callback, OpId};
 
 impl Protocol {
-    pub fn set_vote_sink(&mut self, vote_sink: VoteSink) {
-        self.agreements.vote_sink = Some(vote_sink);
+    pub fn set_notice_sink(&mut self, notice_sink: NoticeSink) {
+        self.agreements.notice_sink = Some(notice_sink);
     }
 
     pub fn is_voting(&self) -> bool {
@@ -38,7 +40,7 @@ impl Protocol {
         if let Some(fault) = self.port.membership.revocations.bars(call) {
             return Err(fault.clone());
         }
-        let is_alone = self.agreements.vote_sink.is_none();
+        let is_alone = self.agreements.notice_sink.is_none();
         if is_alone && group.size() > 1 {
             return Err(Fault::invalid("this job has no control channel to count the votes"));
         }
@@ -60,8 +62,12 @@ impl Protocol {
     }
 
     fn answer(&mut self, call: Call, choice: Choice) {
-        if let Some(vote_sink) = self.agreements.vote_sink.clone() {
-            let send = move || vote_sink(Vote { call, choice });
+        self.notify(Notice::Vote(Vote { call, choice }));
+    }
+
+    pub(super) fn notify(&mut self, notice: Notice) {
+        if let Some(notice_sink) = self.agreements.notice_sink.clone() {
+            let send = move || notice_sink(notice);
             self.port.operations.callbacks.push(Callback::Run(Box::new(send)));
         }
     }

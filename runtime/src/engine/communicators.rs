@@ -34,6 +34,7 @@ impl Protocol {
     pub fn free_context(&mut self, context: u64) {
         self.port.membership.contexts.free(context);
         self.port.membership.poisons.forget(context);
+        self.port.membership.acknowledged.remove(&context);
         let line = self.port.membership.revocations.forget(context);
         self.port.note_freed(context, &line);
         self.abstain_in(context);

@@ -1,8 +1,9 @@
 //! What each layer must do when a peer leaves, is lost, or stops sending.
 
 use super::Protocol;
-use crate::base::{ErrorKind, Fault, Rank, Standing};
+use crate::base::{ErrorKind, Fault, Group, Rank, Standing};
 use crate::membership::PeerState;
+use crate::recovery::Notice;
 use crate::transport::TransportTable;
 use crate::wire::Frame;
 
@@ -14,6 +15,28 @@ impl Protocol {
             Standing::Done => self.change(peer, PeerState::Done),
             Standing::Dead(what) => self.cut_off(peer, ErrorKind::PeerDied, what),
         }
+    }
+
+    pub fn acknowledge_deaths(&mut self, group: &Group) -> Vec<Rank> {
+        let lost = self.port.membership.acknowledge(group);
+        lost.iter().for_each(|&peer| self.notify(Notice::Acknowledge(peer)));
+        lost
+    }
+
+    pub fn evict(&mut self, peer: Rank) -> Result<(), Fault> {
+        self.port.membership.check_open()?;
+        if peer == self.port.rank {
+            return Err(Fault::invalid("a rank can't evict itself"));
+        }
+        if self.port.membership.is_reachable(peer) {
+            self.notify(Notice::Evict(peer));
+            self.cut_off(
+                peer,
+                ErrorKind::PeerDied,
+                format!("was evicted by rank {}", self.port.rank),
+            );
+        }
+        Ok(())
     }
 
     /// Loses the peer, with an error that reads "rank 3 (node2) `what`".

@@ -202,6 +202,9 @@ impl Protocol {
             }
             Frame::LowLatency => self.port.on_low_latency(peer),
             Frame::Lossy => self.port.on_loss(peer),
+            Frame::Export { handle, offset } => self.port.on_export(peer, handle, offset)?,
+            Frame::Spoiled { transfer } => self.port.on_spoiled(peer, transfer),
+            Frame::SpoilKnown { transfer } => self.port.on_spoil_known(peer, transfer)?,
             Frame::Streaming => self.port.on_streaming(peer),
             Frame::Probe { round_trip_us } => self.port.on_probe(peer, round_trip_us),
             Frame::Echo { idle } => self.port.domains.of(peer).on_echo(peer, idle, self.port.now),
@@ -352,7 +355,7 @@ impl Protocol {
             return self.executor().claim_for_step(peer, envelope);
         }
         let order = self.port.next_order();
-        self.receiver().claim(peer, envelope, order)
+        self.receiver().claim(peer, envelope, order, false)
     }
 
     /// Takes in a whole message: its payload, or the announcement of it.

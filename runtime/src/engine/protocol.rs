@@ -134,6 +134,7 @@ impl Protocol {
             self.unwinding.deadline(),
             self.collectives.deadline(),
             self.stalls.next_check,
+            self.port.copy_deadline(),
         ];
         domains.chain(others.into_iter().flatten()).min()
     }
@@ -145,11 +146,15 @@ impl Protocol {
         }
     }
 
-    /// Has `key` queued when the operation ends. That does not count as waiting.
-    pub fn report_to(&mut self, op: OpId, queue: &CompletionQueue, key: usize) {
+    pub fn unwatch(&mut self, op: OpId) {
         if self.port.operations.watch(op, None) {
             self.port.observer.end_wait(self.port.now, true);
         }
+    }
+
+    /// Has `key` queued when the operation ends. That does not count as waiting.
+    pub fn report_to(&mut self, op: OpId, queue: &CompletionQueue, key: usize) {
+        self.unwatch(op);
         self.port.operations.report_to(op, queue, key);
     }
 

@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use crate::base::{Group, Map, Rank};
-use crate::recovery::{Call, Verdict, VoteSink};
+use crate::recovery::{Call, NoticeSink, Verdict};
 use crate::request::OpId;
 
 #[derive(Default)]
 pub(super) struct Agreements {
-    pub vote_sink: Option<VoteSink>,
+    pub notice_sink: Option<NoticeSink>,
     /// How many agreements and shrinks each communicator has begun.
     pub begun: Map<u64, [u64; 2]>,
     pub pending: Map<Call, Pending>,

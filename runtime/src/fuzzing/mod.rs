@@ -12,8 +12,8 @@ use std::time::Instant;
 
 use crate::api::Communicator;
 use crate::base::{Peer, Rank, Sink, Source, Tuning};
-use crate::collective::op;
 use crate::node::{Config, Node};
+use crate::op;
 use crate::transport::{Inbox, Profile, Transport};
 
 /// Cuts the script at odd places.

@@ -123,6 +123,9 @@ fn frame() -> impl Strategy<Value = Frame<'static>> {
         1 => Just(Frame::LowLatency),
         1 => Just(Frame::Streaming),
         1 => Just(Frame::Lossy),
+        1 => number().prop_map(|offset| Frame::Export { handle: &[0; 64], offset }),
+        1 => number().prop_map(|transfer| Frame::Spoiled { transfer }),
+        1 => number().prop_map(|transfer| Frame::SpoilKnown { transfer }),
         2 => (collective(), signature(), 0..3_u32).prop_map(|(collective, signature, expects)| {
             Frame::Stalled { collective, signature, expects }
         }),

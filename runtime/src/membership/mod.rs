@@ -52,6 +52,8 @@ pub(crate) struct Membership {
     losses: Vec<Rank>,
     /// Those that an agreement or a shrink has left out.
     excused: RankSet,
+    /// By context, how many of the losses its receives from any source pass over.
+    pub acknowledged: Map<u64, usize>,
     broken: Vec<(Rank, Instant, Fault)>,
     /// When the news came of each peer that has left in good order.
     left_at: Map<Rank, Instant>,
@@ -73,6 +75,7 @@ impl Membership {
             states: peers.iter().map(|_| PeerState::Active).collect(),
             peers,
             phase: Phase::Open,
+            acknowledged: Map::default(),
             is_shutting_down: false,
             has_trouble: false,
             gone: 0,
@@ -158,6 +161,20 @@ impl Membership {
         self.excused.extend(lost.iter());
     }
 
+    /// Returns the group's lost peers that were not acknowledged before. A rank that has lost its job
+    /// can't.
+    pub fn acknowledge(&mut self, group: &Group) -> Vec<Rank> {
+        if self.is_lost(group.peers()[group.rank]) {
+            return Vec::new();
+        }
+        let known = self.acknowledged.insert(group.context, self.losses.len()).unwrap_or(0);
+        let new = Vec::from_iter(
+            self.losses[known..].iter().copied().filter(|&peer| group.rank_of(peer).is_some()),
+        );
+        self.excused.extend(new.iter().copied());
+        new
+    }
+
     /// Whether the fault only repeats what the program has already recovered from.
     pub fn excuses(&self, fault: &Fault) -> bool {
         match (fault.kind, fault.peer) {
@@ -218,8 +235,9 @@ impl Membership {
     }
 
     fn group_silence(&self, group: &Group) -> Option<Fault> {
-        if let Some(fault) = self.loss_in(group) {
-            return Some(fault);
+        let new = &self.losses[self.acknowledged.get(&group.context).copied().unwrap_or(0)..];
+        if let Some(&peer) = new.iter().find(|&&peer| group.rank_of(peer).is_some()) {
+            return self.gone(peer);
         }
         let own = group.peers()[group.rank];
         let mut senders = group.peers().iter().filter(|&&peer| peer != own || group.size() == 1);

@@ -5,6 +5,7 @@
 
 mod counters;
 mod recorder;
+mod regions;
 mod stopwatch;
 
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ pub use counters::{Counters, LaneCounters, PeerCounters};
 pub(crate) use recorder::Call;
 use recorder::Recorder;
 pub use recorder::{Batch, Event, Row, monotonic};
+pub use regions::Spent;
 use stopwatch::Stopwatch;
 
 /// The target of the spans and events here.
@@ -183,11 +185,30 @@ impl Observer {
         self.note(|recorder, now| recorder.end_collective(now, id));
     }
 
+    /// Whether a long message is under way.
+    #[inline]
+    pub fn note_bulk(&mut self, is_moving: bool) {
+        if self.recorder.as_ref().is_some_and(|recorder| recorder.is_moving_bulk != is_moving) {
+            self.note(|recorder, _| recorder.is_moving_bulk = is_moving);
+        }
+    }
+
+    /// Returns nothing if there is no timeline.
+    pub fn open_region(&mut self, name: &str) -> Option<u64> {
+        self.recorder.as_mut().map(|recorder| recorder.regions.open(monotonic(), name))
+    }
+
+    pub fn close_region(&mut self, number: u64) {
+        self.note(|recorder, now| recorder.close_region(now, number));
+    }
+
     /// The engine's own time may be some microseconds old, so the timeline reads the clock itself.
     #[cold]
     fn note(&mut self, change: impl FnOnce(&mut Recorder, u64)) {
         if let Some(recorder) = &mut self.recorder {
-            change(recorder, monotonic());
+            let now = monotonic();
+            change(recorder, now);
+            recorder.update_activity(now);
         }
     }
 }

@@ -15,6 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::Passage;
+use super::regions::{Activity, Regions, Spent};
 use crate::base::{CollectiveId, Map, Rank};
 
 /// The shortest event that is kept once messages no longer are: a round trip on Ethernet.
@@ -46,6 +47,11 @@ pub enum Event {
         name: Cow<'static, str>,
         communicator: u64,
         sequence: u64,
+    },
+    Region {
+        from: u64,
+        to: u64,
+        name: String,
     },
     Sent(u64, Passage),
     Received(u64, Passage),
@@ -79,6 +85,8 @@ pub struct Batch {
     pub rows: Vec<(Rank, Row)>,
     /// Messages and bytes sent, by the number of bits in a message's length.
     pub sizes: Vec<(u32, [u64; 2])>,
+    /// The time in each region.
+    pub spent: Vec<Spent>,
 }
 
 /// What a program does that shows it to be running.
@@ -124,6 +132,8 @@ pub(super) struct Recorder {
     batch: Batch,
     rows: Map<Rank, Row>,
     sizes: Map<u32, [u64; 2]>,
+    pub regions: Regions,
+    pub is_moving_bulk: bool,
 }
 
 impl Recorder {
@@ -146,6 +156,7 @@ impl Recorder {
         }
         Batch {
             until: self.last_active,
+            spent: self.regions.take(self.last_active),
             waiting_since: self.wait.as_ref().map(|wait| wait.from),
             rows: self.rows.drain().collect(),
             sizes: self.sizes.drain().collect(),
@@ -257,8 +268,25 @@ impl Recorder {
 
     pub fn end_collective(&mut self, to: u64, id: CollectiveId) {
         let Some((from, name)) = self.collectives.remove(&id) else { return };
+        self.regions.end_collective(to, name);
         let (name, CollectiveId { context: communicator, sequence }) = (name.into(), id);
         self.keep(to - from, Event::Collective { from, to, name, communicator, sequence });
+    }
+
+    pub fn close_region(&mut self, to: u64, number: u64) {
+        let Some((name, from)) = self.regions.close(to, number) else { return };
+        let name = name.to_owned();
+        self.keep(to - from, Event::Region { from, to, name });
+    }
+
+    /// Follows every change.
+    pub fn update_activity(&mut self, now: u64) {
+        let activity = match &self.wait {
+            Some(Wait { paused_at: None, .. }) => Activity::Waiting,
+            _ if self.is_moving_bulk || !self.collectives.is_empty() => Activity::Overlapping,
+            _ => Activity::Computing,
+        };
+        self.regions.switch(now, activity);
     }
 
     fn keep(&mut self, length: u64, event: Event) {

@@ -10,3 +10,4 @@ mod waiting;
 pub(crate) use shared::{Afterwards, Shared};
 pub use shared::{Clock, Report, is_in_callback};
 pub(crate) use waiting::Polled;
+pub(crate) use waiting::Signal;

@@ -6,7 +6,7 @@
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Wake, Waker};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::policy::{Lease, Next, Polls, Wait};
 use super::pollers::Paused;
@@ -240,19 +240,19 @@ fn poll_until_news(engine: &mut Engine, op: OpId, now: Instant, polls: u32) -> N
 
 /// Wakes a blocked thread. Unlike parking, it also works in an exit hook.
 #[derive(Default)]
-struct Signal {
+pub(crate) struct Signal {
     raised: Mutex<bool>,
     changed: Condvar,
 }
 
 impl Signal {
-    fn wait(&self, deadline: Option<Instant>) {
+    /// Lowers it again.
+    pub fn wait(&self, deadline: Option<Instant>) {
         let raised = self.raised.lock().unwrap_or_else(PoisonError::into_inner);
-        let lowered = |raised: &mut bool| !*raised;
-        match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
-            Some(left) => drop(self.changed.wait_timeout_while(raised, left, lowered)),
-            None => drop(self.changed.wait_while(raised, lowered)),
-        }
+        let left =
+            deadline.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
+        let waited = self.changed.wait_timeout_while(raised, left, |raised| !*raised);
+        *waited.unwrap_or_else(PoisonError::into_inner).0 = false;
     }
 }
 

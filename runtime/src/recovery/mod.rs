@@ -16,8 +16,19 @@ use crate::base::{Group, Rank};
 pub use ranks::RankSet;
 pub use tally::Tally;
 
-/// Carries a vote to the hub. It is called outside the engine's lock, on any thread.
-pub type VoteSink = Arc<dyn Fn(Vote) + Send + Sync>;
+/// What the engine tells the hub.
+#[derive(Debug)]
+pub enum Notice {
+    /// Its part in an agreement.
+    Vote(Vote),
+    /// The program goes on without this rank.
+    Acknowledge(Rank),
+    /// The program has declared this rank dead.
+    Evict(Rank),
+}
+
+/// Carries a notice to the hub. It is called outside the engine's lock, on any thread.
+pub type NoticeSink = Arc<dyn Fn(Notice) + Send + Sync>;
 
 /// One call that all ranks of a communicator make, named alike on all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -73,7 +73,7 @@ impl Rma<'_> {
         access: usize,
         order: Order,
     ) {
-        let is_moving = order.action == Action::Put;
+        let is_moving = matches!(order.action, Action::Put);
         let key = self.remote.chunks.insert(Chunk {
             owner,
             access,
@@ -100,7 +100,8 @@ impl Rma<'_> {
         end: ChunkEnd,
     ) {
         let label = Label::Chunk(label);
-        let message = Outgoing { peer, context: 0, label, payload, mode: Mode::Prompt };
+        let message =
+            Outgoing { peer, context: 0, label, payload, staged: None, mode: Mode::Prompt };
         self.port.announce(transports, &message, Owner::Chunk(end));
     }
 
@@ -113,7 +114,7 @@ impl Rma<'_> {
     pub(super) fn on_chunk_ready(&mut self, key: u64, arrival: Arrival) -> Result<(), Violation> {
         let chunk = self.unanswered(arrival.peer, key)?;
         let Order { action, memory, .. } = chunk.order;
-        if action != Action::Get || arrival.envelope.len != memory.len() as u64 {
+        if !matches!(action, Action::Get) || arrival.envelope.len != memory.len() as u64 {
             return Err(UNASKED);
         }
         (chunk.awaits_answer, chunk.is_moving) = (false, true);
@@ -122,7 +123,7 @@ impl Rma<'_> {
     }
 
     pub(super) fn on_chunk_written(&mut self, owner: Rank, key: u64) -> Result<(), Violation> {
-        if self.unanswered(owner, key)?.order.action != Action::Put {
+        if !matches!(self.unanswered(owner, key)?.order.action, Action::Put) {
             return Err(UNASKED);
         }
         self.settle_chunk(key as usize, None);

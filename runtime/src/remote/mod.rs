@@ -7,6 +7,7 @@
 //!   order, so they need no ids. A put has no answer of its own: any later answer confirms it.
 //! - A *large* access is cut into chunks, which cross the bulk lane like messages and pass through
 //!   a block at the owner.
+//! - An access with gaps, or one that combines, is cut into small *updates*.
 //!
 //! The rank that makes an access is its *origin*.
 
@@ -16,6 +17,7 @@ mod nic;
 mod origin;
 mod owner;
 mod part;
+mod updates;
 
 use std::collections::VecDeque;
 
@@ -29,6 +31,7 @@ use crate::wire::{ChunkLabel, RemoteFrame, Violation, WindowId};
 pub(crate) use nic::NicSupport;
 pub(crate) use origin::{Action, Order};
 pub(crate) use part::{Elements, Home, plain};
+pub(crate) use updates::Scatter;
 
 /// The chunks that one origin may have under way at one owner. Together they fit its credits.
 const CHUNKS_IN_FLIGHT: usize = 4;
@@ -68,6 +71,8 @@ pub(crate) struct Remote {
 
     origins: Map<Rank, owner::OriginQueue>,
     bounce_buffers: Slab<owner::BounceBuffer>,
+    /// The bytes that the latest update found.
+    fetched: Vec<u8>,
 }
 
 /// The windows, at work on a port.
@@ -91,6 +96,7 @@ impl Remote {
             writes: 0,
             origins: Map::default(),
             bounce_buffers: Slab::new(),
+            fetched: Vec::new(),
         }
     }
 
@@ -157,6 +163,9 @@ impl Rma<'_> {
             RemoteFrame::Get { at, len } => self.serve_get(peer, at, len as usize),
             RemoteFrame::Put { at, bytes } => self.serve_put(peer, at, bytes),
             RemoteFrame::Atomic { at, atomic } => self.serve_atomic(peer, at, atomic),
+            RemoteFrame::Update { at, update, operand, expected } => {
+                self.serve_update(peer, at, update, [operand, expected])
+            }
             RemoteFrame::Answer { bytes } => self.on_answer(peer, Some(bytes)),
             RemoteFrame::Refusal => self.on_answer(peer, None),
             RemoteFrame::GetChunk { at, len, chunk } => self

@@ -66,7 +66,7 @@ impl Rma<'_> {
         credits: Option<usize>,
     ) {
         let Order { action, at, memory, .. } = order;
-        let is_copied = action == Action::Put && credits.is_some();
+        let is_copied = matches!(action, Action::Put) && credits.is_some();
         if is_copied && let Some(exposed) = self.remote.windows.get_mut(&at.window) {
             exposed.holds += 1;
         }
@@ -78,6 +78,7 @@ impl Rma<'_> {
             Action::Get => Access::Get(lender.sink(memory, number)),
             Action::Put if is_copied => Access::Put(lender.copy(memory.bytes(), number)),
             Action::Put => Access::Put(lender.source(memory, number)),
+            Action::Update(..) => unreachable!("an update has no key"),
             Action::Atomic(atomic) => Access::Atomic(atomic, lender.sink(memory, number)),
         };
         self.remote.work.push_back(Work::Post { owner, key, offset: at.offset, what, number });

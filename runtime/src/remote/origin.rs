@@ -13,16 +13,34 @@ use crate::base::{ErrorKind, Fault, Rank, Region};
 use crate::request::{OpId, Started};
 use crate::transfer::Mode;
 use crate::transport::RemoteKey;
-use crate::wire::{Atomic, Frame, RemoteFrame, SMALL_ACCESS, Violation, WindowAddress, WindowId};
+use crate::wire::{
+    Atomic, Change, Frame, RemoteFrame, SMALL_ACCESS, Update, Violation, WindowAddress, WindowId,
+};
 
 /// Charged for every small access, so that empty ones are bounded too.
 const FRAME_CREDIT: usize = 64;
+/// In place of the number of the latest write, once all are known to have taken effect.
+const LANDED: u64 = 0;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(crate) enum Action {
     Get,
     Put,
     Atomic(Atomic),
+    /// With its operand, and what a swap expects.
+    Update(Update, [Region; 2]),
+}
+
+impl Action {
+    #[inline]
+    pub(super) fn is_answered(&self) -> bool {
+        !matches!(self, Self::Put | Self::Update(Update { fetches: false, .. }, _))
+    }
+
+    #[inline]
+    fn writes(&self) -> bool {
+        !matches!(self, Self::Get | Self::Update(Update { change: Change::Keep, .. }, _))
+    }
 }
 
 /// What to do at an owner, and the memory that is written to it or filled from it.
@@ -92,7 +110,11 @@ impl Order {
     }
 
     fn credits(&self) -> usize {
-        self.memory.len() + FRAME_CREDIT
+        let operands = match self.action {
+            Action::Update(_, [operand, expected]) => operand.len() + expected.len(),
+            _ => 0,
+        };
+        self.memory.len() + operands + FRAME_CREDIT
     }
 }
 
@@ -124,16 +146,11 @@ impl Rma<'_> {
         if is_small && owner == self.port.rank && order.nic.is_none() && self.is_own_turn() {
             return self.access_own_part(order).map(|()| None).ok_or_else(|| self.refusal(owner));
         }
-        if order.action != Action::Get
-            && let Some(exposed) = self.remote.windows.get_mut(&window)
-        {
-            self.remote.writes += 1;
-            exposed.unflushed.insert(owner, self.remote.writes);
-        }
+        self.note_write(owner, &order);
         let queues = self.remote.queues.entry(owner).or_default();
         let may_leave = queues.waiting.is_empty() && queues.admits(&order, self.remote.credit);
         let mark = queues.landed + queues.credits_spent as u64;
-        if is_small && may_leave && order.action == Action::Put {
+        if is_small && may_leave && !order.action.is_answered() {
             self.send_order(owner, None, order);
             return Ok(None);
         }
@@ -144,6 +161,44 @@ impl Rma<'_> {
             self.queue_large(owner, access, Large::Move(order, mark));
         }
         Ok(Some(op))
+    }
+
+    /// Starts several accesses as one operation.
+    pub(crate) fn access_all(&mut self, owner: Rank, orders: &[Order]) -> Started {
+        let first = match orders {
+            [] => return self.port.membership.gone(owner).map_or(Ok(None), Err),
+            [only] => return self.access(owner, *only),
+            [first, ..] => first,
+        };
+        if let Some(fault) = self.port.membership.gone(owner) {
+            return Err(fault);
+        }
+        if owner == self.port.rank && first.nic.is_none() && self.is_own_turn() {
+            let done = orders.iter().try_for_each(|&order| self.access_own_part(order));
+            return done.map(|()| None).ok_or_else(|| self.refusal(owner));
+        }
+        let (access, op) = self.begin_access(first.at.window, orders.len(), None);
+        for &order in orders {
+            self.note_write(owner, &order);
+            if order.memory.len() <= SMALL_ACCESS {
+                self.queue_order(owner, access, order);
+            } else {
+                let queues = self.queues(owner);
+                let mark = queues.landed + queues.credits_spent as u64;
+                self.queue_large(owner, access, Large::Move(order, mark));
+            }
+        }
+        Ok(Some(op))
+    }
+
+    #[inline]
+    fn note_write(&mut self, owner: Rank, order: &Order) {
+        if order.action.writes()
+            && let Some(exposed) = self.remote.windows.get_mut(&order.at.window)
+        {
+            self.remote.writes += 1;
+            exposed.unflushed.insert(owner, self.remote.writes);
+        }
     }
 
     /// Whether nothing that this rank has started on its own parts is still on its way.
@@ -160,17 +215,22 @@ impl Rma<'_> {
         nic: impl Fn(Rank) -> Option<RemoteKey>,
     ) -> Started {
         self.port.membership.check_open()?;
-        let Some(exposed) = self.remote.windows.get(&window) else {
+        let Some(exposed) = self.remote.windows.get_mut(&window) else {
             return Err(self
                 .port
                 .membership
                 .gone(self.port.rank)
                 .unwrap_or_else(|| self.refusal(self.port.rank)));
         };
-        let owners: Vec<_> = match only {
+        let mut owners: Vec<_> = match only {
             Some(owner) => exposed.unflushed.get(&owner).map(|_| owner).into_iter().collect(),
             None => exposed.unflushed.keys().copied().collect(),
         };
+        owners.retain(|owner| {
+            let is_flushed =
+                exposed.unflushed[owner] == LANDED && self.port.membership.is_reachable(*owner);
+            !(is_flushed && exposed.unflushed.remove(owner).is_some())
+        });
         if owners.is_empty() {
             return Ok(None);
         }
@@ -247,7 +307,7 @@ impl Rma<'_> {
             }
             queues.waiting.pop_front();
             self.send_order(owner, Some(access), order);
-            if order.action == Action::Put {
+            if !order.action.is_answered() {
                 self.end_part(access, owner, Ok(()));
             }
         }
@@ -270,6 +330,11 @@ impl Rma<'_> {
             return self.post((owner, key), access, order, Some(order.credits()));
         }
         let (frame, mode) = match action {
+            Action::Update(update, [ref operand, ref expected]) => {
+                let (operand, expected) = (operand.bytes(), expected.bytes());
+                let mode = if update.fetches { Mode::Prompt } else { Mode::Standard };
+                (RemoteFrame::Update { at, update, operand, expected }, mode)
+            }
             Action::Get => (RemoteFrame::Get { at, len: memory.len() as u32 }, Mode::Prompt),
             Action::Put => (RemoteFrame::Put { at, bytes: memory.bytes() }, Mode::Standard),
             Action::Atomic(atomic) => (RemoteFrame::Atomic { at, atomic }, Mode::Prompt),
@@ -279,7 +344,7 @@ impl Rma<'_> {
         queues.credits_spent += order.credits();
         queues.unasked += order.credits();
         queues.is_on_nic = false;
-        if action != Action::Put {
+        if action.is_answered() {
             let credits = std::mem::take(&mut queues.unasked);
             queues.asked.push_back(Asked { access, into: memory, credits });
         } else if queues.unasked >= credit / 4 {
@@ -296,7 +361,19 @@ impl Rma<'_> {
             queues.asked.front().filter(fits).ok_or("an answer that fits no access")?;
         queues.asked.pop_front();
         let result = bytes.map(|bytes| into.bytes_mut().copy_from_slice(bytes));
+        let is_last = queues.credits_spent == credits
+            && queues.waiting.is_empty()
+            && queues.large.is_empty()
+            && queues.chunks_in_flight == 0;
         if let Some(access) = access {
+            // Nothing is left for a flush to ask about.
+            let window = self.remote.accesses[access].window;
+            if is_last
+                && result.is_some()
+                && let Some(exposed) = self.remote.windows.get_mut(&window)
+            {
+                exposed.unflushed.entry(owner).and_modify(|latest| *latest = LANDED);
+            }
             self.end_part(access, owner, result.ok_or_else(|| self.refusal(owner)));
         }
         self.on_landed(owner, credits);

@@ -78,6 +78,12 @@ impl Rma<'_> {
     #[inline]
     pub(super) fn access_own_part(&mut self, order: Order) -> Option<()> {
         let Order { action, at, mut memory, .. } = order;
+        if let Action::Update(update, [operand, expected]) = action {
+            let old =
+                self.remote.apply(self.port.rank, at, update, [operand.bytes(), expected.bytes()]);
+            memory.bytes_mut().copy_from_slice(old.ok()??);
+            return Some(());
+        }
         if let Action::Atomic(atomic) = action {
             let (old, size) = self.remote.update(self.port.rank, at, atomic).ok()??;
             memory.bytes_mut().copy_from_slice(&old[..size]);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::completion::Received;
-use crate::base::{Block, ElementType, Group, Rank, Region, Shape, Tag};
+use crate::base::{Block, ElementType, Group, Rank, Region, Shape, StagedLoan, Tag};
 
 /// Where a receive puts its message.
 #[derive(Clone, Copy)]
@@ -12,6 +12,12 @@ pub(crate) enum Target {
     /// Like `Into`, but a longer message gets memory as for `Allocate`.
     Spilling(Region, &'static Shape),
     Allocate(&'static Shape),
+    /// A message that can't be unpacked piece by piece gets memory as for `Allocate`.
+    Staged {
+        staged: StagedLoan,
+        shape: &'static Shape,
+        spills: bool,
+    },
     /// A probe, which leaves the message where it is.
     Nowhere,
 }
@@ -94,7 +100,7 @@ impl Receive {
 }
 
 impl Match {
-    /// The memory that the message goes to. A probe has none.
+    /// The memory that the message goes to. A probe has none, nor has one that is staged.
     pub fn payload(&mut self, target: Target) -> Option<Region> {
         match (target, &mut self.delivery.block) {
             (_, Some(block)) => Some(block.region()),

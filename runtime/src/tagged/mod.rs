@@ -146,10 +146,12 @@ impl Receiver<'_> {
         let (place, found) = self.queues.unexpected.find(pattern)?;
         let mut message = describe(found.peer, &found.envelope, found.order);
         let plain = target.plain_fit(message.element, message.delivery.bytes);
-        let room = match plain.map_or_else(|| self.make_room(target, &mut message), Ok) {
-            Ok(room) => room,
-            Err(fault) => return Some(Err(fault)),
-        };
+        let can_be_staged = found.can_be_staged();
+        let room =
+            match plain.map_or_else(|| self.make_room(target, &mut message, can_be_staged), Ok) {
+                Ok(room) => room,
+                Err(fault) => return Some(Err(fault)),
+            };
         let op = self
             .port
             .operations
@@ -164,14 +166,24 @@ impl Receiver<'_> {
     }
 
     /// Finds memory of the message's exact length, or says why the target won't do.
-    fn make_room(&self, target: Target, message: &mut Match) -> Result<Region, Fault> {
+    fn make_room(
+        &self,
+        target: Target,
+        message: &mut Match,
+        can_be_staged: bool,
+    ) -> Result<Region, Fault> {
         let Match { delivery: Delivery { peer, tag, bytes, .. }, element, .. } = *message;
         let target = match target {
             Target::Spilling(into, shape) if bytes > into.len() => Target::Allocate(shape),
             Target::Spilling(into, shape) => Target::Into(into, shape),
+            Target::Staged { staged, shape, spills: true } if bytes > staged.len() => {
+                Target::Allocate(shape)
+            }
             target => target,
         };
-        let (Target::Into(_, shape) | Target::Allocate(shape)) = target else {
+        let (Target::Into(_, shape) | Target::Allocate(shape) | Target::Staged { shape, .. }) =
+            target
+        else {
             return Ok(Region::EMPTY);
         };
         let refuse = |kind, what: std::fmt::Arguments<'_>| {
@@ -191,14 +203,20 @@ impl Receiver<'_> {
                 format_args!("{bytes} bytes, but the receive is for {kind} of {size} bytes each");
             return Err(refuse(ErrorKind::WrongType, what));
         }
-        if let Target::Into(region, _) = target {
-            let (count, room) = (bytes / size, region.len() / size);
+        let check_room = |room: usize| {
+            let (count, room) = (bytes / size, room / size);
             let what = format_args!("{count} elements of {kind}, but the buffer holds {room}");
-            return if count <= room {
-                Ok(region.part(0, bytes))
-            } else {
-                Err(refuse(ErrorKind::TooSmall, what))
-            };
+            if count <= room { Ok(()) } else { Err(refuse(ErrorKind::TooSmall, what)) }
+        };
+        match target {
+            Target::Into(region, _) => {
+                return check_room(region.len()).map(|()| region.part(0, bytes));
+            }
+            Target::Staged { staged, .. } if can_be_staged => {
+                return check_room(staged.len()).map(|()| Region::EMPTY);
+            }
+            Target::Staged { staged, .. } => check_room(staged.len())?,
+            _ => {}
         }
         let limit = self.port.tuning.max_allocation;
         if bytes > limit {
@@ -232,6 +250,7 @@ impl Receiver<'_> {
         peer: Rank,
         envelope: &Envelope,
         order: u64,
+        can_be_staged: bool,
     ) -> Option<(Region, Owner)> {
         let mut message = describe(peer, envelope, order);
         loop {
@@ -240,7 +259,7 @@ impl Receiver<'_> {
             receive.state = ReceiveState::Empty;
             let target = receive.target;
             let plain = target.plain_fit(message.element, message.delivery.bytes);
-            match plain.map_or_else(|| self.make_room(target, &mut message), Ok) {
+            match plain.map_or_else(|| self.make_room(target, &mut message, can_be_staged), Ok) {
                 Ok(room) => {
                     self.port.operations.receive_of(op).state =
                         ReceiveState::Matched(message, Fill::Filling);
@@ -253,7 +272,7 @@ impl Receiver<'_> {
 
     /// Takes in a whole message: its payload, or the announcement of it.
     pub fn on_arrival(&mut self, arrival: Arrival) {
-        match self.claim(arrival.peer, &arrival.envelope, arrival.order) {
+        match self.claim(arrival.peer, &arrival.envelope, arrival.order, arrival.can_be_staged()) {
             Some((room, owner)) => self.port.deliver(arrival, room, owner),
             None => self.keep(arrival),
         }

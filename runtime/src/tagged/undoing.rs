@@ -5,7 +5,7 @@ use super::Receiver;
 use crate::base::{ElementType, ErrorKind, Fault, Group};
 use crate::matching::Pattern;
 use crate::membership::Membership;
-use crate::request::{Delivery, Fill, Match, OpId, Receive, ReceiveState};
+use crate::request::{Delivery, Fill, Match, OpId, Receive, ReceiveState, Target};
 use crate::transfer::{Arrival, Payload};
 use crate::wire::{Envelope, Label};
 
@@ -112,7 +112,7 @@ impl Receiver<'_> {
         else {
             return;
         };
-        let arrival = message.payload(*target).map(|_| returned(message));
+        let arrival = (!matches!(target, Target::Nowhere)).then(|| returned(message));
         if let Some(arrival) = &arrival {
             self.port.begin_transit(arrival.order, arrival.peer, 0);
         }

@@ -6,7 +6,7 @@ use super::Port;
 use super::inbound::Offer;
 use crate::base::{Rank, Region, SMALL};
 use crate::peer::credit_cost;
-use crate::request::{OpId, Owner};
+use crate::request::{OpId, Owner, Target};
 use crate::wire::{Envelope, Frame};
 
 /// A message that has not been given memory yet.
@@ -27,6 +27,14 @@ pub(crate) enum Payload {
 }
 
 impl Arrival {
+    /// Whether its payload comes only by grants, and so can go to staged memory piece by piece.
+    pub fn can_be_staged(&self) -> bool {
+        matches!(
+            self.payload,
+            Payload::Announced(Offer { is_deferred: false, board_offset: None, .. })
+        ) && self.envelope.len > 0
+    }
+
     pub(super) fn is_announced(&self) -> bool {
         matches!(self.payload, Payload::Announced(_))
     }
@@ -53,6 +61,7 @@ impl Port {
     pub fn on_rts(&mut self, peer: Rank, envelope: Envelope, offer: Offer) -> Arrival {
         let (order, state) = (self.next_order(), self.peers.get(peer));
         state.announced_here += 1;
+        self.exports.extend(state.next_export.take().map(|export| (order, export)));
         if offer.is_deferred {
             state.deferred_messages.add(order, offer, envelope.len as usize);
         }
@@ -68,10 +77,25 @@ impl Port {
         self.deliver(arrival, into, Owner::Receive(op));
     }
 
-    /// Moves a message into memory of its exact length, and tells the owner when it is there.
+    /// Moves a message into memory of its exact length, and tells the owner when it is there. A receive
+    /// that stages it gives no memory.
     pub fn deliver(&mut self, arrival: Arrival, mut into: Region, owner: Owner) {
-        let Arrival { peer, order, payload, .. } = arrival;
+        let Arrival { peer, order, payload, envelope } = arrival;
         match payload {
+            Payload::Announced(offer) if into.len() < envelope.len as usize => {
+                let Owner::Receive(op) = owner else { unreachable!("only receives stage") };
+                let Target::Staged { staged, .. } = self.operations.receive_of(op).target else {
+                    unreachable!("other receives give memory")
+                };
+                let export = self.exports.remove(&order);
+                self.forget_announcement(peer, order);
+                self.fetch_staged(
+                    peer,
+                    (offer, export.as_deref()),
+                    (staged, envelope.len as usize),
+                    owner,
+                );
+            }
             Payload::Eager(bytes) => {
                 into.bytes_mut().copy_from_slice(&bytes);
                 self.links.free_credits(peer, credit_cost(bytes.len()));
@@ -104,6 +128,7 @@ impl Port {
     }
 
     fn forget_announcement(&mut self, peer: Rank, order: u64) {
+        self.exports.remove(&order);
         if let Some(state) = self.peers.find_mut(peer) {
             state.announced_here -= 1;
             state.deferred_messages.remove(order);

@@ -10,7 +10,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Port;
-use crate::base::{Fault, Rank, Region, Sink};
+use crate::base::cuda::Export;
+use crate::base::{Fault, Rank, Region, STAGED_BYTES, Sink, StagedLoan};
 use crate::flow::{Domain, take_turn};
 use crate::request::Owner;
 use crate::transport::{RemoteKey, TransportTable};
@@ -36,13 +37,54 @@ pub(super) struct Inbound {
     pub owner: Owner,
     offer: Offer,
     into: Region,
+    /// In place of that region.
+    pub staged: Option<StagedLoan>,
+    len: usize,
     asked: usize,
-    lent: usize,
+    pub lent: usize,
+    /// It is being copied from the sender's device.
+    is_imported: bool,
+    /// Why it will fail, once the lane has carried the rest of it.
+    pub spoiled: Option<Fault>,
     cohort: u64,
     fault: Option<Fault>,
 }
 
 impl Inbound {
+    fn new(peer: Rank, owner: Owner, offer: Offer, into: Region) -> Self {
+        Self {
+            peer,
+            owner,
+            offer,
+            into,
+            staged: None,
+            len: into.len(),
+            asked: 0,
+            lent: 0,
+            is_imported: false,
+            spoiled: None,
+            cohort: 0,
+            fault: None,
+        }
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.fault.is_none() && self.spoiled.is_none()
+    }
+
+    pub fn is_offered_as(&self, peer: Rank, transfer: u64) -> bool {
+        self.peer == peer && self.offer.transfer == transfer && !self.offer.is_pushed
+    }
+
+    /// The most to ask for now.
+    fn room(&self) -> usize {
+        let left = self.len - self.asked;
+        match self.staged.map(|staged| staged.piece_len()) {
+            Some(piece) if self.lent >= STAGED_BYTES / piece => 0,
+            piece => left.min(piece.unwrap_or(left)),
+        }
+    }
+
     /// Counts all of its memory as one sink that is out, and returns that with the sender.
     pub fn lend_whole(&mut self) -> (Rank, Region) {
         (self.asked, self.lent) = (self.into.len(), 1);
@@ -68,9 +110,7 @@ impl Port {
             self.send_fin(peer, offer);
             return self.fetch_ended(peer, offer, owner, Ok(()));
         }
-        let inbound =
-            Inbound { peer, owner, offer, into, asked: 0, lent: 0, cohort: 0, fault: None };
-        let transfer = self.inbound.insert(inbound);
+        let transfer = self.inbound.insert(Inbound::new(peer, owner, offer, into));
         self.bulk_bytes += into.len();
         if offer.board_offset.is_some() {
             return self.board_reads.push_back(transfer);
@@ -78,11 +118,42 @@ impl Port {
         if offer.is_pushed {
             return self.pushes.push_back(transfer);
         }
+        self.want(transfer);
+    }
+
+    /// The same for the first `len` bytes of staged memory, which are more than none.
+    pub(super) fn fetch_staged(
+        &mut self,
+        peer: Rank,
+        (offer, export): (Offer, Option<&Export>),
+        (staged, len): (StagedLoan, usize),
+        owner: Owner,
+    ) {
+        if let Some(fault) = self.membership.gone(peer) {
+            return self.transfer_ended(owner, Err(fault));
+        }
+        let mut inbound = Inbound {
+            staged: Some(staged),
+            len,
+            ..Inbound::new(peer, owner, offer, Region::EMPTY)
+        };
+        self.bulk_bytes += len;
+        let Some(import) = export.and_then(|export| staged.start_importing(export, len)) else {
+            let transfer = self.inbound.insert(inbound);
+            return self.want(transfer);
+        };
+        (inbound.asked, inbound.lent, inbound.is_imported) = (len, 1, true);
+        self.copying.unpacking.push((self.inbound.insert(inbound), Box::new(import)));
+    }
+
+    /// Lists a transfer for grants.
+    fn want(&mut self, transfer: usize) {
+        let Inbound { peer, len, .. } = self.inbound[transfer];
         self.arrivals += 1;
         self.cohorts += u64::from(take_turn(&mut self.cohort_began, COHORT_SPAN, self.now));
         self.inbound[transfer].cohort = self.cohorts;
         let wanting = &mut self.peers.get(peer).wanting;
-        wanting.by_size.insert((into.len().ilog2(), self.arrivals));
+        wanting.by_size.insert((len.ilog2(), self.arrivals));
         wanting.by_age.insert(self.arrivals, transfer);
         if wanting.by_age.len() == 1 {
             let domain = self.domains.of(peer);
@@ -123,9 +194,10 @@ impl Port {
             let domain = &mut self.domains[index];
             let transfer = self.peers.get(peer).wanting.by_age[&age];
             let inbound = &self.inbound[transfer];
-            let (left, class) = (inbound.into.len() - inbound.asked, inbound.into.len().ilog2());
-            let len = left.min(domain.incoming.piece(self.now)).min(domain.profile.max_piece);
-            if !domain.incoming.admits(len, self.now) {
+            let (left, class) = (inbound.len - inbound.asked, inbound.len.ilog2());
+            let len =
+                inbound.room().min(domain.incoming.piece(self.now)).min(domain.profile.max_piece);
+            if len == 0 || !domain.incoming.admits(len, self.now) {
                 return;
             }
             if domain.profile.paced && domain.round_trip.is_due(self.now) {
@@ -157,8 +229,8 @@ impl Port {
                 true => *wanting.by_age.first_key_value()?.0,
                 false => wanting.by_size.first()?.1,
             };
-            let Inbound { into, cohort, .. } = &self.inbound[wanting.by_age[&age]];
-            let class = u64::from(into.len().ilog2());
+            let Inbound { len, cohort, .. } = &self.inbound[wanting.by_age[&age]];
+            let class = u64::from(len.ilog2());
             let merit = match oldest_first {
                 true => (*cohort, !class, 0),
                 false => (domain.incoming.lagging_bytes(peer) as u64, class, *cohort),
@@ -172,15 +244,15 @@ impl Port {
         let inbound = &mut self.inbound[transfer];
         let (peer, offset) = (inbound.peer, inbound.asked);
         let transport = transports.to(peer);
-        if offset == 0
-            && inbound.offer.key.is_some()
-            && !transport.should_read(peer, inbound.into.len())
-        {
+        if offset == 0 && inbound.offer.key.is_some() && !transport.should_read(peer, inbound.len) {
             inbound.offer.key = None;
         }
         inbound.asked += len;
         inbound.lent += 1;
-        let sink = self.lender.sink(inbound.into.part(offset, len), transfer);
+        let sink = match inbound.staged {
+            Some(staged) => self.lender.staged_sink(staged.piece(offset, len), transfer),
+            None => self.lender.sink(inbound.into.part(offset, len), transfer),
+        };
         match inbound.offer {
             Offer { key: Some(key), .. } => transport.read(peer, key, offset as u64, sink),
             Offer { transfer, .. } => {
@@ -196,7 +268,7 @@ impl Port {
 
     pub fn on_sink_returned(&mut self, sink: Sink) {
         let (len, now) = (sink.len(), self.now);
-        let transfer = self.lender.redeem_sink(sink);
+        let (transfer, piece) = self.lender.redeem_staged_sink(sink);
         let inbound = &mut self.inbound[transfer];
         inbound.lent -= 1;
         if let Inbound { fault: None, peer, offer, .. } = *inbound {
@@ -207,20 +279,23 @@ impl Port {
                 self.links.note_arrived(peer, len);
             }
         }
+        piece.into_iter().for_each(|piece| self.unpack(transfer, piece));
         self.end_inbound_if_free(transfer);
     }
 
-    fn end_inbound_if_free(&mut self, transfer: usize) {
+    pub(super) fn end_inbound_if_free(&mut self, transfer: usize) {
         let inbound = &self.inbound[transfer];
-        if inbound.lent > 0 || (inbound.fault.is_none() && inbound.asked < inbound.into.len()) {
+        if inbound.lent > 0 || (inbound.fault.is_none() && inbound.asked < inbound.len) {
             return;
         }
-        let Inbound { peer, owner, offer, fault, into, .. } = self.inbound.remove(transfer);
-        self.bulk_bytes -= into.len();
-        if fault.is_none() && (offer.key.is_some() || offer.board_offset.is_some()) {
+        let Inbound { peer, owner, offer, fault, spoiled, len, is_imported, .. } =
+            self.inbound.remove(transfer);
+        self.bulk_bytes -= len;
+        self.observer.note_bulk(self.is_moving_bulk());
+        if fault.is_none() && (offer.key.is_some() || offer.board_offset.is_some() || is_imported) {
             self.send_fin(peer, offer);
         }
-        self.fetch_ended(peer, offer, owner, fault.map_or(Ok(()), Err));
+        self.fetch_ended(peer, offer, owner, fault.or(spoiled).map_or(Ok(()), Err));
     }
 
     fn fetch_ended(&mut self, peer: Rank, offer: Offer, owner: Owner, result: Result<(), Fault>) {

@@ -12,6 +12,7 @@ mod outbound;
 mod pacing;
 mod push;
 mod read_ahead;
+mod staging;
 mod transit;
 mod unreceived;
 
@@ -21,7 +22,8 @@ use std::time::Instant;
 
 use slab::Slab;
 
-use crate::base::{ErrorKind, Fault, Lender, Peer, PerPeer, Rank, Tuning};
+use crate::base::cuda::Export;
+use crate::base::{ErrorKind, Fault, Lender, Map, Peer, PerPeer, Rank, Tuning};
 use crate::flow::Domains;
 use crate::membership::{Membership, Phase};
 use crate::observe::{Observer, PeerCounters};
@@ -34,9 +36,10 @@ use backlog::Backlog;
 pub(crate) use backlog::LONGEST_BUFFERED;
 pub(crate) use inbound::Offer;
 use inbound::{Inbound, Wanting};
-use outbound::Piece;
+use outbound::Granted;
 pub(crate) use outbound::{Mode, Outbound, Outgoing};
 use read_ahead::{Batches, Deferred};
+use staging::Copying;
 use transit::Transits;
 use unreceived::Unreceived;
 
@@ -70,6 +73,9 @@ pub(crate) struct Port {
     board_reads: VecDeque<usize>,
     /// Inbound transfers that were pushed, and have no sink yet.
     pushes: VecDeque<usize>,
+    copying: Copying,
+    /// Where announced messages lie on their senders' devices, by their order of arrival.
+    exports: Map<u64, Box<Export>>,
     transits: Transits,
     batches: Batches,
     unreceived: Unreceived,
@@ -91,7 +97,7 @@ pub(crate) struct Ended {
 #[derive(Default)]
 struct PeerTransfers {
     wanting: Wanting,
-    granted: VecDeque<Piece>,
+    granted: VecDeque<Granted>,
     /// The transfers to it that have bytes which only a grant would send.
     grantable: usize,
     backlog: Backlog,
@@ -99,6 +105,7 @@ struct PeerTransfers {
     announced_here: usize,
     deferred_messages: Deferred,
     taken: u64,
+    next_export: Option<Box<Export>>,
     loss_reported_at: Option<Instant>,
 }
 
@@ -134,6 +141,8 @@ impl Port {
             withdrawals: Vec::new(),
             board_reads: VecDeque::new(),
             pushes: VecDeque::new(),
+            copying: Copying::default(),
+            exports: Map::default(),
             transits: Transits::default(),
             batches: Batches::default(),
             unreceived: Unreceived::default(),
@@ -147,6 +156,9 @@ impl Port {
         self.withdraw_exposures(transports);
         self.read_board(transports);
         self.post_pushed_sinks(transports);
+        self.poll_unpacking();
+        self.copying.is_packing = false;
+        self.observer.note_bulk(self.is_moving_bulk());
         for domain in 0..self.domains.count() {
             self.grant(transports, domain);
             self.send_granted(transports, domain);

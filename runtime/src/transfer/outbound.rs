@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::Port;
-use crate::base::{Block, ErrorKind, Fault, Map, Rank, Region, SMALL, Source, Tag};
+use super::staging::{Packing, SHORTEST_EXPORT};
+use crate::base::{
+    Block, ErrorKind, Fault, Map, Piece, Rank, Region, SMALL, Source, StagedLoan, Tag,
+};
 use crate::flow::Domain;
 use crate::peer::{Batching, credit_cost};
 use crate::recovery::RankSet;
@@ -48,12 +51,19 @@ pub(crate) struct Outgoing {
     pub context: u64,
     pub label: Label,
     pub payload: Region,
+    /// In place of the payload. Such a message is always announced.
+    pub staged: Option<StagedLoan>,
     pub mode: Mode,
 }
 
 impl Outgoing {
     fn envelope(&self) -> Envelope {
-        Envelope { context: self.context, len: self.payload.len() as u64, label: self.label }
+        Envelope { context: self.context, len: self.len() as u64, label: self.label }
+    }
+
+    #[inline]
+    fn len(&self) -> usize {
+        self.staged.map_or(self.payload.len(), |staged| staged.len())
     }
 }
 
@@ -85,16 +95,18 @@ pub(crate) struct Outbound {
     /// Holds the payload, unless the owner does.
     pub(super) copy: Option<Block>,
     payload: Region,
+    /// In place of the payload.
+    pub(super) packing: Option<Box<Packing>>,
     granted: usize,
     sent: usize,
-    lent: usize,
+    pub(super) lent: usize,
     key: Option<RemoteKey>,
     result: Option<Result<(), Fault>>,
 }
 
 impl Outbound {
     pub fn len(&self) -> usize {
-        self.payload.len()
+        self.packing.as_ref().map_or(self.payload.len(), |packing| packing.staged.len())
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -118,7 +130,8 @@ impl Outbound {
 }
 
 /// Granted bytes that have not yet been handed to the transport.
-pub(super) struct Piece {
+#[derive(Clone, Copy)]
+pub(super) struct Granted {
     transfer: usize,
     len: usize,
 }
@@ -158,6 +171,7 @@ impl Port {
         // A peer that is leaving must be asked, or the message could vanish with it.
         if matches!(message.mode, Mode::Synchronous | Mode::OnBoard(_))
             || len > domain.profile.eager_limit
+            || message.staged.is_some()
             || !self.membership.welcomes(peer, message.context)
         {
             return false;
@@ -198,6 +212,7 @@ impl Port {
     pub(super) fn is_deferred(&mut self, message: &Outgoing) -> bool {
         match (message.mode, message.label) {
             (Mode::Synchronous | Mode::OnBoard(_), _) | (_, Label::Chunk(_)) => false,
+            _ if message.staged.is_some() => false,
             (Mode::Buffered, _) => true,
             _ => message.payload.len() <= self.domains.of(message.peer).profile.eager_limit,
         }
@@ -229,7 +244,7 @@ impl Port {
             })
             .flatten();
         let lent = usize::from(key.is_some());
-        self.bulk_bytes += payload.len();
+        self.bulk_bytes += message.len();
         self.outbound.insert(Outbound {
             peer,
             owner,
@@ -241,6 +256,7 @@ impl Port {
             custody: None,
             copy: None,
             payload,
+            packing: message.staged.map(|staged| Box::new(Packing::new((*staged).clone()))),
             granted: 0,
             sent: 0,
             lent,
@@ -256,12 +272,18 @@ impl Port {
         let batch = mode.batching(&self.domains.of(peer).profile);
         self.count_sent(peer, &frame);
         self.links.introduce(peer, message.label.element());
+        if let Some(staged) = message.staged.filter(|it| it.len() >= SHORTEST_EXPORT)
+            && self.domains.neighbours().contains(&peer)
+            && let Some(export) = staged.export()
+        {
+            self.links.send(peer, Frame::Export { handle: &export.handle, offset: export.offset });
+        }
         self.links.send_small(peer, frame, &[], batch, self.now);
         self.peers.get(peer).grantable += 1;
         if is_pushed {
             self.links.get(peer).credits_spent += credit_cost(payload.len());
             self.outbound[transfer].granted = payload.len();
-            self.send_piece(transports, peer, Piece { transfer, len: payload.len() });
+            self.send_piece(transports, peer, Granted { transfer, len: payload.len() }, None);
         } else {
             self.note_rendezvous(peer);
         }
@@ -281,16 +303,20 @@ impl Port {
 
     pub fn on_grant(&mut self, peer: Rank, transfer: u64, bytes: u64) -> Result<(), Violation> {
         let outbound = self.named_transfer(peer, transfer)?;
-        if bytes == 0 || bytes > (outbound.payload.len() - outbound.granted) as u64 {
+        if bytes == 0 || bytes > (outbound.len() - outbound.granted) as u64 {
             return Err("a grant that does not fit its message");
         }
         outbound.granted += bytes as usize;
-        self.stop_holding(transfer as usize);
+        let (transfer, bytes) = (transfer as usize, bytes as usize);
+        let step = outbound.packing.as_ref().map_or(bytes, |packing| packing.staged.piece_len());
+        let lens = (0..bytes).step_by(step).map(move |start| step.min(bytes - start));
+        outbound.packing.iter_mut().for_each(|packing| packing.granted.extend(lens.clone()));
+        self.stop_holding(transfer);
         let pieces = &mut self.peers.get(peer).granted;
-        pieces.push_back(Piece { transfer: transfer as usize, len: bytes as usize });
-        if pieces.len() == 1 {
+        if pieces.is_empty() {
             self.domains.of(peer).granted.push_back(peer);
         }
+        pieces.extend(lens.map(|len| Granted { transfer, len }));
         Ok(())
     }
 
@@ -339,8 +365,27 @@ impl Port {
         }
         self.domains[domain].outgoing.two_way = !self.inbound.is_empty();
         self.domains[domain].outgoing.set_aside_stalled(self.now);
-        while let Some((peer, piece)) = self.next_piece(domain) {
-            self.send_piece(transports, peer, piece);
+        let mut unready = 0;
+        while unready < self.domains[domain].granted.len()
+            && let Some(peer) = self.next_turn(domain)
+        {
+            let granted = self.peers.get(peer).granted[0];
+            let is_staged = self.outbound[granted.transfer].packing.is_some();
+            let piece = self.packed_piece(granted.transfer, granted.len);
+            let (is_ready, pieces) =
+                (piece.is_some() == is_staged, &mut self.peers.get(peer).granted);
+            unready += usize::from(!is_ready);
+            pieces.drain(..usize::from(is_ready));
+            if !pieces.is_empty() {
+                self.domains[domain].granted.push_back(peer);
+            }
+            if is_ready {
+                self.send_piece(transports, peer, granted, piece);
+            }
+            // It leaves before the next is packed, so that the receiver unpacks meanwhile.
+            if is_ready && is_staged {
+                return;
+            }
         }
     }
 
@@ -348,34 +393,33 @@ impl Port {
         &mut self,
         transports: &mut TransportTable,
         peer: Rank,
-        Piece { transfer, len }: Piece,
+        Granted { transfer, len }: Granted,
+        packed: Option<Piece>,
     ) {
         self.domains.of(peer).outgoing.depart(peer, len, self.now);
         let outbound = &mut self.outbound[transfer];
-        let piece = outbound.payload.part(outbound.sent, len);
+        let source = match packed {
+            Some(piece) => self.lender.staged_source(piece, transfer),
+            None => self.lender.source(outbound.payload.part(outbound.sent, len), transfer),
+        };
         outbound.sent += len;
         outbound.lent += 1;
-        let source = self.lender.source(piece, transfer);
         transports.to(peer).send_bulk(peer, source);
-        if outbound.sent == outbound.payload.len() {
-            self.settle_outbound(transfer, Ok(()));
+        if outbound.sent == outbound.len() {
+            let result = outbound.packing.as_deref().map_or(Ok(()), Packing::result);
+            self.settle_outbound(transfer, result);
         }
     }
 
-    fn next_piece(&mut self, domain: usize) -> Option<(Rank, Piece)> {
+    /// Takes the next peer that has granted, if the window has room.
+    fn next_turn(&mut self, domain: usize) -> Option<Rank> {
         let domain = &mut self.domains[domain];
         let peer = *domain.granted.front()?;
         let alone = domain.granted.len() == 1 && domain.outgoing.peers().all(|other| other == peer);
         if !domain.outgoing.admits(1, self.now) && domain.profile.paced && !alone {
             return None;
         }
-        domain.granted.pop_front();
-        let pieces = &mut self.peers.get(peer).granted;
-        let piece = pieces.pop_front()?;
-        if !pieces.is_empty() {
-            domain.granted.push_back(peer);
-        }
-        Some((peer, piece))
+        domain.granted.pop_front()
     }
 
     pub(super) fn settle_outbound(&mut self, transfer: usize, result: Result<(), Fault>) {
@@ -411,8 +455,11 @@ impl Port {
     fn end_outbound_if_free(&mut self, transfer: usize) {
         if let Outbound { lent: 0, key: None, result: Some(_), .. } = self.outbound[transfer] {
             self.change_custody(transfer, None);
-            let Outbound { owner, result, payload, .. } = self.outbound.remove(transfer);
-            self.bulk_bytes -= payload.len();
+            self.bulk_bytes -= self.outbound[transfer].len();
+            let Outbound { owner, result, packing, .. } = self.outbound.remove(transfer);
+            // This waits for the device's copies.
+            drop(packing);
+            self.observer.note_bulk(self.is_moving_bulk());
             self.transfer_ended(owner, result.unwrap_or(Ok(())));
         }
     }

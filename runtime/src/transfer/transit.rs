@@ -6,7 +6,7 @@
 
 use super::Port;
 use crate::base::{Fault, Map, Rank, Region};
-use crate::request::{OpId, Owner, Receive, ReceiveState};
+use crate::request::{Delivery, OpId, Owner, Receive, ReceiveState, Target};
 
 /// By the message's order of arrival.
 pub(super) type Transits = Map<u64, Transit>;
@@ -55,8 +55,14 @@ impl Port {
         let Receive { target, state } = self.operations.receive_of(op);
         let (target, state) = (*target, std::mem::replace(state, ReceiveState::Empty));
         let ReceiveState::Matched(mut message, _) = state else { return };
-        if let Some(payload) = message.payload(target) {
-            self.end_transit(message.delivery.order, result.map(|()| payload.bytes()));
+        let Delivery { order, bytes, .. } = message.delivery;
+        match (message.payload(target), target) {
+            (Some(payload), _) => self.end_transit(order, result.map(|()| payload.bytes())),
+            (None, Target::Staged { staged, .. }) => {
+                let packed = result.map_err(Fault::clone).and_then(|()| staged.to_vec(bytes));
+                self.end_transit(order, packed.as_deref());
+            }
+            (None, _) => {}
         }
     }
 

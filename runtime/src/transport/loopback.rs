@@ -15,9 +15,11 @@ const PIECE: usize = 256 << 10;
 pub(crate) struct Loopback {
     rank: Rank,
     priority: Vec<u8>,
-    /// The engine cuts both ends at the same places.
     sources: VecDeque<Source>,
     sinks: VecDeque<Sink>,
+    /// The bytes of the first source that are copied, and of the first sink.
+    read: usize,
+    written: usize,
     fenced: bool,
 }
 
@@ -65,15 +67,24 @@ impl Transport for Loopback {
     }
 
     fn poll(&mut self, _: Instant, inbox: &mut dyn Inbox) -> bool {
-        let copies = self.can_copy();
-        if copies
-            && let Some((source, mut sink)) = self.sources.pop_front().zip(self.sinks.pop_front())
+        let (Some(source), Some(sink)) = (self.sources.front(), self.sinks.front_mut()) else {
+            return false;
+        };
+        let len = (source.len() - self.read).min(sink.len() - self.written);
+        sink[self.written..][..len].copy_from_slice(&source[self.read..][..len]);
+        (self.read, self.written) =
+            ((self.read + len) % source.len(), (self.written + len) % sink.len());
+        if self.read == 0
+            && let Some(source) = self.sources.pop_front()
         {
-            sink.copy_from_slice(&source);
             inbox.sent(self.rank, source);
+        }
+        if self.written == 0
+            && let Some(sink) = self.sinks.pop_front()
+        {
             inbox.received(self.rank, sink);
         }
-        copies
+        true
     }
 
     fn fence(&mut self, _: Rank) {

@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use crate::base::{CollectiveId, ElementType, ErrorKind, Tag};
 pub(crate) use compact::Compact;
 pub use remote::Atomic;
-pub(crate) use remote::{ChunkLabel, RemoteFrame, SMALL_ACCESS, WindowAddress, WindowId};
+pub(crate) use remote::{
+    Change, ChunkLabel, RemoteFrame, SMALL_ACCESS, Update, WindowAddress, WindowId,
+};
 pub(crate) use signature::{Algorithm, Kind, Operator, Signature, digest};
 
 /// Changes whenever a frame's layout or meaning does. Ranks compare it when they meet.
@@ -95,6 +97,12 @@ pub(crate) enum Frame<'a> {
     Streaming,
     /// The sender's packets to the receiver are being lost.
     Lossy,
+    /// Where the next announced message lies on its sender's device.
+    Export { handle: &'a [u8], offset: u64 },
+    /// The rest of this transfer will be zeros, because its device has failed.
+    Spoiled { transfer: u64 },
+    /// The receiver has read that.
+    SpoilKnown { transfer: u64 },
 }
 
 /// Follows the ranks that wait for each other, to find out whether held sends cause a deadlock.

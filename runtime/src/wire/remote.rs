@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::base::{CollectiveId, SMALL};
+use super::Operator;
+use crate::base::{CollectiveId, ElementType, SMALL};
 
 /// The longest small access, in bytes: as for messages.
 pub(crate) const SMALL_ACCESS: usize = SMALL;
@@ -31,6 +32,27 @@ pub enum Atomic {
     },
 }
 
+/// What an update does to each element.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Change {
+    Keep,
+    Replace,
+    /// Replaces each element of this many bytes that is as expected.
+    Swap(u32),
+    Combine(Operator, ElementType),
+}
+
+/// An access to `count` rows of `len` bytes, `stride` apart, that the owner does in one step.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Update {
+    pub len: u32,
+    pub count: u32,
+    pub stride: i64,
+    pub change: Change,
+    /// Whether it is answered with the old bytes.
+    pub fetches: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum RemoteFrame<'a> {
     /// Asks for an answer with these bytes. A flush asks for none.
@@ -48,7 +70,16 @@ pub(crate) enum RemoteFrame<'a> {
         at: WindowAddress,
         atomic: Atomic,
     },
-    /// Answers the oldest get or atomic that has had no answer.
+    Update {
+        at: WindowAddress,
+        update: Update,
+        #[serde(serialize_with = "in_one_copy")]
+        operand: &'a [u8],
+        /// Empty unless it swaps.
+        #[serde(serialize_with = "in_one_copy")]
+        expected: &'a [u8],
+    },
+    /// Answers the oldest get, update or atomic that has had no answer.
     Answer {
         #[serde(serialize_with = "in_one_copy")]
         bytes: &'a [u8],

@@ -90,6 +90,7 @@ pub(crate) enum Operator {
     MaxLocSkipNan,
     Custom,
     CommutativeCustom,
+    Mean,
 }
 
 impl Operator {

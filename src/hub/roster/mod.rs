@@ -164,6 +164,14 @@ impl Roster {
                 self.plan_search(now);
             }
             Up::Vote(vote) => self.tally.count(rank, vote).into_iter().for_each(|it| self.rule(it)),
+            Up::Acknowledge(lost) if lost < size && !state.dead => {
+                if !std::mem::replace(&mut self.states[lost].excused, true) {
+                    self.announcements.push(Down::Excused(lost));
+                }
+            }
+            Up::Evict(stuck) if stuck < size && !state.dead => {
+                self.declare_dead(stuck, End::Lost(format!("was evicted by rank {rank}")), now);
+            }
             Up::Snapshot(number, answer) => self.take_answer(rank, number, answer, now),
             Up::Stalled(stall) => self.take_stall(rank, stall, now),
             Up::Panicked(message) => {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::{fmt, io};
 
-use rankwire_runtime::node::{Event, Passage, Row};
+use rankwire_runtime::node::{Event, Passage, Row, Spent};
 use serde_json::json;
 
 use super::clocks::Offset;
@@ -20,6 +20,9 @@ const FIRST_PID: Rank = 10_000;
 const SHARES_PER_LIFETIME: u64 = 64;
 /// Totals are written at the end, and in case that never comes, after this long and at each doubling.
 const FIRST_TOTALS: u64 = 250_000_000;
+
+/// More pairs of a region and an activity than an honest rank has.
+const MAX_SPENT: usize = 16_384;
 
 pub(super) enum Entry {
     /// With its host.
@@ -42,6 +45,9 @@ struct Totals {
     death: Option<String>,
     sizes: BTreeMap<u32, [u64; 2]>,
     rows: BTreeMap<Rank, Row>,
+    /// By region and activity.
+    spent: BTreeMap<(String, String), u64>,
+    regions: u64,
     /// A new estimate of the clock must not make a wait overlap the last.
     last_wait_end: u64,
     /// The time and the waiting at the last point of the graph.
@@ -119,6 +125,14 @@ impl Timeline {
                     row.retransmits = row.retransmits.max(new.retransmits);
                 }
             }
+            Entry::Piece(rank, _, Piece::Spent(spent))
+                if self.totals(rank).spent.len() < MAX_SPENT =>
+            {
+                for Spent { region, activity, nanos } in spent {
+                    let total = self.totals(rank).spent.entry((region, activity)).or_default();
+                    *total = total.saturating_add(nanos);
+                }
+            }
             Entry::Piece(rank, offset, Piece::Pulse(pulse)) => self.pulse(rank, offset, pulse)?,
             Entry::Piece(..) => {}
             Entry::Died(rank, at, cause) => {
@@ -183,6 +197,15 @@ impl Timeline {
                 let both = format!(r#""name":{name},"cat":"collective","id2":{id},{track}"#);
                 let args = format!(r#"{{"communicator":{communicator},"sequence":{sequence}}}"#);
                 self.file.event(format_args!(r#"{both},"ph":"b","ts":{from},"args":{args}"#))?;
+                self.file.event(format_args!(r#"{both},"ph":"e","ts":{to}"#))
+            }
+            Event::Region { from, to, ref name } => {
+                let (name, track) = (json!(name), Track::Waits(rank));
+                let [from, to] = [from, to].map(|time| Micros(self.time(offset, time)));
+                self.totals(rank).regions += 1;
+                let id = format!(r#"{{"local":"region.{}"}}"#, self.totals(rank).regions);
+                let both = format!(r#""name":{name},"cat":"region","id2":{id},{track}"#);
+                self.file.event(format_args!(r#"{both},"ph":"b","ts":{from}"#))?;
                 self.file.event(format_args!(r#"{both},"ph":"e","ts":{to}"#))
             }
             Event::Sent(at, passage) => self.message(rank, self.time(offset, at), passage, true),
@@ -256,6 +279,7 @@ impl Timeline {
                 totals.sizes.iter().map(|(bits, [messages, bytes])| (bits, messages, bytes));
             let peers = (totals.rows.iter())
                 .map(|(peer, row)| (peer, row.messages, row.bytes, row.waited, row.retransmits));
+            let spent = totals.spent.iter().map(|((region, activity), ns)| (region, activity, ns));
             let args = json!({
                 "rank": rank,
                 "host": totals.host,
@@ -268,6 +292,7 @@ impl Timeline {
                 "death": totals.death,
                 "sizes": sizes.collect::<Vec<_>>(),
                 "peers": peers.collect::<Vec<_>>(),
+                "spent": spent.collect::<Vec<_>>(),
             });
             let track = Track::Waits(rank);
             self.file

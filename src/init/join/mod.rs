@@ -131,7 +131,7 @@ fn join(
         Node::start(Config { rank, peers, transports, tuning, planning }, Box::new(report))
             .map_err(io::Error::other)?;
     let voter = member.sender.clone();
-    node.vote_through(Arc::new(move |vote| voter.send(&Up::Vote(vote))));
+    node.notify_through(Arc::new(move |notice| voter.send(&Up::from(notice))));
     let trace = |_| Reporter::start(node.clone(), member.sender.clone(), size);
     let reporter = settings.trace.as_ref().map(trace).transpose()?;
     watch_panics(member.sender.clone());

@@ -6,17 +6,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::launch::Task;
-use crate::api::loan::{Output, corrupt};
+use crate::api::staging::{Output, corrupt};
 use crate::api::{Communicator, Request};
 use crate::base::{
-    Block, Element, ElementType, ErrorKind, Fault, Nothing, Rank, SendBuffer, Shape, decode,
-    encode, unpack_all,
+    Block, Element, ElementType, ErrorKind, Fault, Nothing, Rank, SendData, Shape, decode, encode,
+    unpack_all,
 };
 use crate::collective::{Found, Layout, Neighbours, Spec};
 use crate::wire::Kind;
 
 /// The input, and a vector from each source.
-type Vectors<S> = (S, Vec<Vec<<S as SendBuffer>::Element>>);
+type Vectors<S> = (S, Vec<Vec<<S as SendData>::Element>>);
 
 /// # Collectives that find the counts
 ///
@@ -24,12 +24,16 @@ type Vectors<S> = (S, Vec<Vec<<S as SendBuffer>::Element>>);
 /// `_alloc` form, or none. In `select!`, they go on.
 impl Communicator {
     /// Like [`gatherv`](Self::gatherv). Only the root gets any vectors.
-    pub fn gatherv_alloc<S: SendBuffer>(&self, root: Rank, input: S) -> Request<Vectors<S>> {
+    pub fn gatherv_alloc<S: SendData + 'static>(
+        &self,
+        root: Rank,
+        input: S,
+    ) -> Request<Vectors<S>> {
         self.find_elements(Spec::of::<S::Element>(Kind::GathervAlloc).root(root), input, |all| all)
     }
 
     /// Like [`scatterv`](Self::scatterv).
-    pub fn scatterv_alloc<S: SendBuffer>(
+    pub fn scatterv_alloc<S: SendData + 'static>(
         &self,
         root: Rank,
         input: S,
@@ -40,18 +44,22 @@ impl Communicator {
     }
 
     /// Like [`allgatherv`](Self::allgatherv).
-    pub fn allgatherv_alloc<S: SendBuffer>(&self, input: S) -> Request<Vectors<S>> {
+    pub fn allgatherv_alloc<S: SendData + 'static>(&self, input: S) -> Request<Vectors<S>> {
         self.find_elements(Spec::of::<S::Element>(Kind::AllgathervAlloc), input, |all| all)
     }
 
     /// Like [`alltoallv`](Self::alltoallv).
-    pub fn alltoallv_alloc<S: SendBuffer>(&self, input: S, layout: &Layout) -> Request<Vectors<S>> {
+    pub fn alltoallv_alloc<S: SendData + 'static>(
+        &self,
+        input: S,
+        layout: &Layout,
+    ) -> Request<Vectors<S>> {
         let spec = Spec::of::<S::Element>(Kind::AlltoallvAlloc).input(layout);
         self.find_elements(spec, input, |all| all)
     }
 
     /// Like [`exchange`](Self::exchange). The vector of an absent source is empty.
-    pub fn exchange_alloc<S: SendBuffer>(
+    pub fn exchange_alloc<S: SendData + 'static>(
         &self,
         neighbours: &Neighbours,
         input: S,
@@ -93,7 +101,7 @@ impl Communicator {
         self.find_values(Spec::of::<u8>(Kind::AllgatherValue), encode(value), |all| all)
     }
 
-    fn find_elements<S: SendBuffer, T: 'static>(
+    fn find_elements<S: SendData + 'static, T: 'static>(
         &self,
         spec: Spec,
         input: S,
@@ -122,7 +130,7 @@ impl Communicator {
         })
     }
 
-    fn find<S: SendBuffer, T: 'static>(
+    fn find<S: SendData + 'static, T: 'static>(
         &self,
         mut task: Task,
         input: S,
@@ -131,7 +139,7 @@ impl Communicator {
         let found = task.found.insert(Found::new(Shape::of::<S::Element>().align)).clone();
         self.try_lend(
             task.spec.kind.name(),
-            self.starter(&task, Some(input.len()), 0),
+            self.starter(&task, Some(input.element_count()), 0),
             (input, Nothing, Output::Kept),
             |input, _| input,
             move |_, input, _| finish(input, found.take()),

@@ -3,8 +3,8 @@
 use super::launch::Task;
 use crate::api::Communicator;
 use crate::base::{Element, Rank, Result};
-use crate::collective::op::Reduce;
 use crate::collective::{Layout, Neighbours, Spec};
+use crate::op::Reduce;
 use crate::wire::Kind;
 
 /// # Blocking collectives

@@ -7,7 +7,7 @@ use super::launch::Task;
 use crate::api::{Communicator, Request};
 use crate::base::{ErrorKind, Fault, Rank, Result, Tag};
 use crate::collective::Spec;
-use crate::collective::op::{Max, Reduce, Reduction};
+use crate::op::{Max, Reduce, Reduction};
 use crate::wire::{Kind, digest};
 
 /// Tells the engine for as long as it lives that messages may come for an unknown context.
@@ -42,9 +42,10 @@ impl Drop for Making {
 /// These are collectives. A new communicator's messages never meet another's. It is freed with its
 /// last clone and request, which discards the messages that it never received.
 impl Communicator {
-    /// The same ranks in the same order, for a library or a task to use undisturbed.
+    /// The same ranks in the same order, for a library or a task to use undisturbed. Its
+    /// [`shutdown`](Self::shutdown) leaves the rank in the job.
     pub fn duplicate(&self) -> Request<Self> {
-        self.derive(Kind::Duplicate, Ok(0), None, |duplicate| duplicate)
+        self.derive(Kind::Duplicate, Ok(0), None, Self::into_duplicate)
     }
 
     /// One communicator for each colour, ordered by key and then by rank. No colour gives none.

@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::api::loan::{Output, Regions};
+use crate::api::staging::{Output, Regions};
 use crate::api::{Communicator, Request};
-use crate::base::{Element, Fault, Nothing, RecvBuffer, Result, SendBuffer};
-use crate::collective::op::Reduction;
+use crate::base::{Element, Fault, Nothing, RecvData, Result, SendData};
 use crate::collective::{Call, Found, Lengths, Schedule, Spec};
 use crate::engine::Engine;
+use crate::op::Reduction;
 use crate::request::Started;
 
 type Kept = Mutex<Option<(Lengths, Arc<Schedule>)>>;
@@ -42,30 +42,34 @@ impl Task {
 }
 
 impl Communicator {
-    pub(super) fn start_apart<S: SendBuffer, R: RecvBuffer>(
+    pub(super) fn start_apart<S: SendData + 'static, R: RecvData + 'static>(
         &self,
         task: &Task,
         input: S,
         output: R,
     ) -> Request<(S, R)> {
-        let start = self.starter(task, Some(input.len()), output.len());
+        let start = self.starter(task, Some(input.element_count()), output.element_count());
         let buffers = (input, output, Output::Kept);
-        self.lend(task.spec.kind.name(), buffers, start, |a, b| (a, b), |_, both, _| both)
+        self.try_lend(task.spec.kind.name(), start, buffers, |a, b| (a, b), |_, both, _| Ok(both))
     }
 
-    pub(super) fn start_in_place<B: RecvBuffer>(&self, task: &Task, buffer: B) -> Request<B> {
+    pub(super) fn start_in_place<B: RecvData + 'static>(
+        &self,
+        task: &Task,
+        buffer: B,
+    ) -> Request<B> {
         self.start_in_place_then(task, buffer, |buffer| buffer)
     }
 
-    pub(super) fn start_in_place_then<B: RecvBuffer, T: 'static>(
+    pub(super) fn start_in_place_then<B: RecvData + 'static, T: 'static>(
         &self,
         task: &Task,
         buffer: B,
         result: impl FnOnce(B) -> T + Send + 'static,
     ) -> Request<T> {
-        let start = self.starter(task, None, buffer.len());
+        let start = self.starter(task, None, buffer.element_count());
         let (name, buffers) = (task.spec.kind.name(), (Nothing, buffer, Output::Kept));
-        self.lend(name, buffers, start, |_, buffer| buffer, |_, buffer, _| result(buffer))
+        self.try_lend(name, start, buffers, |_, buffer| buffer, |_, buffer, _| Ok(result(buffer)))
     }
 
     pub(super) fn run<T: Element>(
@@ -76,7 +80,8 @@ impl Communicator {
     ) -> Result<()> {
         let start = self.starter(task, input.map(<[T]>::len), output.len());
         let slices = (input.unwrap_or_default(), output, Output::Kept);
-        self.lend_and_wait(task.spec.kind.name(), slices, start).map(drop)
+        self.lend_and_wait(task.spec.kind.name(), slices, |engine, lent| start(engine, Ok(lent)))
+            .map(drop)
     }
 
     /// Finds the schedule now, outside the engine's lock, and returns what starts it.
@@ -85,11 +90,12 @@ impl Communicator {
         task: &'a Task,
         input: Option<usize>,
         output: usize,
-    ) -> impl FnOnce(&mut Engine, Regions) -> Started + 'a {
+    ) -> impl FnOnce(&mut Engine, Result<Regions, Fault>) -> Started + 'a {
         let schedule = self.schedule(task, Lengths { input, output });
-        move |engine, Regions { input, output }| {
+        move |engine, regions| {
             let group = self.group().clone();
-            let schedule = schedule.map_err(|fault| {
+            let both = schedule.and_then(|schedule| Ok((schedule, regions?)));
+            let (schedule, Regions { input, output, .. }) = both.map_err(|fault| {
                 engine.protocol.executor().refuse_collective(&group, task.spec.signature(), fault)
             })?;
             let (reduction, found) = (task.reduction.clone(), task.found.clone());

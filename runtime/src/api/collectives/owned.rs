@@ -2,9 +2,9 @@
 
 use super::launch::Task;
 use crate::api::{Communicator, Request};
-use crate::base::{Nothing, Rank, RecvBuffer, SendBuffer};
-use crate::collective::op::Reduce;
+use crate::base::{Nothing, Rank, RecvData, SendData};
 use crate::collective::{Layout, Neighbours, Spec};
+use crate::op::Reduce;
 use crate::wire::Kind;
 
 /// # Collectives
@@ -20,13 +20,13 @@ impl Communicator {
     }
 
     /// Copies the root's buffer into every other rank's, which must be as long.
-    pub fn broadcast<B: RecvBuffer>(&self, root: Rank, buffer: B) -> Request<B> {
+    pub fn broadcast<B: RecvData + 'static>(&self, root: Rank, buffer: B) -> Request<B> {
         let task = Task::new(Spec::of::<B::Element>(Kind::Broadcast).root(root));
         self.start_in_place(&task, buffer)
     }
 
     /// Combines all ranks' buffers element by element, into the root's. The others are only read.
-    pub fn reduce<B: RecvBuffer>(
+    pub fn reduce<B: RecvData + 'static>(
         &self,
         root: Rank,
         buffer: B,
@@ -37,13 +37,21 @@ impl Communicator {
     }
 
     /// Combines all ranks' buffers element by element, in place. Every rank gets the same bits.
-    pub fn allreduce<B: RecvBuffer>(&self, buffer: B, op: impl Reduce<B::Element>) -> Request<B> {
+    pub fn allreduce<B: RecvData + 'static>(
+        &self,
+        buffer: B,
+        op: impl Reduce<B::Element>,
+    ) -> Request<B> {
         let task = Task::reducing(Spec::of::<B::Element>(Kind::Allreduce), op.reduction());
         self.start_in_place(&task, buffer)
     }
 
     /// Replaces each rank's buffer with the combination of those of ranks 0 to itself.
-    pub fn scan<B: RecvBuffer>(&self, buffer: B, op: impl Reduce<B::Element>) -> Request<B> {
+    pub fn scan<B: RecvData + 'static>(
+        &self,
+        buffer: B,
+        op: impl Reduce<B::Element>,
+    ) -> Request<B> {
         let task = Task::reducing(Spec::of::<B::Element>(Kind::Scan), op.reduction());
         self.start_in_place(&task, buffer)
     }
@@ -51,7 +59,7 @@ impl Communicator {
     /// Replaces each rank's buffer with the combination of those of the ranks before it. Rank 0
     /// gets the operation's identity, such as zero for [`Sum`](crate::op::Sum). A
     /// [`Custom`](crate::op::Custom) one has none, and leaves rank 0's buffer as it is.
-    pub fn exclusive_scan<B: RecvBuffer>(
+    pub fn exclusive_scan<B: RecvData + 'static>(
         &self,
         buffer: B,
         op: impl Reduce<B::Element>,
@@ -62,7 +70,7 @@ impl Communicator {
 
     /// Combines all ranks' inputs element by element, and cuts the result into one equal block for
     /// each rank's output.
-    pub fn reduce_scatter<S: SendBuffer, R: RecvBuffer<Element = S::Element>>(
+    pub fn reduce_scatter<S: SendData + 'static, R: RecvData<Element = S::Element> + 'static>(
         &self,
         input: S,
         output: R,
@@ -74,7 +82,7 @@ impl Communicator {
 
     /// Like [`reduce_scatter`](Self::reduce_scatter), with blocks of any lengths, on which all ranks
     /// must agree.
-    pub fn reduce_scatterv<S: SendBuffer, R: RecvBuffer<Element = S::Element>>(
+    pub fn reduce_scatterv<S: SendData + 'static, R: RecvData<Element = S::Element> + 'static>(
         &self,
         input: S,
         layout: &Layout,
@@ -89,7 +97,7 @@ impl Communicator {
     }
 
     /// Copies each rank's input into its block of the root's output. The other outputs are ignored.
-    pub fn gather<S: SendBuffer, R: RecvBuffer<Element = S::Element>>(
+    pub fn gather<S: SendData + 'static, R: RecvData<Element = S::Element> + 'static>(
         &self,
         root: Rank,
         input: S,
@@ -100,7 +108,7 @@ impl Communicator {
     }
 
     /// Like [`gather`](Self::gather), with blocks of any lengths. Only the root's layout is used.
-    pub fn gatherv<S: SendBuffer, R: RecvBuffer<Element = S::Element>>(
+    pub fn gatherv<S: SendData + 'static, R: RecvData<Element = S::Element> + 'static>(
         &self,
         root: Rank,
         input: S,
@@ -113,7 +121,7 @@ impl Communicator {
 
     /// Cuts the root's input into one equal block for each rank's output. The other inputs are
     /// ignored.
-    pub fn scatter<S: SendBuffer, R: RecvBuffer<Element = S::Element>>(
+    pub fn scatter<S: SendData + 'static, R: RecvData<Element = S::Element> + 'static>(
         &self,
         root: Rank,
         input: S,
@@ -124,7 +132,7 @@ impl Communicator {
     }
 
     /// Like [`scatter`](Self::scatter), with blocks of any lengths. Only the root's layout is used.
-    pub fn scatterv<S: SendBuffer, R: RecvBuffer<Element = S::Element>>(
+    pub fn scatterv<S: SendData + 'static, R: RecvData<Element = S::Element> + 'static>(
         &self,
         root: Rank,
         input: S,
@@ -136,7 +144,7 @@ impl Communicator {
     }
 
     /// Copies each rank's input into its block of every rank's output.
-    pub fn allgather<S: SendBuffer, R: RecvBuffer<Element = S::Element>>(
+    pub fn allgather<S: SendData + 'static, R: RecvData<Element = S::Element> + 'static>(
         &self,
         input: S,
         output: R,
@@ -146,7 +154,7 @@ impl Communicator {
     }
 
     /// Like [`allgather`](Self::allgather), with blocks of any lengths, on which all ranks must agree.
-    pub fn allgatherv<S: SendBuffer, R: RecvBuffer<Element = S::Element>>(
+    pub fn allgatherv<S: SendData + 'static, R: RecvData<Element = S::Element> + 'static>(
         &self,
         input: S,
         output: R,
@@ -158,7 +166,7 @@ impl Communicator {
 
     /// Cuts both buffers into one equal block for each rank. Block `j` of rank `i`'s input becomes
     /// block `i` of rank `j`'s output.
-    pub fn alltoall<S: SendBuffer, R: RecvBuffer<Element = S::Element>>(
+    pub fn alltoall<S: SendData + 'static, R: RecvData<Element = S::Element> + 'static>(
         &self,
         input: S,
         output: R,
@@ -168,7 +176,7 @@ impl Communicator {
     }
 
     /// Like [`alltoall`](Self::alltoall), with blocks of any lengths.
-    pub fn alltoallv<S: SendBuffer, R: RecvBuffer<Element = S::Element>>(
+    pub fn alltoallv<S: SendData + 'static, R: RecvData<Element = S::Element> + 'static>(
         &self,
         input: S,
         input_layout: &Layout,
@@ -183,7 +191,7 @@ impl Communicator {
 
     /// Sends one block of the input to each destination, and receives one block of the output from
     /// each source. Every rank calls it, but waits only for its neighbours.
-    pub fn exchange<S: SendBuffer, R: RecvBuffer<Element = S::Element>>(
+    pub fn exchange<S: SendData + 'static, R: RecvData<Element = S::Element> + 'static>(
         &self,
         neighbours: &Neighbours,
         input: S,

@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 
 use super::launch::Task;
 use crate::api::{Communicator, Request};
-use crate::base::{Element, Rank, RecvBuffer, Result, SendBuffer};
-use crate::collective::op::Reduce;
+use crate::base::{Element, Rank, RecvData, Result, SendData};
 use crate::collective::{Layout, Neighbours, Spec};
+use crate::op::Reduce;
 use crate::wire::Kind;
 
 /// A collective on elements of `T` that can be started many times, on any buffers.
@@ -33,14 +33,14 @@ impl<T: Element> Plan<T> {
     /// Starts the collective from one buffer into another. In `select!`, it goes on.
     pub fn start<S, R>(&self, input: S, output: R) -> Request<(S, R)>
     where
-        S: SendBuffer<Element = T>,
-        R: RecvBuffer<Element = T>,
+        S: SendData<Element = T> + 'static,
+        R: RecvData<Element = T> + 'static,
     {
         self.communicator.start_apart(&self.task, input, output)
     }
 
     /// Starts the collective [in place](Self#in-place). In `select!`, it goes on.
-    pub fn start_in_place<B: RecvBuffer<Element = T>>(&self, buffer: B) -> Request<B> {
+    pub fn start_in_place<B: RecvData<Element = T> + 'static>(&self, buffer: B) -> Request<B> {
         self.communicator.start_in_place(&self.task, buffer)
     }
 

@@ -1,7 +1,7 @@
 //! The forms that work on borrowed slices, and block.
 
 use super::{Filter, To, block, status};
-use crate::api::loan::{Output, Regions};
+use crate::api::staging::{Output, Regions};
 use crate::api::{Communicator, Source, Status, TagFilter};
 use crate::base::{Element, ElementType, Rank, Result, Shape, Tag};
 use crate::engine::Engine;
@@ -78,7 +78,7 @@ impl Communicator {
             (To(dest, send_tag, ElementType::of::<S>()), Filter(source.into(), recv_tag.into()));
         let (slices, shape) = ((outgoing, incoming, Output::Overwritten), Shape::of::<R>());
         let delivery = self.lend_and_wait("send_recv_slice", slices, |engine, lent| {
-            self.post_both(engine, to, filter, lent.input, Target::Into(lent.output, shape))
+            self.post_both(engine, to, filter, lent, Target::Into(lent.output, shape))
         })?;
         Ok(status(self.group(), &delivery, shape.size))
     }
@@ -105,7 +105,7 @@ impl Communicator {
         data: &[T],
     ) -> Result<()> {
         let start = |engine: &mut Engine, lent: Regions| {
-            Ok(engine.send(&self.outgoing(to, mode, lent.input)?))
+            Ok(engine.send(&self.outgoing(to, mode, lent.input, None)?))
         };
         self.lend_and_wait::<T, u8>(name, (data, &mut [], Output::Overwritten), start).map(drop)
     }

@@ -6,11 +6,11 @@ mod quick;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::loan::{Output, Regions, corrupt};
+use super::staging::{Output, Regions, corrupt};
 use super::{Communicator, Message, Request, Source, Status, TagFilter};
 use crate::base::{
-    Block, Element, ElementType, ErrorKind, Fault, Group, MAX_TAG, Nothing, Rank, RecvBuffer,
-    Region, Result, SendBuffer, Shape, Tag, decode, encode, unpack_all,
+    Block, Element, ElementType, ErrorKind, Fault, Group, MAX_TAG, Memory, Nothing, Rank, RecvData,
+    Region, Result, SendData, Shape, StagedLoan, Tag, decode, encode, unpack_all,
 };
 use crate::engine::Engine;
 use crate::request::{Delivery, OpId, Outcome, Received, Started, Target};
@@ -36,15 +36,16 @@ impl Communicator {
     /// would deadlock. A larger one may wait for its receive in any case.
     /// In `select!`, the send goes on.
     #[inline(always)]
-    pub fn send<B: SendBuffer>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
-        if self.send_small(dest, tag, &buffer) {
+    pub fn send<B: SendData + 'static>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
+        if matches!(buffer.memory(), Memory::Slice(elements) if self.send_small(dest, tag, elements))
+        {
             return Request::ended(Ok(buffer));
         }
         self.send_in_full(dest, tag, buffer)
     }
 
     #[inline(never)]
-    fn send_in_full<B: SendBuffer>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
+    fn send_in_full<B: SendData + 'static>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
         self.send_owned(
             "send",
             To(dest, tag, ElementType::of::<B::Element>()),
@@ -55,7 +56,7 @@ impl Communicator {
     }
 
     /// Like [`send`](Self::send), but completes only after a receive has matched the message.
-    pub fn send_sync<B: SendBuffer>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
+    pub fn send_sync<B: SendData + 'static>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
         self.send_owned(
             "send_sync",
             To(dest, tag, ElementType::of::<B::Element>()),
@@ -81,7 +82,7 @@ impl Communicator {
         const NAME: &str = "send_copy";
         let to = To(dest, tag, u8::TYPE);
         let started = self.lend_briefly(bytes, |engine, payload| {
-            let message = self.outgoing(to, Mode::Standard, payload)?;
+            let message = self.outgoing(to, Mode::Standard, payload, None)?;
             Ok(match engine.send_eager(&message) {
                 true => Some(None),
                 // A long one is copied outside the engine's lock.
@@ -138,14 +139,17 @@ impl Communicator {
     ///
     /// In `select!`, no message is lost or overtaken.
     #[inline(always)]
-    pub fn recv_into<B: RecvBuffer>(
+    pub fn recv_into<B: RecvData + 'static>(
         &self,
         source: impl Into<Source>,
         tag: impl Into<TagFilter>,
         buffer: B,
     ) -> Request<Message<B>> {
         let (source, tag, shape) = (source.into(), tag.into(), Shape::of::<B::Element>());
-        self.receive_owned(buffer, |into| self.post_into(source, tag, into, shape, B::TRUNCATES))
+        let post = |into| self.post_into(source, tag, into, shape, B::TRUNCATES);
+        self.receive_owned(buffer, post, |lent| {
+            self.post_in_full(Filter(source, tag), target::<B>(lent), lent.len())
+        })
     }
 
     /// Receives what [`send_value`](Self::send_value) sent. If `V` can't hold that very value, it
@@ -183,7 +187,7 @@ impl Communicator {
     ///
     /// If it fails, the error holds `(outgoing, incoming)`, and no message has been consumed.
     /// In `select!`, the send goes on and the receive is cancelled.
-    pub fn send_recv<S: SendBuffer, R: RecvBuffer>(
+    pub fn send_recv<S: SendData + 'static, R: RecvData + 'static>(
         &self,
         dest: Rank,
         send_tag: Tag,
@@ -198,8 +202,8 @@ impl Communicator {
         );
         self.lend(
             "send_recv",
-            (outgoing, incoming, Output::Overwritten),
-            |engine, lent| self.post_both(engine, to, filter, lent.input, target::<R>(lent.output)),
+            (outgoing, incoming, Output::Streamed),
+            |engine, lent| self.post_both(engine, to, filter, lent, target::<R>(lent)),
             |outgoing, incoming| (outgoing, incoming),
             |group, (outgoing, data), delivery| (outgoing, received(group, data, delivery)),
         )
@@ -257,16 +261,16 @@ impl Communicator {
     }
 
     #[inline(always)]
-    pub(super) fn receive_owned<B: RecvBuffer>(
+    pub(super) fn receive_owned<B: RecvData + 'static>(
         &self,
         buffer: B,
         post: impl FnOnce(Region) -> Result<OpId, Fault>,
+        post_staged: impl FnOnce(Regions) -> Result<OpId, Fault>,
     ) -> Request<Message<B>> {
         const NAME: &str = "recv_into";
-        let Some(plain) = B::Element::PLAIN else {
-            let (buffers, post) = ((Nothing, buffer, Output::Overwritten), |lent: Regions| {
-                post(lent.output).map(Some)
-            });
+        let Some(plain) = B::Element::PLAIN.filter(|_| B::IS_SLICE) else {
+            let buffers = (Nothing, buffer, Output::Streamed);
+            let post = |lent: Result<Regions, Fault>| post_staged(lent?).map(Some);
             return self.lend_unlocked(
                 NAME,
                 post,
@@ -284,7 +288,7 @@ impl Communicator {
     }
 
     #[inline]
-    fn send_owned<B: SendBuffer, T: 'static>(
+    fn send_owned<B: SendData + 'static, T: 'static>(
         &self,
         name: &'static str,
         to: To,
@@ -294,8 +298,10 @@ impl Communicator {
     ) -> Request<T> {
         self.lend(
             name,
-            (buffer, Nothing, Output::Overwritten),
-            |engine, lent| Ok(engine.send(&self.outgoing(to, mode, lent.input)?)),
+            (buffer, Nothing, Output::Streamed),
+            |engine, lent| {
+                Ok(engine.send(&self.outgoing(to, mode, lent.input, lent.staged_input)?))
+            },
             |buffer, _| buffer,
             |_, buffer, _| result(buffer),
         )
@@ -307,9 +313,17 @@ impl Communicator {
         To(dest, tag, element): To,
         mode: Mode,
         payload: Region,
+        staged: Option<StagedLoan>,
     ) -> Result<Outgoing, Fault> {
         let label = Label::Tagged { tag: check_tag(tag)?, element };
-        Ok(Outgoing { peer: self.peer(dest)?, context: self.group().context, label, payload, mode })
+        Ok(Outgoing {
+            peer: self.peer(dest)?,
+            context: self.group().context,
+            label,
+            payload,
+            staged,
+            mode,
+        })
     }
 
     #[inline]
@@ -340,10 +354,10 @@ impl Communicator {
         engine: &mut Engine,
         to: To,
         filter: Filter,
-        payload: Region,
+        lent: Regions,
         target: Target,
     ) -> Started {
-        let message = self.outgoing(to, Mode::Prompt, payload)?;
+        let message = self.outgoing(to, Mode::Prompt, lent.input, lent.staged_input)?;
         let op = self.post_receive(engine, filter, target)?;
         engine.send_within(op, &message);
         Ok(Some(op))
@@ -367,16 +381,28 @@ pub(super) fn status(group: &Group, delivery: &Option<Delivery>, element_size: u
 }
 
 #[inline]
-pub(super) fn target<B: RecvBuffer>(into: Region) -> Target {
+pub(super) fn target<B: RecvData>(lent: Regions) -> Target {
     let shape = Shape::of::<B::Element>();
-    if B::TRUNCATES { Target::Spilling(into, shape) } else { Target::Into(into, shape) }
+    match (lent.staged_output, B::TRUNCATES) {
+        (Some(staged), spills) => Target::Staged { staged, shape, spills },
+        (None, true) => Target::Spilling(lent.output, shape),
+        (None, false) => Target::Into(lent.output, shape),
+    }
 }
 
 #[inline(always)]
-fn received<B: RecvBuffer>(group: &Group, mut data: B, delivery: Option<Delivery>) -> Message<B> {
+fn received<B: RecvData + 'static>(
+    group: &Group,
+    mut data: B,
+    delivery: Option<Delivery>,
+) -> Message<B> {
     let status = status(group, &delivery, Shape::of::<B::Element>().size);
-    if B::TRUNCATES && status.len > data.len() {
-        data.keep_start(block(delivery).bytes());
+    if B::TRUNCATES
+        && let (Memory::Slice(elements), Some(plain)) = (data.memory_mut(), B::Element::PLAIN)
+        && status.len > elements.len()
+    {
+        let start = plain.bytes_mut(elements);
+        start.copy_from_slice(&block(delivery).bytes()[..start.len()]);
     }
     Message { data, status }
 }

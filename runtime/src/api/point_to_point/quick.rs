@@ -58,7 +58,12 @@ impl Communicator {
     }
 
     #[inline(never)]
-    fn post_in_full(&self, filter: Filter, target: Target, len: usize) -> Result<OpId, Fault> {
+    pub(super) fn post_in_full(
+        &self,
+        filter: Filter,
+        target: Target,
+        len: usize,
+    ) -> Result<OpId, Fault> {
         self.shared().call_moving(len, |engine| self.post_receive(engine, filter, target))
     }
 }

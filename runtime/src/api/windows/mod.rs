@@ -9,10 +9,13 @@ mod directory;
 mod segment;
 #[cfg(target_os = "linux")]
 mod shared_array;
+mod updates;
 
-use crate::api::loan::Output;
+use crate::api::staging::Output;
 use crate::api::{Communicator, Request};
-use crate::base::{Element, Error, Fault, Nothing, Rank, RecvBuffer, Region, Result, SendBuffer};
+use crate::base::{
+    Element, Error, Fault, Nothing, Rank, RecvBuffer, RecvData, Region, Result, SendData,
+};
 use crate::engine::Engine;
 use crate::remote::{Action, Elements, Home, Order, plain};
 use crate::request::Started;
@@ -20,6 +23,7 @@ use crate::wire::{Atomic, WindowAddress, WindowId};
 use directory::{Entry, RECORD};
 #[cfg(target_os = "linux")]
 pub use shared_array::SharedArray;
+pub use updates::Alteration;
 
 /// Memory that every rank of a communicator can read and write, while its owner does other things.
 ///
@@ -32,7 +36,8 @@ pub use shared_array::SharedArray;
 /// - An access sees all of this rank's accesses to that owner that completed before it started.
 /// - Accesses of up to 4 KiB to one owner take effect in the order in which this rank started them.
 /// - Other ranks are sure to see a put once a [`flush`](Self::flush) has completed.
-/// - Atomics on one element are atomic among themselves. Where other accesses overlap in time and
+/// - Atomics and accumulations on one element are atomic among themselves.
+///   Where other accesses overlap in time and
 ///   place, each element has one of the values written to it. Only one whose size is not 1, 2, 4 or
 ///   8 bytes may be a mixture, or any that RDMA reads or writes.
 ///
@@ -133,7 +138,7 @@ impl<T: Element, P: RecvBuffer<Element = T>> Window<T, P> {
     /// Fills the buffer from the owner's part, starting at `offset`.
     pub fn get<B>(&self, owner: Rank, offset: usize, buffer: B) -> Request<B>
     where
-        B: RecvBuffer<Element = T>,
+        B: RecvData<Element = T> + 'static,
     {
         self.hold.communicator.lend(
             "get",
@@ -160,7 +165,7 @@ impl<T: Element, P: RecvBuffer<Element = T>> Window<T, P> {
     /// Only a [`flush`](Self::flush) says that it has arrived.
     pub fn put<B>(&self, owner: Rank, offset: usize, buffer: B) -> Request<B>
     where
-        B: SendBuffer<Element = T>,
+        B: SendData<Element = T> + 'static,
     {
         self.hold.communicator.lend(
             "put",
@@ -181,7 +186,7 @@ impl<T: Element, P: RecvBuffer<Element = T>> Window<T, P> {
         ended.map(drop)
     }
 
-    /// Completes when the puts and atomics that this rank has started on the owner's part have
+    /// Completes when the writes that this rank has started on the owner's part have
     /// taken effect, those whose requests were dropped too.
     pub fn flush(&self, owner: Rank) -> Request<()> {
         let communicator = &self.hold.communicator;
@@ -244,7 +249,7 @@ impl<T: Element, P: RecvBuffer<Element = T>> Window<T, P> {
         }
         let at = WindowAddress { window: self.id(), offset: (offset * size_of::<T>()) as u64 };
         let nic = match action {
-            Action::Atomic(_) => atomics,
+            Action::Atomic(_) | Action::Update(..) => atomics,
             Action::Get | Action::Put => moves.filter(|_| count > 0),
         };
         engine.protocol.rma().access(peer, Order { action, at, memory, nic })

@@ -27,7 +27,7 @@ macro_rules! plain {
 }
 
 plain!(0 u8, 1 i8, 2 u16, 3 i16, 4 u32, 5 i32, 6 u64, 7 i64, 8 u128, 9 i128, 10 usize, 11 isize);
-plain!(12 f32, 13 f64, 14 Complex<f32>, 15 Complex<f64>);
+plain!(12 f32, 13 f64, 14 Complex<f32>, 15 Complex<f64>, 19 half::f16, 20 half::bf16);
 
 impl Element for bool {
     const SIZE: usize = 1;

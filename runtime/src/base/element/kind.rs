@@ -10,7 +10,7 @@ use xxhash_rust::const_xxh32::xxh32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ElementType(u64);
 
-const NAMES: [&str; 19] = [
+const NAMES: [&str; 21] = [
     "u8",
     "i8",
     "u16",
@@ -30,6 +30,8 @@ const NAMES: [&str; 19] = [
     "bool",
     "char",
     "a serde value",
+    "f16",
+    "bf16",
 ];
 const COMPOSITE: u64 = 0xff;
 const SIZE_MASK: u64 = 0xff_ffff;
@@ -74,7 +76,7 @@ impl ElementType {
     pub(crate) fn amount(self, bytes: u64) -> String {
         const WORD: u64 = size_of::<usize>() as u64;
         const SIZES: [u64; NAMES.len()] =
-            [1, 1, 2, 2, 4, 4, 8, 8, 16, 16, WORD, WORD, 4, 8, 8, 16, 1, 4, 0];
+            [1, 1, 2, 2, 4, 4, 8, 8, 16, 16, WORD, WORD, 4, 8, 8, 16, 1, 4, 0, 2, 2];
         let size = SIZES.get(self.0 as usize).copied().unwrap_or(self.0 >> 8 & SIZE_MASK);
         match bytes.checked_rem(size) {
             Some(0) if bytes == size => format!("1 element of {self}"),

@@ -22,9 +22,6 @@ pub trait RecvBuffer: SendBuffer + DerefMut {}
 
 pub trait Sealed {
     const TRUNCATES: bool = false;
-
-    /// Takes the start of a message that was too long. Only for a buffer that truncates.
-    fn keep_start(&mut self, _message: &[u8]) {}
 }
 
 /// For the side that an operation doesn't have.
@@ -87,11 +84,6 @@ pub struct Truncating<B>(pub B);
 
 impl<B: RecvBuffer<Element = u8>> Sealed for Truncating<B> {
     const TRUNCATES: bool = true;
-
-    fn keep_start(&mut self, message: &[u8]) {
-        let len = self.len();
-        self.copy_from_slice(&message[..len]);
-    }
 }
 impl<B: RecvBuffer<Element = u8>> SendBuffer for Truncating<B> {
     type Element = u8;

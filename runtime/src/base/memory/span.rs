@@ -8,7 +8,7 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use super::Region;
+use super::{Piece, Region};
 
 const WRONG_SPAN: &str = "a transport must hand back the source or sink that it was given";
 
@@ -37,6 +37,8 @@ struct Span {
     region: Region,
     ticket: Option<Ticket>,
     _owned: Vec<u8>,
+    /// Holds the region, for a staged transfer.
+    piece: Option<Box<Piece>>,
 }
 
 /// Says whose a span is, and which transfer it belongs to.
@@ -49,7 +51,12 @@ struct Ticket {
 impl Span {
     fn owning(mut bytes: Vec<u8>) -> Self {
         // SAFETY: the vector lives beside the region, and is only ever dropped.
-        Self { region: unsafe { Region::writing(&mut bytes) }, ticket: None, _owned: bytes }
+        Self {
+            region: unsafe { Region::writing(&mut bytes) },
+            ticket: None,
+            _owned: bytes,
+            piece: None,
+        }
     }
 }
 
@@ -60,11 +67,24 @@ pub(crate) struct Lender(Arc<()>);
 
 impl Lender {
     pub fn source(&self, region: Region, transfer: usize) -> Source {
-        Source(Span { region, ticket: self.ticket(transfer), _owned: Vec::new() })
+        Source(self.span(region, transfer))
     }
 
     pub fn sink(&self, region: Region, transfer: usize) -> Sink {
-        Sink(Span { region, ticket: self.ticket(transfer), _owned: Vec::new() }, false)
+        Sink(self.span(region, transfer), false)
+    }
+
+    pub fn staged_source(&self, mut piece: Piece, transfer: usize) -> Source {
+        let span = self.span(piece.region(), transfer);
+        Source(Span { piece: Some(Box::new(piece)), ..span })
+    }
+
+    pub fn staged_sink(&self, piece: Piece, transfer: usize) -> Sink {
+        Sink(self.staged_source(piece, transfer).0, false)
+    }
+
+    fn span(&self, region: Region, transfer: usize) -> Span {
+        Span { region, ticket: self.ticket(transfer), _owned: Vec::new(), piece: None }
     }
 
     /// A source that holds a copy of the bytes.
@@ -91,6 +111,12 @@ impl Lender {
     /// Ends the loan and returns the transfer.
     pub fn redeem_sink(&self, sink: Sink) -> usize {
         self.redeem(sink.0)
+    }
+
+    /// The same, with the piece of a staged sink.
+    pub fn redeem_staged_sink(&self, mut sink: Sink) -> (usize, Option<Box<Piece>>) {
+        let piece = sink.0.piece.take();
+        (self.redeem(sink.0), piece)
     }
 
     /// Whether any of its spans still exists.

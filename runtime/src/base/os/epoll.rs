@@ -1,4 +1,6 @@
 //! Waiting on Linux: epoll and timerfd.
+//!
+//! `mio` has no level-triggered mode, and `polling` adds several system calls to each look.
 
 use std::io;
 use std::mem::MaybeUninit;

@@ -16,6 +16,7 @@ mod hosts;
 mod pairwise;
 mod ring;
 mod tree;
+mod widening;
 
 use super::{Builder, Place};
 use crate::base::Rank;
@@ -78,31 +79,41 @@ pub(super) fn reduce(
     input: Place,
     output: Place,
 ) {
-    let output = (builder.rank() == root).then_some(output);
-    match choose(builder, forced, Kind::Reduce, input.len) {
-        Cells => cells::reduce(builder, Some(root), input, output),
-        Chain => chain::reduce(builder, root, input, output),
-        Hosts => hosts::reduce(builder, root, input, output),
-        shape => Tree::new(builder, shape, root).reduce(builder, input, output),
-    }
+    let terms = (builder.rank() == root).then_some(builder.size());
+    widening::around(builder, (&[input], output), terms, |builder, inputs, output| {
+        let (input, output) = (inputs[0], terms.map(|_| output));
+        match choose(builder, forced, Kind::Reduce, input.len) {
+            Cells => cells::reduce(builder, Some(root), input, output),
+            Chain => chain::reduce(builder, root, input, output),
+            Hosts => hosts::reduce(builder, root, input, output),
+            shape => Tree::new(builder, shape, root).reduce(builder, input, output),
+        }
+    });
 }
 
 pub(super) fn allreduce(builder: &mut Builder, forced: Forced, input: Place, output: Place) {
-    match choose(builder, forced, Kind::Allreduce, input.len) {
-        Cells => cells::reduce(builder, None, input, Some(output)),
-        Doubling => doubling::allreduce(builder, input, output),
-        Halving => halving::allreduce(builder, input, output),
-        Hosts => hosts::allreduce(builder, input, output),
-        Ring => {
-            let ranks = builder.team.by_host();
-            builder.within(&ranks, |builder| ring::allreduce(builder, input, output));
-        }
-        shape => {
-            let tree = Tree::new(builder, shape, 0);
-            tree.reduce(builder, input, Some(output));
-            tree.broadcast(builder, output);
-        }
+    if forced.is_none() && widening::suits_direct(builder, input.len) {
+        return widening::direct_allreduce(builder, input, output);
     }
+    let terms = Some(builder.size());
+    widening::around(builder, (&[input], output), terms, |builder, inputs, output| {
+        let input = inputs[0];
+        match choose(builder, forced, Kind::Allreduce, input.len) {
+            Cells => cells::reduce(builder, None, input, Some(output)),
+            Doubling => doubling::allreduce(builder, input, output),
+            Halving => halving::allreduce(builder, input, output),
+            Hosts => hosts::allreduce(builder, input, output),
+            Ring => {
+                let ranks = builder.team.by_host();
+                builder.within(&ranks, |builder| ring::allreduce(builder, input, output));
+            }
+            shape => {
+                let tree = Tree::new(builder, shape, 0);
+                tree.reduce(builder, input, Some(output));
+                tree.broadcast(builder, output);
+            }
+        }
+    });
 }
 
 pub(super) fn scan(
@@ -112,21 +123,29 @@ pub(super) fn scan(
     output: Place,
     inclusive: bool,
 ) {
-    match choose(builder, forced, Kind::Scan, input.len) {
-        Chain => chain::scan(builder, input, output, inclusive),
-        _ => doubling::scan(builder, input, output, inclusive),
-    }
-    if !inclusive && builder.rank() == 0 {
-        builder.identity(output);
-    }
+    let terms = builder.rank() + usize::from(inclusive);
+    widening::around(builder, (&[input], output), Some(terms), |builder, inputs, output| {
+        match choose(builder, forced, Kind::Scan, inputs[0].len) {
+            Chain => chain::scan(builder, inputs[0], output, inclusive),
+            _ => doubling::scan(builder, inputs[0], output, inclusive),
+        }
+        if terms == 0 {
+            builder.identity(output);
+        }
+    });
 }
 
 pub(super) fn reduce_scatter(builder: &mut Builder, forced: Forced, blocks: &[Place], own: Place) {
-    match choose(builder, forced, Kind::ReduceScatter, mean_len(blocks)) {
-        Direct => direct::reduce_scatter(builder, blocks, own),
-        Ring => by_host(builder, blocks, |builder, all| ring::reduce_scatter(builder, all, own)),
-        shape => Tree::new(builder, shape, 0).reduce_scatter(builder, blocks, own),
-    }
+    let terms = Some(builder.size());
+    widening::around(builder, (blocks, own), terms, |builder, blocks, own| {
+        match choose(builder, forced, Kind::ReduceScatter, mean_len(blocks)) {
+            Direct => direct::reduce_scatter(builder, blocks, own),
+            Ring => {
+                by_host(builder, blocks, |builder, all| ring::reduce_scatter(builder, all, own))
+            }
+            shape => Tree::new(builder, shape, 0).reduce_scatter(builder, blocks, own),
+        }
+    });
 }
 
 /// Only the root has `blocks`. Unless all are `equal`, no other rank knows their lengths.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::kernel::combine;
 use super::sealed::Sealed;
-use super::{Kernel, Reduction};
-use crate::base::{Element, Shape};
+use super::{Extras, Kernel, Reduction};
+use crate::base::{Element, ElementType, Shape};
 use crate::wire::Operator;
 
 /// An associative closure. Operands come in rank order, unless it is marked as commutative.
@@ -28,7 +28,11 @@ impl<T: Element> Custom<T> {
         let kernel =
             Kernel::Custom(Arc::new(move |into, from, first| combine(into, from, first, &op)));
         let (operator, unit) = (Operator::Custom, Shape::of::<T>().size);
-        Self(Reduction { operator, kernel, identity: None, unit, element: None }, PhantomData)
+        let (operand, extras) = (ElementType::of::<T>(), &Extras::NONE);
+        Self(
+            Reduction { operator, kernel, identity: None, unit, element: None, operand, extras },
+            PhantomData,
+        )
     }
 
     /// Promises that the operands' order doesn't matter, which allows faster algorithms.

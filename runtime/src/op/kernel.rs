@@ -17,6 +17,29 @@ pub struct Reduction {
     pub(crate) unit: usize,
     /// What the buffers really hold, where they are given as bytes.
     pub(crate) element: Option<ElementType>,
+    /// The type of one operand.
+    pub(crate) operand: ElementType,
+    /// Only some operations on floats have any.
+    pub(crate) extras: &'static Extras,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Extras {
+    /// Ends a mean. It takes operands as they are while being combined.
+    pub divide: Option<fn(&mut [u8], usize)>,
+    pub wide: Option<Wide>,
+}
+
+impl Extras {
+    pub const NONE: Self = Self { divide: None, wide: None };
+}
+
+/// How a collective combines operands as `f32`s, which take twice their bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Wide {
+    pub widen: fn(&mut [u8], &[u8]),
+    pub narrow: fn(&mut [u8], &[u8]),
+    pub reduction: fn() -> Reduction,
 }
 
 /// Combines `from` into `into`, elementwise. The flag says that `from` is the left operand.

@@ -1,15 +1,19 @@
 //! The operations that reductions apply.
 //!
-//! A built-in operation on `T` also works on arrays of `T`, element by element.
+//! A built-in operation on `T` also works on arrays of `T`, element by element. Collectives work out
+//! sums, products and means of `f16` and `bf16` in `f32`, and round once.
 
 mod builtin;
 mod custom;
+mod halves;
 mod kernel;
+mod lookup;
 mod on_bytes;
 
 use crate::base::Element;
 pub use custom::Custom;
-pub(crate) use kernel::{Closure, Kernel, Reduction};
+pub(crate) use kernel::{Closure, Extras, Kernel, Reduction};
+pub(crate) use lookup::lookup;
 pub use on_bytes::OnBytes;
 
 /// An operation that combines elements of type `T`.
@@ -26,6 +30,10 @@ mod sealed {
 /// Adds real or complex numbers. Integers wrap.
 #[derive(Clone, Copy, Debug)]
 pub struct Sum;
+
+/// Adds floats, and divides by the number of ranks that took part.
+#[derive(Clone, Copy, Debug)]
+pub struct Mean;
 
 /// Multiplies real or complex numbers. Integers wrap.
 #[derive(Clone, Copy, Debug)]

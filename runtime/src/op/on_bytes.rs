@@ -5,6 +5,7 @@ use std::fmt;
 use super::sealed::Sealed;
 use super::{Kernel, Reduce, Reduction};
 use crate::base::{Element, ElementType, Fault, Result};
+use crate::wire::Operator;
 
 /// An operation on elements of some type, applied to buffers of their bytes. It lets a binding to
 /// another language choose both at run time.
@@ -17,7 +18,7 @@ use crate::base::{Element, ElementType, Fault, Result};
 /// let by_name = [("fsum", OnBytes::of::<f64>(Sum)), ("imax", OnBytes::of::<i32>(Max))];
 /// ```
 #[derive(Clone)]
-pub struct OnBytes(Reduction);
+pub struct OnBytes(pub(crate) Reduction);
 
 impl OnBytes {
     /// `op`, on the bytes of `T`s.
@@ -32,6 +33,9 @@ impl OnBytes {
             _ if lens.0 != lens.1 || lens.0 % unit != 0 => Err(Fault::invalid(format_args!(
                 "operands of {lens:?} bytes are not equally many elements of {unit} bytes"
             ))),
+            _ if self.0.operator == Operator::Mean => {
+                Err(Fault::invalid("a mean can't be taken in steps"))
+            }
             Kernel::Builtin(kernel) => kernel(right, left, true),
             Kernel::Custom(closure) => closure(right, left, true),
         };

@@ -5,12 +5,13 @@
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
+use half::{bf16, f16};
 use num_complex::Complex;
 
 use super::kernel::{combine, fill};
 use super::sealed::Sealed;
 use super::*;
-use crate::base::{Element, Shape};
+use crate::base::{Element, ElementType, Shape};
 use crate::wire::Operator;
 
 macro_rules! reduction {
@@ -21,6 +22,8 @@ macro_rules! reduction {
             identity: Some(|into| fill::<$type>(into, $identity)),
             unit: Shape::of::<$type>().size,
             element: None,
+            operand: ElementType::of::<$type>(),
+            extras: &Extras::NONE,
         }
     };
 }
@@ -54,12 +57,30 @@ reduce!(Sum, |a, b| (a + b).canonical(), 0.0, f32, f64);
 reduce!(Sum, |a, b| (a + b).canonical(), Complex::new(0.0, 0.0), Complex<f32>, Complex<f64>);
 reduce!(Product, |a, b| (a * b).canonical(), 1.0, f32, f64);
 reduce!(Product, |a, b| (a * b).canonical(), Complex::new(1.0, 0.0), Complex<f32>, Complex<f64>);
-reduce!(Min, |a, b| if b < a || b.is_nan() { b } else { a }, Number::GREATEST, f32, f64);
-reduce!(Max, |a, b| if b > a || b.is_nan() { b } else { a }, Number::LEAST, f32, f64);
+reduce!(Min, |a, b| if b < a || b.is_nan() { b } else { a }, Number::GREATEST, f16, bf16, f32, f64);
+reduce!(Max, |a, b| if b > a || b.is_nan() { b } else { a }, Number::LEAST, f16, bf16, f32, f64);
 
 reduce!(And, |a, b| a & b, true, bool);
 reduce!(Or, |a, b| a | b, false, bool);
 reduce!(Xor, |a, b| a ^ b, false, bool);
+
+macro_rules! means {
+    ($($type:ty, $real:ty;)*) => {$(
+        impl Sealed<$type> for Mean {
+            fn reduction(self) -> Reduction {
+                fn divide(sums: &mut [u8], terms: usize) {
+                    for sum in sums.as_chunks_mut().0 {
+                        *sum = (<$real>::from_ne_bytes(*sum) / terms as $real).canonical().to_ne_bytes();
+                    }
+                }
+                let extras = &Extras { divide: Some(divide), wide: None };
+                Reduction { operator: Operator::Mean, extras, ..Sealed::<$type>::reduction(Sum) }
+            }
+        }
+    )*};
+}
+
+means!(f32, f32; f64, f64; Complex<f32>, f32; Complex<f64>, f64;);
 
 trait Canonical {
     /// The same value, but always the same NaN.
@@ -105,7 +126,7 @@ macro_rules! numbers {
 }
 
 numbers!(MIN, MAX, None; u8, i8, u16, i16, u32, i32, u64, i64, u128, i128, usize, isize);
-numbers!(NEG_INFINITY, INFINITY, Some(Self::NAN); f32, f64);
+numbers!(NEG_INFINITY, INFINITY, Some(Self::NAN); f16, bf16, f32, f64);
 
 macro_rules! extremes {
     ($op:ident $skipping:ident, $located:ident $located_skipping:ident, $wanted:ident, $worst:ident) => {
@@ -176,5 +197,5 @@ macro_rules! on_arrays {
     )*};
 }
 
-on_arrays!(Sum, Product, Min, Max, And, Or, Xor, BitAnd, BitOr, BitXor, MinLoc, MaxLoc);
+on_arrays!(Sum, Mean, Product, Min, Max, And, Or, Xor, BitAnd, BitOr, BitXor, MinLoc, MaxLoc);
 on_arrays!(SkipNan<Min>, SkipNan<Max>, SkipNan<MinLoc>, SkipNan<MaxLoc>);

@@ -165,13 +165,16 @@ fn accumulate<N: Integer>(
     }
     old.as_ref().map_or(Ok(()), |old| check_fit(target.len, old.len()))?;
     let (basic, size) = target.element()?;
-    let operand = from.map_or_else(|| Ok(Vec::new().into()), |from| from.lend::<u8>())?;
     if let Some(direct) = target.direct().filter(|direct| direct.has_atomics(size)) {
-        let mut room = old.as_ref().map(View::room::<u8>).transpose()?;
-        let before = room.as_mut().map_or(&mut [][..], |room| &mut room[..target.len]);
+        let operand = from.as_ref().map(View::bytes).transpose()?.unwrap_or_default();
+        let Some(old) = old else {
+            return direct.accumulate(size, combine.as_ref(), &operand, &mut []);
+        };
+        let before = &mut old.room::<u8>()?[..target.len];
         direct.accumulate(size, combine.as_ref(), &operand, before)?;
-        return old.map_or(Ok(()), |old| old.settle(before));
+        return old.settle(before);
     }
+    let operand = from.map_or_else(|| Ok(Vec::new().into()), |from| from.lend::<u8>())?;
     match &combine {
         None if basic != MPI_SHORT_INT => {
             target.start(Alteration::Replace(size), operand, old, may_defer)

@@ -1,7 +1,7 @@
 //! When a window may be accessed, and when the accesses have ended: fences, locks, and the epochs
 //! of post, start, complete and wait.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::atomic::{Ordering, fence};
 
 use rankwire::{Message, Rank, Request, Tag};
@@ -21,13 +21,13 @@ const FLUSHES_PER_POLL: u32 = 32;
 pub(super) struct Epochs {
     is_fenced: bool,
     /// The targets of passive epochs, each with its lock unless `MPI_MODE_NOCHECK` spared that.
-    locked: HashMap<Rank, Option<Mode>>,
+    locked: BTreeMap<Rank, Option<Mode>>,
     /// The targets of `MPI_Win_start`, sorted.
     started: Option<Vec<Rank>>,
     /// The completions that have not come since `MPI_Win_post`.
     posted: Option<Vec<Request<Message<Vec<u8>>>>>,
     /// The accesses to each target that still use the program's memory.
-    pub under_way: HashMap<Rank, Vec<Operation>>,
+    pub under_way: BTreeMap<Rank, Vec<Operation>>,
 }
 
 impl Epochs {
@@ -63,10 +63,13 @@ impl Epochs {
 impl Win {
     /// Waits until the accesses to one target, or to all, no longer use the program's memory.
     fn release_buffers(&self, target: Option<Rank>) -> Result {
+        if !self.has_asked.load(Ordering::Relaxed) {
+            return Ok(());
+        }
         let under_way = &mut self.epochs().under_way;
         let accesses = match target {
             Some(target) => under_way.remove(&target).unwrap_or_default(),
-            None => under_way.drain().flat_map(|(_, accesses)| accesses).collect(),
+            None => std::mem::take(under_way).into_values().flatten().collect(),
         };
         // Every one is waited for, even after a failure.
         accesses.into_iter().map(Operation::wait).fold(Ok(()), Result::and)

@@ -332,7 +332,7 @@ impl Rma<'_> {
         let (frame, mode) = match action {
             Action::Update(update, [ref operand, ref expected]) => {
                 let (operand, expected) = (operand.bytes(), expected.bytes());
-                let mode = if update.fetches { Mode::Prompt } else { Mode::Standard };
+                let mode = if update.fetches { Mode::Prompt } else { Mode::Unhurried };
                 (RemoteFrame::Update { at, update, operand, expected }, mode)
             }
             Action::Get => (RemoteFrame::Get { at, len: memory.len() as u32 }, Mode::Prompt),

@@ -158,8 +158,11 @@ impl Remote {
         for packed in (0..size).step_by(len) {
             let own = part.get_mut(offset..).and_then(|rest| rest.get_mut(..len));
             let (own, row) = (own.ok_or("an access outside a window")?, packed..packed + len);
-            if fetches {
-                self.fetched.extend_from_slice(own);
+            match <&[u8; 8]>::try_from(&*own) {
+                _ if !fetches => {}
+                // One number is the commonest row, and is spared a call.
+                Ok(word) => self.fetched.extend_from_slice(word),
+                Err(_) => self.fetched.extend_from_slice(own),
             }
             match (change, kernel) {
                 (Change::Replace, _) => own.copy_from_slice(&operand[row]),

@@ -250,7 +250,13 @@ impl Port {
         inbound.asked += len;
         inbound.lent += 1;
         let sink = match inbound.staged {
-            Some(staged) => self.lender.staged_sink(staged.piece(offset, len), transfer),
+            Some(staged) => {
+                let in_place = (transport.packs() && inbound.offer.key.is_none())
+                    .then(|| staged.in_place(offset, len))
+                    .flatten();
+                self.lender
+                    .staged_sink(in_place.unwrap_or_else(|| staged.piece(offset, len)), transfer)
+            }
             None => self.lender.sink(inbound.into.part(offset, len), transfer),
         };
         match inbound.offer {
@@ -267,7 +273,7 @@ impl Port {
     }
 
     pub fn on_sink_returned(&mut self, sink: Sink) {
-        let (len, now) = (sink.len(), self.now);
+        let (len, now) = (sink.size(), self.now);
         let (transfer, piece) = self.lender.redeem_staged_sink(sink);
         let inbound = &mut self.inbound[transfer];
         inbound.lent -= 1;

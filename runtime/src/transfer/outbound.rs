@@ -23,6 +23,8 @@ pub(crate) enum Mode {
     Standard,
     /// A standard send that can't go eagerly, and whose memory is free again when the call returns.
     Buffered,
+    /// A flush is likely to follow, so even the first of a burst waits for a batch.
+    Unhurried,
     /// Leaves with the next advance.
     Prompt,
     /// Ends only once it has been matched.
@@ -39,6 +41,7 @@ impl Mode {
             Self::Standard | Self::Buffered => {
                 Batching { bytes: profile.batch, after: if profile.is_memory { 8 } else { 1 } }
             }
+            Self::Unhurried => Batching { bytes: profile.batch, after: 0 },
             _ => Batching::default(),
         }
     }
@@ -371,7 +374,11 @@ impl Port {
         {
             let granted = self.peers.get(peer).granted[0];
             let is_staged = self.outbound[granted.transfer].packing.is_some();
-            let piece = self.packed_piece(granted.transfer, granted.len);
+            let piece = self.packed_piece(
+                granted.transfer,
+                granted.len,
+                is_staged && transports.to(peer).packs(),
+            );
             let (is_ready, pieces) =
                 (piece.is_some() == is_staged, &mut self.peers.get(peer).granted);
             unready += usize::from(!is_ready);

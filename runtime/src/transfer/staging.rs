@@ -49,7 +49,16 @@ impl Packing {
     }
 
     /// The next piece if it is ready, given how many the transport has.
-    fn next(&mut self, lent: usize) -> Result<Option<Piece>, Fault> {
+    fn next(&mut self, lent: usize, packs: bool) -> Result<Option<Piece>, Fault> {
+        if packs
+            && !self.staged.is_borrowed()
+            && let Some(&len) = self.granted.front()
+            && let Some(piece) = self.staged.in_place(self.offset, len)
+        {
+            self.offset += len;
+            self.granted.pop_front();
+            return Ok(Some(piece));
+        }
         let room = (STAGED_BYTES / self.staged.piece_len()).saturating_sub(lent);
         // The host packs in no time of its own, so nothing is gained by packing ahead.
         let ahead = if self.staged.is_on_device() { room } else { room.min(1) };
@@ -67,7 +76,12 @@ impl Packing {
 
 impl Port {
     /// The next piece of a staged transfer, which is `len` long, if it can go now.
-    pub(super) fn packed_piece(&mut self, transfer: usize, len: usize) -> Option<Piece> {
+    pub(super) fn packed_piece(
+        &mut self,
+        transfer: usize,
+        len: usize,
+        packs: bool,
+    ) -> Option<Piece> {
         let outbound = &mut self.outbound[transfer];
         let (peer, lent) = (outbound.peer, outbound.lent);
         let packing = outbound.packing.as_deref_mut()?;
@@ -77,7 +91,7 @@ impl Port {
             zeros.region().bytes_mut().fill(0);
             return Some(zeros);
         }
-        let piece = packing.next(lent).unwrap_or_else(|fault| {
+        let piece = packing.next(lent, packs).unwrap_or_else(|fault| {
             (packing.failure, packing.begun) = (Some(fault), VecDeque::new());
             self.links.send(peer, Frame::Spoiled { transfer: transfer as u64 });
             None

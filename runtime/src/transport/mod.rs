@@ -101,6 +101,12 @@ pub trait Transport: Send {
         None
     }
 
+    /// Whether it copies scattered data straight into and out of its own memory.
+    #[doc(hidden)]
+    fn packs(&self) -> bool {
+        false
+    }
+
     /// Copies from the peer's [`board`](Self::board). An error breaks the link.
     #[doc(hidden)]
     fn read_board(&mut self, _peer: Rank, _offset: usize, _into: &mut [u8]) -> io::Result<()> {

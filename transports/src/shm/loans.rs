@@ -1,7 +1,7 @@
 //! The sources and sinks that a link holds, and the copies that use them up.
 
 use std::collections::VecDeque;
-use std::io::{self, IoSlice};
+use std::io;
 
 use foldhash::HashMap;
 use rankwire_runtime::Rank;
@@ -54,10 +54,15 @@ impl Loans {
     ) -> bool {
         let mut left = budget;
         while let Some(source) = self.sources.front() {
-            let bytes = &source[self.sent..source.len().min(self.sent + left)];
-            let count = to.bulk.write(&to.memory, &[IoSlice::new(bytes)]);
-            (self.sent, left) = (self.sent + count, left - count);
-            if self.sent < source.len() {
+            left -= to.bulk.write_with(
+                &to.memory,
+                left.min(source.size() - self.sent),
+                |offset, len| {
+                    to.memory.pack(offset, source, self.sent, len);
+                    self.sent += len;
+                },
+            );
+            if self.sent < source.size() {
                 break;
             }
             self.sent = 0;
@@ -79,9 +84,12 @@ impl Loans {
             && spent < budget
             && from.bulk.available(&from.memory)? > 0
         {
-            let count = from.bulk.read(&from.memory, &mut sink[self.filled..]);
+            let count =
+                from.bulk.read_with(&from.memory, sink.size() - self.filled, |offset, len| {
+                    from.memory.unpack(offset, sink, self.filled, len)
+                });
             (self.filled, spent) = (self.filled + count, spent + count);
-            if self.filled == sink.len() {
+            if self.filled == sink.size() {
                 self.filled = 0;
                 self.sinks.pop_front().into_iter().for_each(|sink| inbox.received(peer, sink));
             }

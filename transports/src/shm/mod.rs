@@ -173,6 +173,10 @@ impl Shm {
 }
 
 impl Transport for Shm {
+    fn packs(&self) -> bool {
+        true
+    }
+
     fn profile(&self) -> Profile {
         let mut profile = Profile::new("shm");
         (profile.paced, profile.is_memory) = (false, true);

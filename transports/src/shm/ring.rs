@@ -74,9 +74,30 @@ impl Writer {
     /// Appends and publishes as much as fits, and returns how much that was.
     #[inline]
     pub fn write<M: Memory>(&mut self, memory: &M, parts: &[IoSlice<'_>]) -> usize {
-        let geometry = self.geometry;
-        let total: usize = parts.iter().map(|part| part.len()).sum();
-        let (mut parts, mut part, mut left) = (parts.iter(), &[][..], total);
+        let total = parts.iter().map(|part| part.len()).sum();
+        let (mut parts, mut part) = (parts.iter(), &[][..]);
+        self.write_with(memory, total, |offset, len| {
+            let mut copied = 0;
+            while copied < len {
+                if part.is_empty() {
+                    part = parts.next().expect("the parts hold `total` bytes");
+                }
+                let (first, rest) = part.split_at(part.len().min(len - copied));
+                memory.write(offset + copied, first);
+                (copied, part) = (copied + first.len(), rest);
+            }
+        })
+    }
+
+    /// The same, where `fill` writes the next so many bytes at an offset of the memory.
+    #[inline(always)]
+    pub fn write_with<M: Memory>(
+        &mut self,
+        memory: &M,
+        total: usize,
+        mut fill: impl FnMut(usize, usize),
+    ) -> usize {
+        let (geometry, mut left) = (self.geometry, total);
         while left > 0 && self.has_room(memory) {
             let index = geometry.index(self.position);
             let len =
@@ -89,15 +110,7 @@ impl Writer {
                 memory.store(follower, 0, Relaxed);
             }
 
-            let mut copied = 0;
-            while copied < len {
-                if part.is_empty() {
-                    part = parts.next().expect("the parts hold `total` bytes");
-                }
-                let (first, rest) = part.split_at(part.len().min(len - copied));
-                memory.write(geometry.start + index + WORD + copied, first);
-                (copied, part) = (copied + first.len(), rest);
-            }
+            fill(geometry.start + index + WORD, len);
             let header = u64::from(geometry.lap(self.position)) << 32 | len as u64;
             memory.store(geometry.start + index, header, Release);
             (self.position, self.room, left) = (next, self.room - size, left - len);
@@ -150,8 +163,19 @@ impl Reader {
     /// Copies out what is [`available`](Self::available) and fits, and returns how much that was.
     #[inline]
     pub fn read<M: Memory>(&mut self, memory: &M, into: &mut [u8]) -> usize {
-        let count = self.left.min(into.len());
-        memory.read(self.offset, &mut into[..count]);
+        self.read_with(memory, into.len(), |offset, len| memory.read(offset, &mut into[..len]))
+    }
+
+    /// The same, where `take` copies so many bytes from an offset of the memory.
+    #[inline(always)]
+    pub fn read_with<M: Memory>(
+        &mut self,
+        memory: &M,
+        room: usize,
+        take: impl FnOnce(usize, usize),
+    ) -> usize {
+        let count = self.left.min(room);
+        take(self.offset, count);
         (self.offset, self.left) = (self.offset + count, self.left - count);
         if self.left == 0 && self.next - self.published >= self.geometry.capacity as u64 / 4 {
             memory.store(self.geometry.cursor, self.next, Release);

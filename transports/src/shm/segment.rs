@@ -11,6 +11,7 @@ use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::{self, AtomicU64, Ordering};
 
+use rankwire_runtime::transport::{Sink, Source};
 use rankwire_runtime::{Foreign, MemoryKind};
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::io::retry_on_intr;
@@ -71,6 +72,26 @@ impl Segment {
         let bytes = segment.span(start, len);
         // SAFETY: the mapping lives as long as the buffer, and peers only read these bytes.
         Ok(unsafe { Foreign::new(bytes, len, MemoryKind::Host, Mutex::new(segment)) })
+    }
+
+    /// Writes `len` of a source's bytes, from `at` on.
+    pub fn pack(&self, offset: usize, source: &Source, at: usize, len: usize) {
+        // SAFETY: the span is inside the mapping.
+        if !unsafe { source.pack(at, self.raw_slice(offset, len)) } {
+            self.write(offset, &source[at..][..len]);
+        }
+    }
+
+    pub fn unpack(&self, offset: usize, sink: &mut Sink, at: usize, len: usize) {
+        // SAFETY: as in `read`.
+        if !unsafe { sink.unpack(at, self.raw_slice(offset, len)) } {
+            self.read(offset, &mut sink[at..][..len]);
+        }
+    }
+
+    fn raw_slice(&self, offset: usize, len: usize) -> ptr::NonNull<[u8]> {
+        ptr::NonNull::new(ptr::slice_from_raw_parts_mut(self.span(offset, len), len))
+            .expect("it is mapped")
     }
 
     #[inline]

@@ -43,7 +43,7 @@ impl<T> Scattered<T, false> {
     /// # Safety
     /// The memory outlives its use, and holds plain `T`s.
     pub(crate) unsafe fn borrowed(staged: Staged) -> Self {
-        Self(staged.kept_private(), PhantomData)
+        Self(staged.borrowed(), PhantomData)
     }
 }
 

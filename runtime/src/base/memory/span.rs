@@ -6,9 +6,11 @@
 #![allow(unsafe_code)]
 
 use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::{Piece, Region};
+use crate::base::cuda::Direction;
 
 const WRONG_SPAN: &str = "a transport must hand back the source or sink that it was given";
 
@@ -32,6 +34,47 @@ impl Sink {
     }
 }
 
+/// For transports that [pack](crate::transport::Transport::packs), whose spans may show no bytes.
+#[doc(hidden)]
+impl Source {
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    /// Copies from byte `at` on, unless it shows its bytes.
+    ///
+    /// # Safety
+    /// `into` is valid for writes.
+    pub unsafe fn pack(&self, at: usize, into: NonNull<[u8]>) -> bool {
+        // SAFETY: the caller's promise.
+        self.0
+            .piece
+            .as_ref()
+            .is_some_and(|piece| unsafe { piece.copy_in_place(Direction::Out, at, into) })
+    }
+}
+
+#[doc(hidden)]
+impl Sink {
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    /// The mirror of [`Source::pack`].
+    ///
+    /// # Safety
+    /// `from` is valid for reads.
+    pub unsafe fn unpack(&mut self, at: usize, from: NonNull<[u8]>) -> bool {
+        // SAFETY: the caller's promise.
+        self.0
+            .piece
+            .as_ref()
+            .is_some_and(|piece| unsafe { piece.copy_in_place(Direction::In, at, from) })
+    }
+}
+
 #[derive(Debug)]
 struct Span {
     region: Region,
@@ -49,6 +92,11 @@ struct Ticket {
 }
 
 impl Span {
+    #[inline]
+    fn size(&self) -> usize {
+        self.piece.as_ref().map_or(self.region.len(), |piece| piece.len())
+    }
+
     fn owning(mut bytes: Vec<u8>) -> Self {
         // SAFETY: the vector lives beside the region, and is only ever dropped.
         Self {

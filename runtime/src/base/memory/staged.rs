@@ -23,8 +23,8 @@ pub struct Staged {
     address: usize,
     run: Run,
     space: Space,
-    /// Whether other processes may be shown the memory. A borrow can't wait for them.
-    may_export: bool,
+    /// A borrow may end before its send does, so neither a transport nor a peer is shown the memory.
+    is_borrowed: bool,
     _copy: Option<Arc<Vec<u8>>>,
 }
 
@@ -50,6 +50,8 @@ pub(crate) struct Piece {
 enum Room {
     Pageable(Block),
     Pinned(Pinned),
+    /// None, since the transport packs into its own memory, or unpacks from it.
+    InPlace(Staged),
 }
 
 impl Staged {
@@ -57,7 +59,7 @@ impl Staged {
     /// For as long as it or a clone is used, the run's bytes from `address` are initialised memory of
     /// that space, which nothing else writes. If it is unpacked into, nothing else reads them either.
     pub(super) unsafe fn new(address: usize, run: Run, space: Space) -> Self {
-        Self { address, run, space, may_export: true, _copy: None }
+        Self { address, run, space, is_borrowed: false, _copy: None }
     }
 
     /// Other bytes of one contiguous stretch.
@@ -86,8 +88,8 @@ impl Staged {
         !matches!(self.space, Space::Host)
     }
 
-    pub(crate) fn kept_private(self) -> Self {
-        Self { may_export: false, ..self }
+    pub(crate) fn borrowed(self) -> Self {
+        Self { is_borrowed: true, ..self }
     }
 
     pub(crate) fn piece_len(&self) -> usize {
@@ -109,7 +111,7 @@ impl Staged {
             Ok(copy) => (copy.as_ptr().expose_provenance(), Space::Host, Some(Arc::new(copy))),
             Err(fault) => (0, Space::Refused(fault), None),
         };
-        Self { address, run: Run::bytes(0, self.len()), space, may_export: false, _copy }
+        Self { address, run: Run::bytes(0, self.len()), space, is_borrowed: false, _copy }
     }
 
     /// Fills `packed` with its first bytes, and waits for that.
@@ -156,6 +158,20 @@ impl Staged {
         Piece { copies: None, room: pinned.map_or_else(pageable, Room::Pinned), offset, len }
     }
 
+    /// Some of its bytes as they lie, if they are the host's.
+    pub(crate) fn in_place(&self, offset: usize, len: usize) -> Option<Piece> {
+        (!self.is_on_device()).then(|| Piece {
+            copies: None,
+            room: Room::InPlace(self.clone()),
+            offset,
+            len,
+        })
+    }
+
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.is_borrowed
+    }
+
     pub(crate) fn start_packing(&self, offset: usize, len: usize) -> Result<Piece, Fault> {
         let mut piece = self.piece(offset, len);
         piece.copies = self.copy(Direction::Out, offset, piece.bytes().into())?;
@@ -171,7 +187,7 @@ impl Staged {
     pub(crate) fn export(&self) -> Option<Export> {
         let Space::Device(device) = &self.space else { return None };
         let address = self.address.wrapping_add_signed(self.run.offset);
-        (self.may_export && self.run.is_contiguous()).then(|| device.export(address))?
+        (!self.is_borrowed && self.run.is_contiguous()).then(|| device.export(address))?
     }
 
     /// Starts overwriting its first bytes with another process's, if the driver allows that. The
@@ -261,6 +277,7 @@ impl Piece {
         match &mut self.room {
             Room::Pageable(block) => &mut block.bytes()[..self.len],
             Room::Pinned(pinned) => &mut pinned.bytes()[..self.len],
+            Room::InPlace(_) => &mut [],
         }
     }
 
@@ -269,6 +286,21 @@ impl Piece {
         assert!(self.copies.is_none());
         // SAFETY: moving a piece leaves its bytes in place.
         unsafe { Region::writing(self.bytes()) }
+    }
+
+    /// Packs or unpacks from byte `at` on, if it has no room of its own.
+    ///
+    /// # Safety
+    /// `packed` is valid for that.
+    pub(super) unsafe fn copy_in_place(
+        &self,
+        direction: Direction,
+        at: usize,
+        packed: NonNull<[u8]>,
+    ) -> bool {
+        let Room::InPlace(staged) = &self.room else { return false };
+        assert!(at + packed.len() <= self.len);
+        staged.copy(direction, self.offset + at, packed).is_ok()
     }
 
     /// The result of its copy, once that has ended.

@@ -93,7 +93,10 @@ pub(super) fn reduce(
 
 pub(super) fn allreduce(builder: &mut Builder, forced: Forced, input: Place, output: Place) {
     if forced.is_none() && widening::suits_direct(builder, input.len) {
-        return widening::direct_allreduce(builder, input, output);
+        let [inputs, outputs] = [input, output].map(|all| all.shares(builder.size(), builder.unit));
+        let own = outputs[builder.rank()];
+        widening::direct_reduce_scatter(builder, &inputs, own);
+        return allgather(builder, None, own, &outputs);
     }
     let terms = Some(builder.size());
     widening::around(builder, (&[input], output), terms, |builder, inputs, output| {

@@ -2,8 +2,8 @@
 
 use crate::collective::{Builder, Place};
 
-/// Of each rank's share, in bytes. Its sum stays in the L2 cache, and leaves while the next arrives.
-const PIECE: usize = 256 << 10;
+/// Of each rank's share, in bytes. It is summed while the next arrives. Eager ones fill a link less well.
+const PIECE: usize = 1 << 20;
 /// Shorter shares cost less as `f32`s in fewer messages.
 const SHORTEST_SHARE: usize = 8 << 10;
 
@@ -37,29 +37,25 @@ pub(super) fn suits_direct(builder: &Builder, len: usize) -> bool {
         && (team.crowd <= 2 || team.host_count == 1)
 }
 
-/// Each rank combines one share of all operands, so only narrow ones travel: `2n` bytes from each rank.
-pub(super) fn direct_allreduce(builder: &mut Builder, input: Place, output: Place) {
+/// Each rank combines its share of all operands, so only narrow ones travel. An allgather of the shares
+/// makes it an allreduce, for `2n` bytes from each rank.
+pub(super) fn direct_reduce_scatter(builder: &mut Builder, shares: &[Place], own: Place) {
     let (rank, size, unit) = (builder.rank(), builder.size(), builder.unit);
-    let rounds = input.len.div_ceil(size * PIECE);
-    let [sum, term] = [(); 2].map(|()| builder.scratch(2 * (PIECE + unit)));
-    let pieces = |all: Place, round| all.share(round, rounds, unit).shares(size, unit);
-    let neighbours = Vec::from_iter((1..size).map(|distance| builder.ahead_and_behind(distance)));
+    let rounds = shares[0].len.div_ceil(PIECE);
+    let [sum, term] = [(); 2].map(|()| builder.scratch(2 * own.share(0, rounds, unit).len));
     for round in 0..rounds {
-        let (inputs, outputs) = (pieces(input, round), pieces(output, round));
-        let [sum, term] = [sum, term].map(|place| place.part(0, 2 * inputs[rank].len));
-        builder.widen(inputs[rank], sum);
-        for &(to, from) in &neighbours {
-            let theirs = builder.scratch(inputs[rank].len);
-            builder.send(to, inputs[to]);
+        let piece = |share: Place| share.share(round, rounds, unit);
+        let [sum, term] = [sum, term].map(|place| place.part(0, 2 * piece(own).len));
+        builder.widen(piece(shares[rank]), sum);
+        for distance in 1..size {
+            let ((to, from), theirs) =
+                (builder.ahead_and_behind(distance), builder.scratch(piece(own).len));
+            builder.send(to, piece(shares[to]));
             builder.receive(from, theirs);
             builder.widen(theirs, term);
             builder.reduce(term, sum, false);
         }
         builder.divide(sum, size);
-        builder.narrow(sum, outputs[rank]);
-        for &(to, from) in &neighbours {
-            builder.send(to, outputs[rank]);
-            builder.receive(from, outputs[from]);
-        }
+        builder.narrow(sum, piece(own));
     }
 }

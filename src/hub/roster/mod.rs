@@ -164,11 +164,7 @@ impl Roster {
                 self.plan_search(now);
             }
             Up::Vote(vote) => self.tally.count(rank, vote).into_iter().for_each(|it| self.rule(it)),
-            Up::Acknowledge(lost) if lost < size && !state.dead => {
-                if !std::mem::replace(&mut self.states[lost].excused, true) {
-                    self.announcements.push(Down::Excused(lost));
-                }
-            }
+            Up::Acknowledge(lost) if lost < size && !state.dead => self.excuse(lost),
             Up::Evict(stuck) if stuck < size && !state.dead => {
                 self.declare_dead(stuck, End::Lost(format!("was evicted by rank {rank}")), now);
             }
@@ -191,6 +187,12 @@ impl Roster {
             Up::Hurried => state.hurried = true,
             Up::Exiting(Some(code @ 1..)) => self.declare_dead(rank, End::Code(code), now),
             _ => {}
+        }
+    }
+
+    fn excuse(&mut self, rank: Rank) {
+        if !std::mem::replace(&mut self.states[rank].excused, true) {
+            self.announcements.push(Down::Excused(rank));
         }
     }
 

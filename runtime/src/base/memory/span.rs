@@ -99,12 +99,8 @@ impl Span {
 
     fn owning(mut bytes: Vec<u8>) -> Self {
         // SAFETY: the vector lives beside the region, and is only ever dropped.
-        Self {
-            region: unsafe { Region::writing(&mut bytes) },
-            ticket: None,
-            _owned: bytes,
-            piece: None,
-        }
+        let region = unsafe { Region::writing(&mut bytes) };
+        Self { region, ticket: None, _owned: bytes, piece: None }
     }
 }
 

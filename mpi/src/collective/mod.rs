@@ -3,15 +3,19 @@
 //! A contiguous buffer is used where it lies. Any other is packed first and unpacked at the end.
 
 mod exchanging;
+mod forms;
 mod gathering;
 mod neighbours;
 mod reducing;
 mod side;
 mod user_ops;
 
+use std::sync::Arc;
+
 use rankwire::{Foreign, Plan, Rank};
 
 use crate::prelude::*;
+use forms::{Collective, Starter, collectives};
 use side::Side;
 
 /// A buffer, a count and a datatype, as C passes them.
@@ -19,7 +23,6 @@ type Buffer<N> = (Address, N, MPI_Datatype);
 
 /// A collective whose arguments have been checked.
 struct Call {
-    comm: Ref<Comm>,
     plan: Plan<u8>,
     /// Nothing if it works in place.
     input: Option<Side>,
@@ -41,13 +44,25 @@ enum Effect {
 
 impl Call {
     #[inline]
-    fn apart(comm: Ref<Comm>, plan: Plan<u8>, input: Side, output: Side) -> Self {
-        Self { comm, plan, input: Some(input), output, effect: Effect::Overwrites }
+    fn apart(comm: &Comm, plan: Plan<u8>, input: Side, output: Side) -> Self {
+        Self {
+            input: Some(input),
+            effect: Effect::Overwrites,
+            ..Self::in_place(comm, plan, output)
+        }
     }
 
     #[inline]
-    fn in_place(comm: Ref<Comm>, plan: Plan<u8>, output: Side) -> Self {
-        Self { comm, plan, input: None, output, effect: Effect::Updates }
+    fn in_place(comm: &Comm, mut plan: Plan<u8>, output: Side) -> Self {
+        if let Some(boundary) = comm.boundary() {
+            plan = plan.between(boundary);
+        }
+        Self { plan, input: None, output, effect: Effect::Updates }
+    }
+
+    /// Counts as a collective, for a rank beside an intercommunicator's root.
+    fn idle(comm: &Comm, root: Root) -> Self {
+        Self::in_place(comm, Plan::broadcast(comm.all(), root.rank), Side::NOTHING)
     }
 
     #[inline]
@@ -70,20 +85,8 @@ impl Call {
         Ok((Some(if overlaps { input.to_vec().into() } else { input }), output))
     }
 
-    #[inline]
-    fn run(self) -> Result {
-        let (input, mut output) = self.lend()?;
-        match input {
-            Some(input) => self.plan.run(&input, &mut output)?,
-            None => self.plan.run_in_place(&mut output)?,
-        }
-        self.settle(&output)
-    }
-
-    fn start(self, request: Ptr<MPI_Request>) -> Result {
-        request.set(MPI_REQUEST_NULL)?;
-        let (comm, lent) = (self.comm.clone(), self.lend()?);
-        let operation = match lent {
+    fn start(self: Arc<Self>) -> Result<Operation> {
+        Ok(match self.lend()? {
             (Some(input), output) => {
                 let started = self.plan.start(input, output);
                 Operation::new(started, move |(_, output)| self.settle(&output))
@@ -92,8 +95,7 @@ impl Call {
                 let started = self.plan.start_in_place(output);
                 Operation::new(started, move |output| self.settle(&output))
             }
-        };
-        request.set(request::start(&comm, operation)?)
+        })
     }
 
     #[inline]
@@ -105,59 +107,76 @@ impl Call {
     }
 }
 
-/// The communicator, the root, and whether this rank is the root.
+impl Collective for Call {
+    #[inline]
+    fn run(self) -> Result {
+        let (input, mut output) = self.lend()?;
+        match input {
+            Some(input) => self.plan.run(&input, &mut output)?,
+            None => self.plan.run_in_place(&mut output)?,
+        }
+        self.settle(&output)
+    }
+
+    fn keep(self) -> impl Starter {
+        let call = Arc::new(self);
+        move || call.clone().start()
+    }
+}
+
+/// A collective's root, and this rank's part in it.
+#[derive(Clone, Copy)]
+struct Root {
+    /// Among all the communicator's ranks.
+    rank: Rank,
+    is_here: bool,
+    /// Whether this rank gives to the root or takes from it. In an intercommunicator only the other group does.
+    serves: bool,
+}
+
+impl Root {
+    #[inline]
+    fn new(comm: &Comm, root: c_int) -> Result<Self> {
+        let (own, remote) = (comm.all().rank(), comm.remote());
+        let beside = || comm.local().find(|&rank| rank != own).filter(|_| comm.inter.is_some());
+        let (rank, serves) = match usize::try_from(root) {
+            Ok(root) if root < remote.len() => (remote.start + root, true),
+            _ if root == MPI_ROOT && comm.inter.is_some() => (own, false),
+            _ => match beside().filter(|_| root == MPI_PROC_NULL) {
+                Some(other) => (other, false),
+                None => fail!(
+                    MPI_ERR_ROOT,
+                    "the root is {root}, but ranks go from 0 to {}",
+                    remote.len() - 1
+                ),
+            },
+        };
+        Ok(Self { rank, is_here: rank == own, serves })
+    }
+}
+
+/// Whether a buffer stands for the other one. Where that is not allowed, its view refuses it.
 #[inline]
-fn rooted(comm: MPI_Comm, root: c_int) -> Result<(Ref<Comm>, Rank, bool)> {
-    let comm = communicator::get(comm)?;
-    let (rank, size) = (comm.wire.rank(), comm.wire.size());
-    match usize::try_from(root) {
-        Ok(root) if root < size => Ok((comm, root, root == rank)),
-        _ => fail!(MPI_ERR_ROOT, "the root is {root}, but ranks go from 0 to {}", size - 1),
-    }
+fn is_in_place(comm: &Comm, buffer: Address) -> bool {
+    buffer.is_in_place() && comm.inter.is_none()
 }
 
-fn broadcast<N: Integer>(buffer: Buffer<N>, root: c_int, comm: MPI_Comm) -> Result<Call> {
-    let (comm, root, is_root) = rooted(comm, root)?;
-    let (plan, side) = (Plan::broadcast(&comm.wire, root), Side::one(buffer)?);
-    let effect = if is_root { Effect::Reads } else { Effect::Overwrites };
-    Ok(Call::in_place(comm, plan, side).with(effect))
+fn broadcast<N: Integer>(comm: &Comm, buffer: Buffer<N>, root: c_int) -> Result<Call> {
+    let root = Root::new(comm, root)?;
+    let side = if root.is_here || root.serves { Side::one(buffer)? } else { Side::NOTHING };
+    let effect = if root.is_here { Effect::Reads } else { Effect::Overwrites };
+    Ok(Call::in_place(comm, Plan::broadcast(comm.all(), root.rank), side).with(effect))
 }
 
-fn barrier(comm: MPI_Comm) -> Result<Call> {
-    let comm = communicator::get(comm)?;
-    let plan = Plan::barrier(&comm.wire);
-    Ok(Call::in_place(comm, plan, Side::NOTHING))
+fn barrier(comm: &Comm) -> Result<Call> {
+    Ok(Call::in_place(comm, Plan::barrier(comm.all()), Side::NOTHING))
 }
 
-export!(
-    fn MPI_Barrier(comm: MPI_Comm) -> Result {
-        barrier(comm)?.run()
-    }
-
-    fn MPI_Ibarrier(comm: MPI_Comm, request: Ptr<MPI_Request>) -> Result {
-        barrier(comm)?.start(request)
-    }
+collectives! {
+    MPI_Barrier MPI_Ibarrier MPI_Barrier_init() = barrier();
 
     #[large]
-    fn MPI_Bcast(
-        buffer: Address,
-        count: Count,
-        datatype: MPI_Datatype,
-        root: c_int,
-        comm: MPI_Comm,
-    ) -> Result {
-        broadcast((buffer, count, datatype), root, comm)?.run()
-    }
-
-    #[large]
-    fn MPI_Ibcast(
-        buffer: Address,
-        count: Count,
-        datatype: MPI_Datatype,
-        root: c_int,
-        comm: MPI_Comm,
-        request: Ptr<MPI_Request>,
-    ) -> Result {
-        broadcast((buffer, count, datatype), root, comm)?.start(request)
-    }
-);
+    MPI_Bcast MPI_Ibcast MPI_Bcast_init(
+        buffer: Address, count: Count, datatype: MPI_Datatype, root: c_int
+    ) = broadcast((buffer, count, datatype), root);
+}

@@ -5,18 +5,17 @@ use std::iter::repeat_n;
 use rankwire::{Layout, Plan};
 
 use super::side::{Side, Typed, Varying};
-use super::{Buffer, Call, Effect};
+use super::{Buffer, Call, Effect, collectives};
 use crate::prelude::*;
 
 type Blocks = Result<(Side, Layout)>;
 
 /// Each side is cut into as many blocks as it has neighbours.
 fn exchange(
+    comm: &Comm,
     from: impl FnOnce(usize) -> Blocks,
     to: impl FnOnce(usize) -> Blocks,
-    comm: MPI_Comm,
 ) -> Result<Call> {
-    let comm = communicator::get(comm)?;
     let topology = comm.topology()?;
     let neighbours = topology.neighbours();
     let (input, sent) = from(neighbours.destinations().len())?;
@@ -37,174 +36,54 @@ fn one_for_each<N: Integer>(buffer: Buffer<N>, blocks: usize) -> Blocks {
     Ok((side, layout))
 }
 
-fn allgather<N: Integer>(from: Buffer<N>, to: Buffer<N>, comm: MPI_Comm) -> Result<Call> {
-    exchange(|n| same_for_all(from, n), |n| one_for_each(to, n), comm)
+fn allgather<N: Integer>(comm: &Comm, from: Buffer<N>, to: Buffer<N>) -> Result<Call> {
+    exchange(comm, |n| same_for_all(from, n), |n| one_for_each(to, n))
 }
 
-fn allgatherv<N: Integer>(from: Buffer<N>, to: Varying<N>, comm: MPI_Comm) -> Result<Call> {
-    exchange(|n| same_for_all(from, n), |n| Side::varying(to, n), comm)
+fn allgatherv<N: Integer>(comm: &Comm, from: Buffer<N>, to: Varying<N>) -> Result<Call> {
+    exchange(comm, |n| same_for_all(from, n), |n| Side::varying(to, n))
 }
 
-fn alltoall<N: Integer>(from: Buffer<N>, to: Buffer<N>, comm: MPI_Comm) -> Result<Call> {
-    exchange(|n| one_for_each(from, n), |n| one_for_each(to, n), comm)
+fn alltoall<N: Integer>(comm: &Comm, from: Buffer<N>, to: Buffer<N>) -> Result<Call> {
+    exchange(comm, |n| one_for_each(from, n), |n| one_for_each(to, n))
 }
 
-fn alltoallv<N: Integer>(from: Varying<N>, to: Varying<N>, comm: MPI_Comm) -> Result<Call> {
-    exchange(|n| Side::varying(from, n), |n| Side::varying(to, n), comm)
+fn alltoallv<N: Integer>(comm: &Comm, from: Varying<N>, to: Varying<N>) -> Result<Call> {
+    exchange(comm, |n| Side::varying(from, n), |n| Side::varying(to, n))
 }
 
-fn alltoallw<N: Integer>(from: Typed<N, i64>, to: Typed<N, i64>, comm: MPI_Comm) -> Result<Call> {
-    exchange(|n| Side::typed(from, n), |n| Side::typed(to, n), comm)
+fn alltoallw<N: Integer>(comm: &Comm, from: Typed<N, i64>, to: Typed<N, i64>) -> Result<Call> {
+    exchange(comm, |n| Side::typed(from, n), |n| Side::typed(to, n))
 }
 
-export!(
+collectives! {
     #[large]
-    fn MPI_Neighbor_allgather(
-        from: Address,
-        from_count: Count,
-        from_type: MPI_Datatype,
-        to: Address,
-        to_count: Count,
-        to_type: MPI_Datatype,
-        comm: MPI_Comm,
-    ) -> Result {
-        allgather((from, from_count, from_type), (to, to_count, to_type), comm)?.run()
-    }
+    MPI_Neighbor_allgather MPI_Ineighbor_allgather MPI_Neighbor_allgather_init(
+        from: Address, from_count: Count, from_type: MPI_Datatype,
+        to: Address, to_count: Count, to_type: MPI_Datatype
+    ) = allgather((from, from_count, from_type), (to, to_count, to_type));
 
     #[large]
-    fn MPI_Ineighbor_allgather(
-        from: Address,
-        from_count: Count,
-        from_type: MPI_Datatype,
-        to: Address,
-        to_count: Count,
-        to_type: MPI_Datatype,
-        comm: MPI_Comm,
-        request: Ptr<MPI_Request>,
-    ) -> Result {
-        allgather((from, from_count, from_type), (to, to_count, to_type), comm)?.start(request)
-    }
+    MPI_Neighbor_allgatherv MPI_Ineighbor_allgatherv MPI_Neighbor_allgatherv_init(
+        from: Address, from_count: Count, from_type: MPI_Datatype,
+        to: Address, to_counts: Ptr<Count>, to_at: Ptr<Count>, to_type: MPI_Datatype
+    ) = allgatherv((from, from_count, from_type), (to, to_counts, to_at, to_type));
 
     #[large]
-    fn MPI_Neighbor_allgatherv(
-        from: Address,
-        from_count: Count,
-        from_type: MPI_Datatype,
-        to: Address,
-        to_counts: Ptr<Count>,
-        to_at: Ptr<Count>,
-        to_type: MPI_Datatype,
-        comm: MPI_Comm,
-    ) -> Result {
-        allgatherv((from, from_count, from_type), (to, to_counts, to_at, to_type), comm)?.run()
-    }
+    MPI_Neighbor_alltoall MPI_Ineighbor_alltoall MPI_Neighbor_alltoall_init(
+        from: Address, from_count: Count, from_type: MPI_Datatype,
+        to: Address, to_count: Count, to_type: MPI_Datatype
+    ) = alltoall((from, from_count, from_type), (to, to_count, to_type));
 
     #[large]
-    fn MPI_Ineighbor_allgatherv(
-        from: Address,
-        from_count: Count,
-        from_type: MPI_Datatype,
-        to: Address,
-        to_counts: Ptr<Count>,
-        to_at: Ptr<Count>,
-        to_type: MPI_Datatype,
-        comm: MPI_Comm,
-        request: Ptr<MPI_Request>,
-    ) -> Result {
-        allgatherv((from, from_count, from_type), (to, to_counts, to_at, to_type), comm)?
-            .start(request)
-    }
+    MPI_Neighbor_alltoallv MPI_Ineighbor_alltoallv MPI_Neighbor_alltoallv_init(
+        from: Address, from_counts: Ptr<Count>, from_at: Ptr<Count>, from_type: MPI_Datatype,
+        to: Address, to_counts: Ptr<Count>, to_at: Ptr<Count>, to_type: MPI_Datatype
+    ) = alltoallv((from, from_counts, from_at, from_type), (to, to_counts, to_at, to_type));
 
     #[large]
-    fn MPI_Neighbor_alltoall(
-        from: Address,
-        from_count: Count,
-        from_type: MPI_Datatype,
-        to: Address,
-        to_count: Count,
-        to_type: MPI_Datatype,
-        comm: MPI_Comm,
-    ) -> Result {
-        alltoall((from, from_count, from_type), (to, to_count, to_type), comm)?.run()
-    }
-
-    #[large]
-    fn MPI_Ineighbor_alltoall(
-        from: Address,
-        from_count: Count,
-        from_type: MPI_Datatype,
-        to: Address,
-        to_count: Count,
-        to_type: MPI_Datatype,
-        comm: MPI_Comm,
-        request: Ptr<MPI_Request>,
-    ) -> Result {
-        alltoall((from, from_count, from_type), (to, to_count, to_type), comm)?.start(request)
-    }
-
-    #[large]
-    fn MPI_Neighbor_alltoallv(
-        from: Address,
-        from_counts: Ptr<Count>,
-        from_at: Ptr<Count>,
-        from_type: MPI_Datatype,
-        to: Address,
-        to_counts: Ptr<Count>,
-        to_at: Ptr<Count>,
-        to_type: MPI_Datatype,
-        comm: MPI_Comm,
-    ) -> Result {
-        alltoallv((from, from_counts, from_at, from_type), (to, to_counts, to_at, to_type), comm)?
-            .run()
-    }
-
-    #[large]
-    fn MPI_Ineighbor_alltoallv(
-        from: Address,
-        from_counts: Ptr<Count>,
-        from_at: Ptr<Count>,
-        from_type: MPI_Datatype,
-        to: Address,
-        to_counts: Ptr<Count>,
-        to_at: Ptr<Count>,
-        to_type: MPI_Datatype,
-        comm: MPI_Comm,
-        request: Ptr<MPI_Request>,
-    ) -> Result {
-        alltoallv((from, from_counts, from_at, from_type), (to, to_counts, to_at, to_type), comm)?
-            .start(request)
-    }
-
-    #[large]
-    fn MPI_Neighbor_alltoallw(
-        from: Address,
-        from_counts: Ptr<Count>,
-        from_at: Ptr<i64>,
-        from_types: Ptr<MPI_Datatype>,
-        to: Address,
-        to_counts: Ptr<Count>,
-        to_at: Ptr<i64>,
-        to_types: Ptr<MPI_Datatype>,
-        comm: MPI_Comm,
-    ) -> Result {
-        alltoallw((from, from_counts, from_at, from_types), (to, to_counts, to_at, to_types), comm)?
-            .run()
-    }
-
-    #[large]
-    fn MPI_Ineighbor_alltoallw(
-        from: Address,
-        from_counts: Ptr<Count>,
-        from_at: Ptr<i64>,
-        from_types: Ptr<MPI_Datatype>,
-        to: Address,
-        to_counts: Ptr<Count>,
-        to_at: Ptr<i64>,
-        to_types: Ptr<MPI_Datatype>,
-        comm: MPI_Comm,
-        request: Ptr<MPI_Request>,
-    ) -> Result {
-        alltoallw((from, from_counts, from_at, from_types), (to, to_counts, to_at, to_types), comm)?
-            .start(request)
-    }
-);
+    MPI_Neighbor_alltoallw MPI_Ineighbor_alltoallw MPI_Neighbor_alltoallw_init(
+        from: Address, from_counts: Ptr<Count>, from_at: Ptr<i64>, from_types: Ptr<MPI_Datatype>,
+        to: Address, to_counts: Ptr<Count>, to_at: Ptr<i64>, to_types: Ptr<MPI_Datatype>
+    ) = alltoallw((from, from_counts, from_at, from_types), (to, to_counts, to_at, to_types));
+}

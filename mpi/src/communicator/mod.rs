@@ -1,13 +1,21 @@
-//! Communicators. Each wraps one of Rankwire's, with the same ranks. There are no intercommunicators.
+//! Communicators. An intracommunicator wraps one of Rankwire's, with the same ranks.
+//!
+//! An intercommunicator wraps one of both its groups. Its messages go through a numbering of that which
+//! starts with the remote group, so that no rank needs translating.
 
 pub mod topology;
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use rankwire::{Communicator, Rank};
+use rankwire::{Communicator, Rank, Tag};
 
 use crate::prelude::*;
 use topology::Topology;
+
+/// The private communicator's tags below this are hashes. Partitioned messages have the rest.
+pub const HASHED_TAGS: Tag = 1 << 30;
 
 pub static COMMS: Table<Entry> = Table::new(MPI_COMM_NULL.0);
 static PREDEFINED: OnceLock<Predefined> = OnceLock::new();
@@ -27,16 +35,33 @@ pub struct Predefined {
 
 pub struct Comm {
     pub wire: Communicator,
+    /// How many of the wire's ranks a message may name.
+    pub peers: usize,
     pub common: Arc<Common>,
     pub topology: Option<Topology>,
+    pub inter: Option<Inter>,
+}
+
+pub struct Inter {
+    /// One group and then the other, in the same order on every rank.
+    both: Communicator,
+    /// Where the second starts.
+    pub boundary: Rank,
 }
 
 pub fn start(world: Communicator) -> Result {
     let (private, alone) = (world.duplicate().wait()?, world.subset(&[world.rank()], 0)?);
-    let named = |wire, name| Comm { wire, common: Common::named(name).into(), topology: None };
+    let named = |wire, name| Comm::new(wire, None, Common::named(name).into());
     let (world, alone) = (named(world, "MPI_COMM_WORLD"), named(alone, "MPI_COMM_SELF"));
     PREDEFINED.get_or_init(|| Predefined { world, alone, private });
     Ok(())
+}
+
+/// A tag on the private communicator, which keeps apart the calls that threads make at once.
+pub fn tag_for(call: impl Hash) -> Tag {
+    let mut hasher = DefaultHasher::new();
+    call.hash(&mut hasher);
+    hasher.finish() as Tag % HASHED_TAGS
 }
 
 #[inline]
@@ -47,12 +72,35 @@ pub fn predefined() -> Result<&'static Predefined> {
     }
 }
 
+/// An intracommunicator.
 #[inline(always)]
 pub fn get(comm: MPI_Comm) -> Result<Ref<Comm>> {
+    let comm = any(comm)?;
+    if comm.inter.is_some() {
+        fail!(
+            MPI_ERR_COMM,
+            "this takes no intercommunicator; join its groups with MPI_Intercomm_merge"
+        );
+    }
+    Ok(comm)
+}
+
+/// A communicator of either kind.
+#[inline(always)]
+pub fn any(comm: MPI_Comm) -> Result<Ref<Comm>> {
     match (comm, PREDEFINED.get()) {
         (MPI_COMM_WORLD, Some(predefined)) => Ok(Ref::Static(&predefined.world)),
         _ => look_up(comm),
     }
+}
+
+/// An intercommunicator.
+pub fn inter(comm: MPI_Comm) -> Result<Ref<Comm>> {
+    let comm = any(comm)?;
+    if comm.inter.is_none() {
+        fail!(MPI_ERR_COMM, "this takes only an intercommunicator");
+    }
+    Ok(comm)
 }
 
 fn look_up(comm: MPI_Comm) -> Result<Ref<Comm>> {
@@ -80,9 +128,61 @@ fn entry(comm: MPI_Comm) -> Result<Ref<Entry>> {
 }
 
 impl Comm {
+    /// With a boundary, it is an intercommunicator between the ranks below that and the rest.
+    pub fn new(all: Communicator, boundary: Option<Rank>, common: Arc<Common>) -> Self {
+        let (wire, peers) = match boundary {
+            None => (all.clone(), all.size()),
+            Some(at) if all.rank() < at => (all.rotated(at), all.size() - at),
+            Some(at) => (all.clone(), at),
+        };
+        let inter = boundary.map(|boundary| Inter { both: all, boundary });
+        Self { wire, peers, common, topology: None, inter }
+    }
+
+    /// The same, on a duplicate of [`Self::all`].
+    pub fn on(&self, all: Communicator, common: Arc<Common>) -> Self {
+        Self { topology: self.topology.clone(), ..Self::new(all, self.boundary(), common) }
+    }
+
+    /// What its collectives run on.
+    #[inline]
+    pub fn all(&self) -> &Communicator {
+        self.inter.as_ref().map_or(&self.wire, |inter| &inter.both)
+    }
+
+    #[inline]
+    pub fn boundary(&self) -> Option<Rank> {
+        self.inter.as_ref().map(|inter| inter.boundary)
+    }
+
+    /// This rank's group, among [`Self::all`].
+    #[inline]
+    pub fn local(&self) -> Range<Rank> {
+        match &self.inter {
+            None => 0..self.peers,
+            Some(Inter { both, boundary }) if both.rank() < *boundary => 0..*boundary,
+            Some(Inter { both, boundary }) => *boundary..both.size(),
+        }
+    }
+
+    /// The ranks that its messages name, among [`Self::all`].
+    #[inline]
+    pub fn remote(&self) -> Range<Rank> {
+        match &self.inter {
+            Some(Inter { both, boundary }) if both.rank() < *boundary => *boundary..both.size(),
+            _ => 0..self.peers,
+        }
+    }
+
+    /// This rank's number in its own group.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.all().rank() - self.local().start
+    }
+
     #[inline]
     pub fn peer(&self, rank: c_int) -> Result<Rank> {
-        checked_rank(rank, self.wire.size())
+        checked_rank(rank, self.peers)
     }
 
     pub fn topology(&self) -> Result<&Topology> {
@@ -99,9 +199,13 @@ impl Comm {
         handle: Ptr<MPI_Comm>,
     ) -> Result {
         let Some((wire, topology)) = made else { return handle.set(MPI_COMM_NULL) };
-        let common = Arc::new(self.common.child());
-        let comm = Arc::new(Self { wire, common: common.clone(), topology }).into();
-        handle.set(MPI_Comm(COMMS.insert(Entry { common, comm })?))
+        Self { topology, ..Self::new(wire, None, self.common.child().into()) }.register(handle)
+    }
+
+    /// Gives the program a handle for it.
+    pub fn register(self, handle: Ptr<MPI_Comm>) -> Result {
+        let entry = Entry { common: self.common.clone(), comm: Arc::new(self).into() };
+        handle.set(MPI_Comm(COMMS.insert(entry)?))
     }
 }
 
@@ -126,23 +230,26 @@ fn free(comm: Ptr<MPI_Comm>) -> Result {
     if matches!(handle, MPI_COMM_WORLD | MPI_COMM_SELF) {
         fail!(MPI_ERR_COMM, "a predefined communicator can't be freed");
     }
-    get(handle)?.common.attributes.clear(handle.0)?;
+    any(handle)?.common.attributes.clear(handle.0)?;
     COMMS.remove(handle.0);
     comm.set(MPI_COMM_NULL)
 }
 
 export!(
     fn MPI_Comm_rank(comm: MPI_Comm, rank: Ptr<c_int>) -> Result {
-        rank.set(int(get(comm)?.wire.rank())?)
+        rank.set(int(any(comm)?.rank())?)
     }
 
     fn MPI_Comm_size(comm: MPI_Comm, size: Ptr<c_int>) -> Result {
-        size.set(int(get(comm)?.wire.size())?)
+        size.set(int(any(comm)?.local().len())?)
+    }
+
+    fn MPI_Comm_remote_size(comm: MPI_Comm, size: Ptr<c_int>) -> Result {
+        size.set(int(inter(comm)?.peers)?)
     }
 
     fn MPI_Comm_test_inter(comm: MPI_Comm, is_inter: Ptr<c_int>) -> Result {
-        get(comm)?;
-        is_inter.set(0)
+        is_inter.set(any(comm)?.inter.is_some().into())
     }
 
     fn MPI_Comm_get_parent(parent: Ptr<MPI_Comm>) -> Result {
@@ -151,5 +258,12 @@ export!(
 
     fn MPI_Comm_free(comm: Ptr<MPI_Comm>) -> Result {
         free(comm)
+    }
+
+    // The program has completed its own part in all communication, so a barrier ends everybody's.
+    fn MPI_Comm_disconnect(comm: Ptr<MPI_Comm>) -> Result {
+        let all = any(comm.get()?)?.all().clone();
+        free(comm)?;
+        Ok(all.barrier().wait()?)
     }
 );

@@ -79,6 +79,10 @@ impl Error {
         self.0.class
     }
 
+    pub fn into_message(self) -> String {
+        self.0.message
+    }
+
     pub fn handler(&self) -> Option<Handler> {
         self.0.handler
     }

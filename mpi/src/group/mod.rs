@@ -1,6 +1,7 @@
 //! Groups: ordered sets of the job's ranks. Nothing here involves another rank.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use rankwire::{Communicator, Rank};
@@ -25,13 +26,25 @@ pub fn get(group: MPI_Group) -> Result<Ref<Group>> {
 }
 
 impl Group {
-    fn new(members: impl IntoIterator<Item = Rank>) -> Self {
+    pub fn new(members: impl IntoIterator<Item = Rank>) -> Self {
         let members: Vec<_> = members.into_iter().collect();
         Self { ranks: members.iter().copied().zip(0..).collect(), members }
     }
 
     pub fn of(wire: &Communicator) -> Self {
-        Self::new((0..wire.size()).map(|rank| wire.world_rank(rank)))
+        Self::among(wire, 0..wire.size())
+    }
+
+    fn among(wire: &Communicator, ranks: Range<Rank>) -> Self {
+        Self::new(ranks.map(|rank| wire.world_rank(rank)))
+    }
+
+    pub fn local(comm: &Comm) -> Self {
+        Self::among(comm.all(), comm.local())
+    }
+
+    pub fn remote(comm: &Comm) -> Self {
+        Self::among(comm.all(), comm.remote())
     }
 
     pub fn members(&self) -> &[Rank] {
@@ -76,7 +89,7 @@ impl Group {
         self.members.iter().copied().filter(|&member| other.rank_of(member).is_none())
     }
 
-    fn member(&self, rank: impl Into<i64>) -> Result<Rank> {
+    pub fn member(&self, rank: impl Into<i64>) -> Result<Rank> {
         let (rank, size) = (rank.into(), self.members.len());
         match usize::try_from(rank).ok().and_then(|rank| self.members.get(rank)) {
             Some(&member) => Ok(member),
@@ -126,18 +139,20 @@ pub fn entries(count: c_int) -> Result<usize> {
 
 export!(
     fn MPI_Comm_group(comm: MPI_Comm, group: Ptr<MPI_Group>) -> Result {
-        Group::of(&communicator::get(comm)?.wire).publish(group)
+        Group::local(&*communicator::any(comm)?).publish(group)
+    }
+
+    fn MPI_Comm_remote_group(comm: MPI_Comm, group: Ptr<MPI_Group>) -> Result {
+        Group::remote(&*communicator::inter(comm)?).publish(group)
     }
 
     fn MPI_Comm_compare(comm: MPI_Comm, other: MPI_Comm, result: Ptr<c_int>) -> Result {
-        result.set(
-            match Group::of(&communicator::get(comm)?.wire)
-                .compare(&Group::of(&communicator::get(other)?.wire))
-            {
-                MPI_IDENT if comm != other => MPI_CONGRUENT,
-                likeness => likeness,
-            },
-        )
+        let (first, second) = (communicator::any(comm)?, communicator::any(other)?);
+        let compare = |group: fn(&Comm) -> Group| group(&first).compare(&group(&second));
+        result.set(match compare(Group::local).max(compare(Group::remote)) {
+            MPI_IDENT if comm != other => MPI_CONGRUENT,
+            likeness => likeness,
+        })
     }
 
     fn MPI_Group_size(group: MPI_Group, size: Ptr<c_int>) -> Result {

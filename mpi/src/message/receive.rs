@@ -19,7 +19,7 @@ pub struct Filter {
 impl Filter {
     #[inline(always)]
     pub fn new(source: c_int, tag: c_int, comm: MPI_Comm) -> Result<Self> {
-        let comm = communicator::get(comm)?;
+        let comm = communicator::any(comm)?;
         let source = match source {
             MPI_PROC_NULL => None,
             MPI_ANY_SOURCE => Some(Source::Any),

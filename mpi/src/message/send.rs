@@ -35,7 +35,7 @@ fn send_plain(
     comm: &Comm,
 ) -> Option<Request<()>> {
     let bytes = bytes.filter(|bytes| bytes.len() <= LONGEST_COPIED)?;
-    let dest = Rank::try_from(dest).ok().filter(|&dest| dest < comm.wire.size())?;
+    let dest = Rank::try_from(dest).ok().filter(|&dest| dest < comm.peers)?;
     Some(comm.wire.send_copy(dest, tag.try_into().ok()?, &bytes))
 }
 
@@ -47,7 +47,7 @@ pub fn checked_tag(tag: c_int) -> Result<Tag> {
 impl Outgoing {
     #[inline]
     pub fn new(view: View, dest: c_int, tag: c_int, comm: MPI_Comm) -> Result<Self> {
-        let comm = communicator::get(comm)?;
+        let comm = communicator::any(comm)?;
         let dest = if dest == MPI_PROC_NULL { None } else { Some(comm.peer(dest)?) };
         Ok(Self { comm, view, dest, tag: checked_tag(tag)? })
     }
@@ -122,7 +122,7 @@ export!(
         comm: MPI_Comm,
     ) -> Result {
         let bytes = view::plain(buffer, count, datatype);
-        if let Some(sent) = send_plain(bytes, dest, tag, &*communicator::get(comm)?) {
+        if let Some(sent) = send_plain(bytes, dest, tag, &*communicator::any(comm)?) {
             return Ok(sent.wait()?);
         }
         let view = View::new(buffer, count, datatype)?;
@@ -139,7 +139,7 @@ export!(
         comm: MPI_Comm,
         request: Ptr<MPI_Request>,
     ) -> Result {
-        let (bytes, on) = (view::plain(buffer, count, datatype), communicator::get(comm)?);
+        let (bytes, on) = (view::plain(buffer, count, datatype), communicator::any(comm)?);
         if let Some(mut sent) = send_plain(bytes, dest, tag, &on) {
             return request.set(match sent.check().transpose()? {
                 Some(()) => request::DONE,

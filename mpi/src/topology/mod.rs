@@ -30,7 +30,7 @@ fn write_some(array: Ptr<c_int>, room: c_int, values: impl IntoIterator<Item = c
 
 export!(
     fn MPI_Topo_test(comm: MPI_Comm, kind: Ptr<c_int>) -> Result {
-        kind.set(match communicator::get(comm)?.topology.as_ref().map(|it| &it.kind) {
+        kind.set(match communicator::any(comm)?.topology.as_ref().map(|it| &it.kind) {
             Some(Kind::Cartesian(_)) => MPI_CART,
             Some(Kind::Graph(_)) => MPI_GRAPH,
             Some(Kind::Distributed(_)) => MPI_DIST_GRAPH,

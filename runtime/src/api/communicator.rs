@@ -52,11 +52,16 @@ struct Inner {
     /// Worked out by the first collective.
     team: OnceLock<Arc<Team>>,
     schedules: Schedules,
+    /// The communicator whose context this one only numbers anew.
+    numbers: Option<Communicator>,
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
         let shared = &self.session.shared;
+        if self.numbers.is_some() {
+            return;
+        }
         if thread::panicking() {
             shared.call(|engine| engine.protocol.free_after_panic(self.group.clone()));
         } else if Arc::strong_count(&self.session) > 1 {
@@ -109,6 +114,7 @@ impl Communicator {
             group,
             team: OnceLock::new(),
             schedules: Schedules::default(),
+            numbers: None,
         }))
     }
 
@@ -124,8 +130,24 @@ impl Communicator {
             }
         };
         let (session, group) = (self.0.session.clone(), Arc::new(group));
-        let original = self.0.original.clone();
-        Self(Arc::new(Inner { original, session, group, team, schedules: Schedules::default() }))
+        let (original, schedules) = (self.0.original.clone(), Schedules::default());
+        Self(Arc::new(Inner { original, session, group, team, schedules, numbers: None }))
+    }
+
+    /// For the MPI library only: this communicator, with the ranks numbered from `first` round. It is for
+    /// messages alone, so each rank may choose its own.
+    #[doc(hidden)]
+    pub fn rotated(&self, first: Rank) -> Self {
+        let ranks = (0..self.size()).map(|rank| (rank + first) % self.size()).collect();
+        let mut rotated = self.child(self.group().context, Some(ranks));
+        Arc::get_mut(&mut rotated.0).expect("it has just been made").numbers = Some(self.clone());
+        rotated
+    }
+
+    /// For the MPI library only: a number that all members know it by, and no member has for another.
+    #[doc(hidden)]
+    pub fn id(&self) -> u64 {
+        self.group().context
     }
 
     pub(super) fn into_duplicate(mut self) -> Self {

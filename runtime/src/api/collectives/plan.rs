@@ -54,6 +54,14 @@ impl<T: Element> Plan<T> {
         self.communicator.run(&self.task, None, data)
     }
 
+    /// For the MPI library only: the same collective between the ranks below `boundary` and the rest.
+    /// Blocks are counted in the other group. Those beside a root name any other rank of theirs as it.
+    #[doc(hidden)]
+    pub fn between(mut self, boundary: Rank) -> Self {
+        self.task.spec.boundary = Some(boundary);
+        Self::new(&self.communicator, self.task)
+    }
+
     /// For tests: this plan once with each algorithm that can run it, by name.
     #[doc(hidden)]
     pub fn with_each_algorithm(&self) -> Vec<(String, Self)> {

@@ -11,6 +11,7 @@ mod cost;
 mod direct;
 mod dissemination;
 mod doubling;
+mod groups;
 mod halving;
 mod hosts;
 mod pairwise;
@@ -23,6 +24,7 @@ use crate::base::Rank;
 use crate::wire::Algorithm::*;
 use crate::wire::{Algorithm, Kind};
 pub(super) use cost::{available, suited_to};
+pub(super) use groups::Groups;
 pub(super) use pairwise::exchange;
 use tree::Tree;
 

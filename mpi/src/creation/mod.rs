@@ -1,13 +1,14 @@
 //! Making communicators from communicators.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+mod groups;
+
 use std::sync::{Arc, OnceLock};
 
-use rankwire::{Communicator, MAX_TAG, Rank};
+use rankwire::{Communicator, Rank};
 
 use crate::communicator::topology::Topology;
-use crate::communicator::{COMMS, Entry, common, get, predefined};
-use crate::group;
+use crate::communicator::{COMMS, Entry, any, common, inter};
+use crate::group::{self, Group};
 use crate::prelude::*;
 
 /// The key that names a piece of hardware, and the values that mean a host.
@@ -18,7 +19,7 @@ const RESOURCE_GUIDED: c_int = 4;
 
 /// The handle and the attributes are there at once, and the communicator when the operation ends.
 fn duplicate(comm: MPI_Comm, hints: MPI_Info, new: Ptr<MPI_Comm>) -> Result<Operation> {
-    let parent = get(comm)?;
+    let parent = any(comm)?;
     let common = Arc::new(parent.common.child());
     new.set(MPI_COMM_NULL)?;
     common.hints.update(hints)?;
@@ -27,25 +28,33 @@ fn duplicate(comm: MPI_Comm, hints: MPI_Info, new: Ptr<MPI_Comm>) -> Result<Oper
     let copied = parent.common.attributes.copy_to(comm.0, &common.attributes, handle);
     copied.inspect_err(|_| _ = COMMS.remove(handle))?;
     new.set(MPI_Comm(handle))?;
-    let finish = move |wire, topology| {
-        entry.comm.get_or_init(|| Arc::new(Comm { wire, common, topology }));
+    let finish = move |comm| {
+        entry.comm.get_or_init(|| Arc::new(comm));
         Ok(())
     };
     // A grid holds its communicator, so the duplicate needs its own.
     Ok(match parent.topology.as_ref().and_then(Topology::grid) {
-        Some(grid) => Operation::new(parent.wire.grid(grid.dims(), grid.periodic()), |grid| {
-            finish(grid.communicator().clone(), Some(Topology::cartesian(grid)))
+        Some(grid) => Operation::new(parent.wire.grid(grid.dims(), grid.periodic()), move |grid| {
+            let comm = Comm::new(grid.communicator().clone(), None, common);
+            finish(Comm { topology: Some(Topology::cartesian(grid)), ..comm })
         }),
-        None => {
-            let topology = parent.topology.clone();
-            Operation::new(parent.wire.duplicate(), |wire| finish(wire, topology))
-        }
+        None => Operation::new(parent.all().duplicate(), move |all| finish(parent.on(all, common))),
     })
 }
 
-fn split(comm: &Comm, colour: Option<usize>, key: i64, new: Ptr<MPI_Comm>) -> Result {
-    let part = comm.wire.split(colour.map(|colour| colour as u64), key).wait()?;
-    comm.publish(part.map(|wire| (wire, None)), new)
+/// A part of an intercommunicator is one too, unless all its ranks come from one group.
+fn split(comm: &Comm, colour: Option<usize>, key: c_int, new: Ptr<MPI_Comm>) -> Result {
+    let is_second = comm.local().start > 0;
+    let key = (i64::from(is_second) << 32) + i64::from(key);
+    let part = comm.all().split(colour.map(|colour| colour as u64), key).wait()?;
+    let Some(part) = part.as_ref().filter(|_| comm.inter.is_some()) else {
+        return comm.publish(part.map(|wire| (wire, None)), new);
+    };
+    let first = if is_second { Group::remote(comm) } else { Group::local(comm) };
+    match (0..part.size()).position(|rank| first.rank_of(part.world_rank(rank)).is_none()) {
+        None | Some(0) => new.set(MPI_COMM_NULL),
+        boundary => Comm::new(part.clone(), boundary, comm.common.child().into()).register(new),
+    }
 }
 
 fn first_on_this_host(wire: &Communicator) -> Option<Rank> {
@@ -82,7 +91,7 @@ export!(
     }
 
     fn MPI_Comm_idup(comm: MPI_Comm, new: Ptr<MPI_Comm>, request: Ptr<MPI_Request>) -> Result {
-        request.set(request::start(&get(comm)?, duplicate(comm, MPI_INFO_NULL, new)?)?)
+        request.set(request::start(&any(comm)?, duplicate(comm, MPI_INFO_NULL, new)?)?)
     }
 
     fn MPI_Comm_idup_with_info(
@@ -91,13 +100,13 @@ export!(
         new: Ptr<MPI_Comm>,
         request: Ptr<MPI_Request>,
     ) -> Result {
-        request.set(request::start(&get(comm)?, duplicate(comm, hints, new)?)?)
+        request.set(request::start(&any(comm)?, duplicate(comm, hints, new)?)?)
     }
 
     fn MPI_Comm_split(comm: MPI_Comm, colour: c_int, key: c_int, new: Ptr<MPI_Comm>) -> Result {
         // Programs pass negative hashes, which MPICH takes.
         let colour = (colour != MPI_UNDEFINED).then_some(colour.cast_unsigned() as usize);
-        split(&*get(comm)?, colour, key.into(), new)
+        split(&*any(comm)?, colour, key, new)
     }
 
     fn MPI_Comm_split_type(
@@ -107,38 +116,30 @@ export!(
         hints: MPI_Info,
         new: Ptr<MPI_Comm>,
     ) -> Result {
-        let comm = get(comm)?;
-        let joins = joins_its_host(&comm.wire, kind, hints)?;
-        split(&comm, first_on_this_host(&comm.wire).filter(|_| joins), key.into(), new)?;
-        if joins {
+        let comm = any(comm)?;
+        let joins = joins_its_host(comm.all(), kind, hints)?;
+        split(&comm, first_on_this_host(comm.all()).filter(|_| joins), key, new)?;
+        if new.get()? != MPI_COMM_NULL {
             common(new.get()?)?.hints.update(hints)?;
         }
         Ok(())
     }
 
-    // Ranks may give different groups, if those don't overlap.
+    // The ranks of an intracommunicator may give different groups, if those don't overlap.
     fn MPI_Comm_create(comm: MPI_Comm, group: MPI_Group, new: Ptr<MPI_Comm>) -> Result {
-        let comm = get(comm)?;
-        let ranks = group::get(group)?.ranks_in(&comm.wire)?;
-        let place = ranks.iter().position(|&rank| rank == comm.wire.rank());
-        split(&comm, place.map(|_| ranks[0]), place.unwrap_or(0) as i64, new)
+        let comm = any(comm)?;
+        let ranks = group::get(group)?.ranks_in(comm.all())?;
+        if !ranks.iter().all(|rank| comm.local().contains(rank)) {
+            fail!(MPI_ERR_GROUP, "the group holds ranks of the remote group");
+        }
+        let place = ranks.iter().position(|&rank| rank == comm.all().rank());
+        let colour = place.map(|_| if comm.inter.is_some() { 0 } else { ranks[0] });
+        split(&comm, colour, int(place.unwrap_or(0))?, new)
     }
 
-    fn MPI_Comm_create_group(
-        comm: MPI_Comm,
-        group: MPI_Group,
-        tag: c_int,
-        new: Ptr<MPI_Comm>,
-    ) -> Result {
-        let (comm, group, private) = (get(comm)?, group::get(group)?, &predefined()?.private);
-        if tag < 0 {
-            fail!(MPI_ERR_TAG, "the tag is {tag}, but must not be negative");
-        }
-        // Keeps apart the calls that threads make at once, though all use one communicator.
-        let mut call = DefaultHasher::new();
-        (tag, group.ranks_in(&comm.wire)?, group.members(), comm.wire.size()).hash(&mut call);
-        let tag = (call.finish() % u64::from(MAX_TAG)) as _;
-        let made = group.rank_of(private.rank()).map(|_| private.subset(group.members(), tag));
-        comm.publish(made.transpose()?.map(|wire| (wire, None)), new)
+    fn MPI_Intercomm_merge(comm: MPI_Comm, is_high: c_int, new: Ptr<MPI_Comm>) -> Result {
+        let comm = inter(comm)?;
+        let merged = comm.all().split(Some(0), (is_high != 0).into()).wait()?;
+        comm.publish(merged.map(|wire| (wire, None)), new)
     }
 );

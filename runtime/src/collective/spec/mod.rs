@@ -2,6 +2,8 @@
 //!
 //! Everything that a user can get wrong is refused here, so the algorithms may assume it right.
 
+mod between;
+
 use std::sync::Arc;
 
 use super::algorithms;
@@ -24,6 +26,8 @@ pub(crate) struct Spec {
     input: Option<Layout>,
     output: Option<Layout>,
     neighbours: Option<Neighbours>,
+    /// For a collective between two groups, the rank that starts the second.
+    pub boundary: Option<Rank>,
     pub digest: u32,
     pub forced: Option<Algorithm>,
 }
@@ -48,6 +52,7 @@ impl Spec {
             input: None,
             output: None,
             neighbours: None,
+            boundary: None,
             digest: 0,
             forced: None,
         }
@@ -81,7 +86,8 @@ impl Spec {
         Signature {
             is_retry: false,
             kind: self.kind,
-            root: self.root.map(|root| root as u32),
+            // The others in a root's group don't know which of them it is.
+            root: self.root.filter(|_| self.boundary.is_none()).map(|root| root as u32),
             element: self.element,
             operator: self.operator.map(|(operator, _)| operator),
             bytes: None,
@@ -109,7 +115,10 @@ impl Spec {
         whole(&[input.unwrap_or(output)], unit)?;
         let mut builder = Builder::new(team.clone(), self.signature(), unit);
         builder.is_narrow = self.is_narrow;
-        self.build(&mut builder, input.unwrap_or(output), output)?;
+        match self.boundary {
+            None => self.build(&mut builder, input.unwrap_or(output), output)?,
+            Some(at) => self.build_between(&mut builder, at, input.unwrap_or(output), output)?,
+        }
         Ok(builder.schedule)
     }
 

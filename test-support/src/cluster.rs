@@ -21,11 +21,22 @@ pub struct Topology {
     pub loss_per_mille: u32,
     /// Whether the switch has only 128 KiB for each port.
     pub has_small_buffers: bool,
+    /// The rate of each host's `eth1`, as `tc` spells it, or `none`. Host `n` is 10.88.0.`n` there.
+    pub second_link: Option<&'static str>,
+    /// Whether hosts have a distribution's defaults: 208 KiB socket buffers, a `somaxconn` of 128, and `pfifo_fast`.
+    pub is_stock: bool,
 }
 
 impl Topology {
     pub fn unshaped(hosts: usize) -> Self {
-        Self { hosts, is_shaped: false, loss_per_mille: 0, has_small_buffers: false }
+        Self {
+            hosts,
+            is_shaped: false,
+            loss_per_mille: 0,
+            has_small_buffers: false,
+            second_link: None,
+            is_stock: false,
+        }
     }
 
     pub fn gigabit(hosts: usize) -> Self {
@@ -39,11 +50,27 @@ impl Topology {
     pub fn losing(self, loss_per_mille: u32) -> Self {
         Self { loss_per_mille, ..self }
     }
+
+    pub fn with_second_link(self, rate: &'static str) -> Self {
+        Self { second_link: Some(rate), ..self }
+    }
+
+    pub fn stock(self) -> Self {
+        Self { is_stock: true, ..self }
+    }
 }
 
 /// The addresses of the first `hosts` hosts, between commas.
 pub fn addresses(hosts: usize) -> String {
     Vec::from_iter((1..=hosts).map(|host| format!("10.77.0.{host}"))).join(",")
+}
+
+/// Finds a counter in the text of `/proc/net/snmp` or `/proc/net/netstat`.
+pub fn kernel_counter(table: &str, group: &str, name: &str) -> Option<u64> {
+    let mut lines =
+        table.lines().filter(|line| line.starts_with(group)).map(|line| line.split(' '));
+    let (names, values) = (lines.next()?, lines.next()?);
+    names.zip(values).find(|(known, _)| *known == name)?.1.parse().ok()
 }
 
 /// It goes away with its processes when it is dropped, or when this process ends in any way.
@@ -84,9 +111,11 @@ impl Cluster {
     /// Builds the cluster anew, unless it already has this topology.
     pub fn arrange(&mut self, topology: Topology) -> Result<()> {
         if self.topology.replace(topology) != Some(topology) {
-            let Topology { hosts, is_shaped, loss_per_mille, has_small_buffers } = topology;
+            let Topology { hosts, is_shaped, loss_per_mille, has_small_buffers, .. } = topology;
             let rate = if is_shaped { "1gbit" } else { "none" };
             let mut up = self.within(60.0, &format!("up {hosts} {rate} {loss_per_mille}"));
+            up.envs(topology.second_link.map(|rate| ("SECOND_LINK", rate)));
+            up.envs(topology.is_stock.then_some(("STOCK", "1")));
             output_of(up.envs(has_small_buffers.then_some(("PORT_BUFFER", "128kb")))).map_err(
                 |error| {
                     format!("the test cluster needs root, iproute2, nftables and ethtool: {error}")
@@ -131,8 +160,16 @@ impl Cluster {
     }
 
     pub fn bytes_sent_by_first_host(&self) -> Result<u64> {
-        let mut read = self.testbed("exec 1 cat /sys/class/net/eth0/statistics/tx_bytes");
-        Ok(output_of(&mut read)?.trim().parse()?)
+        let mut read = self.testbed("exec 1 sh -c");
+        let counts = output_of(read.arg("cat /sys/class/net/eth*/statistics/tx_bytes"))?;
+        counts.lines().map(|count| Ok(count.parse::<u64>()?)).sum()
+    }
+
+    /// How many datagrams have found a UDP socket of the first host full.
+    pub fn overflows_at_first_host(&self) -> Result<u64> {
+        let table = output_of(&mut self.testbed("exec 1 cat /proc/net/snmp"))?;
+        Ok(kernel_counter(&table, "Udp:", "RcvbufErrors")
+            .ok_or("the kernel counts no overflows")?)
     }
 
     /// A remote shell that passes on no variables, as ssh doesn't.

@@ -36,6 +36,16 @@ pub fn finish() -> ! {
 impl Scenario {
     /// Runs `body` in a job on each transport. A test may call this only once.
     pub fn run(&self, transports: &[&str], body: fn(&Communicator) -> Result<()>) {
+        self.run_on(|topology| topology, transports, body);
+    }
+
+    /// The same, on a cluster that differs from the usual gigabit one.
+    pub fn run_on(
+        &self,
+        change: fn(Topology) -> Topology,
+        transports: &[&str],
+        body: fn(&Communicator) -> Result<()>,
+    ) {
         let test = std::thread::current().name().unwrap().to_owned();
         let program = env::current_exe().unwrap().into_os_string().into_string().unwrap();
         let this_test = [&program, &test, "--exact", "--nocapture", "--quiet"];
@@ -58,13 +68,15 @@ impl Scenario {
                 .run()
                 .unwrap()
                 .exit(),
-            Err(_) => self.conduct(transports, &this_test),
+            Err(_) => {
+                let topology = change(Topology::gigabit(self.hosts).losing(self.loss_per_mille));
+                self.conduct(topology, transports, &this_test)
+            }
         }
     }
 
-    fn conduct(&self, transports: &[&str], this_test: &[&str]) {
+    fn conduct(&self, topology: Topology, transports: &[&str], this_test: &[&str]) {
         for transport in transports {
-            let topology = Topology::gigabit(self.hosts).losing(self.loss_per_mille);
             let Some(cluster) = Cluster::up(topology) else { return };
             cluster.configure(&[1], self.prepare);
 

@@ -43,6 +43,7 @@
 //! |---|---|
 //! | send your own types | [`Element`](derive@Element) |
 //! | send faces of arrays, or a GPU's memory | [`Strided`], [`Communicator::scope`], [`DeviceBuffer`] |
+//! | save and load distributed arrays | [`Communicator::write_array`] |
 //! | choose a transport, limits or timeouts | [`Settings`] |
 //! | plug in a transport of your own | [`transport`] |
 //! | test in real processes | [`testing`] |
@@ -69,11 +70,15 @@ pub use rankwire_runtime::{
 pub use rankwire_runtime::{Claim, CompletionQueue, Foreign, MemoryKind, Truncating};
 pub use rankwire_runtime::{Counters, LaneCounters, PeerCounters};
 pub use rankwire_runtime::{DeviceBuffer, Enqueued, Stream, device_count};
-pub use rankwire_runtime::{Grid, Layout, Neighbours, Plan};
+pub use rankwire_runtime::{Dtype, Grid, Layout, Neighbours, Plan};
 pub use rankwire_runtime::{Integer, Window};
 pub use rankwire_runtime::{RecvData, Scope, ScopedReceive, SendData, Strided, bf16, f16};
 pub use rankwire_runtime::{TraceRegion, wait_all, wait_any, wait_any_timeout};
 pub use settings::Settings;
+
+/// For the MPI library only.
+#[doc(hidden)]
+pub use rankwire_runtime::files as __files;
 
 /// For the MPI library only.
 #[doc(hidden)]

@@ -7,6 +7,14 @@ use std::ffi::c_int;
 
 pub type MPI_Aint = isize;
 pub type MPI_Count = i64;
+pub type MPI_Offset = i64;
+
+/// A pointer to C, and a small number here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct MPI_File(pub usize);
+
+pub const MPI_FILE_NULL: MPI_File = MPI_File(0);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C)]
@@ -153,5 +161,11 @@ constants! {
         MPI_VERSION = 4, MPI_WIN_FLAVOR_ALLOCATE = 2, MPI_WIN_FLAVOR_CREATE = 1,
         MPI_WIN_FLAVOR_DYNAMIC = 3, MPI_WIN_FLAVOR_SHARED = 4, MPI_WIN_SEPARATE = 1,
         MPI_WIN_UNIFIED = 2,
+    }
+    integers {
+        MPI_MODE_CREATE = 1, MPI_MODE_RDONLY = 2, MPI_MODE_WRONLY = 4, MPI_MODE_RDWR = 8,
+        MPI_MODE_DELETE_ON_CLOSE = 16, MPI_MODE_UNIQUE_OPEN = 32, MPI_MODE_EXCL = 64,
+        MPI_MODE_APPEND = 128, MPI_MODE_SEQUENTIAL = 256, MPI_SEEK_SET = 600, MPI_SEEK_CUR = 602,
+        MPI_SEEK_END = 604, MPI_DISPLACEMENT_CURRENT = -54_278_278, MPI_MAX_DATAREP_STRING = 128,
     }
 }

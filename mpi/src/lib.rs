@@ -15,6 +15,8 @@ mod entry;
 mod environment;
 mod error;
 mod error_codes;
+mod external;
+mod file;
 mod group;
 mod info;
 mod init;

@@ -3,7 +3,7 @@
 use crate::prelude::*;
 
 /// Visits the next `len` bytes of a packed buffer, and moves its position past them.
-fn advance<N: Integer>(
+pub fn advance<N: Integer>(
     buffer: Address,
     size: N,
     position: Ptr<N>,
@@ -11,7 +11,7 @@ fn advance<N: Integer>(
     visit: impl FnOnce(View) -> Result,
 ) -> Result {
     let (start, size) = (length(position.get()?)?, length(size)?);
-    if start + len > size {
+    if start.saturating_add(len) > size {
         fail!(MPI_ERR_TRUNCATE, "{len} bytes from position {start} pass the buffer's {size}");
     }
     visit(View::new(buffer, size as i64, MPI_PACKED)?.part(start as i64, len)?)?;

@@ -25,6 +25,11 @@ impl MPI_Status {
         Self::new(status.source as c_int, status.tag as c_int, status.len)
     }
 
+    /// Of an access to a file.
+    pub fn of_bytes(bytes: usize) -> Self {
+        Self::new(MPI_ANY_SOURCE, MPI_ANY_TAG, bytes)
+    }
+
     fn bytes(&self) -> usize {
         let high = u64::from(self.count_hi_and_cancelled as u32 >> 1);
         (high << 32 | u64::from(self.count_lo as u32)) as usize

@@ -6,6 +6,7 @@ mod api;
 mod base;
 mod collective;
 mod engine;
+mod file;
 mod flow;
 #[doc(hidden)]
 pub mod fuzzing;
@@ -34,10 +35,18 @@ pub use base::{Buffer, Foreign, MemoryKind, RecvBuffer, SendBuffer, Truncating};
 pub use base::{DeviceBuffer, RecvData, SendData, Strided};
 pub use base::{Element, ElementType, Error, ErrorKind, MAX_TAG, Plain, Rank, Result, Tag};
 pub use collective::{Layout, Neighbours};
+pub use file::Dtype;
 pub use half::{bf16, f16};
 pub use num_complex::Complex;
 pub use observe::{Counters, LaneCounters, PeerCounters};
 pub use request::CompletionQueue;
+
+/// For the MPI library only.
+#[doc(hidden)]
+pub mod files {
+    pub use crate::base::os::spawn_masked;
+    pub use crate::file::{Aggregation, File, Lock, Placement, agree};
+}
 
 /// For the MPI library only.
 #[doc(hidden)]

@@ -31,7 +31,8 @@ fn the_engine_is_in_layers() {
         &["engine"],
         &["progress"],
         &["api"],
-        &["node", "scattered"],
+        &["file"],
+        &["node", "files", "scattered"],
         &["fuzzing"],
     ];
     check("runtime/src", Rules { rows, ..Rules::default() });

@@ -46,6 +46,22 @@ fn select(mut dimensions: Vec<Selection>, order: c_int, old: &Datatype) -> Resul
     dimensions.iter().try_fold(old.map.clone(), |row, selection| selection.of(&row))
 }
 
+pub(super) fn rectangle(
+    [sizes, lens, starts]: [&[impl Integer]; 3],
+    order: c_int,
+    old: &Datatype,
+) -> Result<Arc<Map>> {
+    let selection = |at: usize| match [sizes[at], lens[at], starts[at]]
+        .map(|n| usize::try_from(n.into()))
+    {
+        [Ok(size), Ok(len), Ok(start)] if start + len <= size => {
+            Ok(Selection::range(size, start, start + len))
+        }
+        _ => fail!(MPI_ERR_ARG, "in dimension {at}, the subarray does not lie within the array"),
+    };
+    select((0..sizes.len()).map(selection).collect::<Result<_>>()?, order, old)
+}
+
 fn subarray<N: Integer>(
     count: c_int,
     arrays: [Ptr<N>; 3],
@@ -56,15 +72,7 @@ fn subarray<N: Integer>(
     let (old, len) = (get(old)?, length(count)?);
     let [sizes, lens, starts] =
         [arrays[0].slice(len)?, arrays[1].slice(len)?, arrays[2].slice(len)?];
-    let selection = |at: usize| match [sizes[at], lens[at], starts[at]]
-        .map(|n| usize::try_from(n.into()))
-    {
-        [Ok(size), Ok(len), Ok(start)] if start + len <= size => {
-            Ok(Selection::range(size, start, start + len))
-        }
-        _ => fail!(MPI_ERR_ARG, "in dimension {at}, the subarray does not lie within the array"),
-    };
-    let map = select((0..len).map(selection).collect::<Result<_>>()?, order, &old)?;
+    let map = rectangle([sizes, lens, starts], order, &old)?;
     let recipe = Recipe::new::<N>(MPI_COMBINER_SUBARRAY).integers(&[count]).counts(sizes);
     recipe.counts(lens).counts(starts).integers(&[order]).datatype(&old).publish(map, new)
 }
@@ -82,6 +90,25 @@ fn share(size: usize, how: c_int, block: c_int, rank: usize, ranks: usize) -> Re
     Ok(Selection { size, start: rank * block, end: size, block, period: ranks * block })
 }
 
+pub(super) fn distributed(
+    [size, rank, order]: [c_int; 3],
+    sizes: &[impl Integer],
+    [hows, blocks, grid]: [&[c_int]; 3],
+    old: &Datatype,
+) -> Result<Arc<Map>> {
+    let ranks = grid.iter().try_fold(1, |ranks: c_int, &side| ranks.checked_mul(side.max(0)));
+    if ranks != Some(size) || !(0..size).contains(&rank) {
+        fail!(MPI_ERR_ARG, "a grid of {grid:?} does not hold rank {rank} of exactly {size}");
+    }
+    let (mut below, mut dimensions) = (size, Vec::new());
+    for at in 0..sizes.len() {
+        below /= grid[at];
+        let (place, side) = ((rank / below % grid[at]) as usize, grid[at] as usize);
+        dimensions.push(share(length(sizes[at])?, hows[at], blocks[at], place, side)?);
+    }
+    select(dimensions, order, old)
+}
+
 fn darray<N: Integer>(
     [size, rank, count, order]: [c_int; 4],
     sizes: Ptr<N>,
@@ -92,19 +119,11 @@ fn darray<N: Integer>(
     let (old, len) = (get(old)?, length(count)?);
     let [hows, blocks, grid] =
         [arrays[0].slice(len)?, arrays[1].slice(len)?, arrays[2].slice(len)?];
-    let ranks = grid.iter().try_fold(1, |ranks: c_int, &side| ranks.checked_mul(side.max(0)));
-    if ranks != Some(size) || !(0..size).contains(&rank) {
-        fail!(MPI_ERR_ARG, "a grid of {grid:?} does not hold rank {rank} of exactly {size}");
-    }
-    let (sizes, mut below, mut dimensions) = (sizes.slice(len)?, size, Vec::new());
-    for at in 0..len {
-        below /= grid[at];
-        let (place, side) = ((rank / below % grid[at]) as usize, grid[at] as usize);
-        dimensions.push(share(length(sizes[at])?, hows[at], blocks[at], place, side)?);
-    }
+    let sizes = sizes.slice(len)?;
+    let map = distributed([size, rank, order], sizes, [hows, blocks, grid], &old)?;
     let recipe = Recipe::new::<N>(MPI_COMBINER_DARRAY).integers(&[size, rank, count]).counts(sizes);
     let recipe = recipe.integers(&[hows, blocks, grid, &[order]].concat());
-    recipe.datatype(&old).publish(select(dimensions, order, &old)?, new)
+    recipe.datatype(&old).publish(map, new)
 }
 
 export!(

@@ -124,6 +124,22 @@ impl Map {
         self.convert(elements, |map| (map.elements, map.size)).unwrap_or(0)
     }
 
+    /// Visits the basic elements of `count` of it in order: a type, its size, and how many in a row.
+    pub fn for_each_basic(
+        &self,
+        count: usize,
+        visit: &mut dyn FnMut(MPI_Datatype, usize, usize) -> Result,
+    ) -> Result {
+        match (&*self.signature, self.basic) {
+            _ if count == 0 || self.size == 0 => Ok(()),
+            ([], basic) => visit(basic.expect("it is a basic type"), self.size, count),
+            ([(each, only)], _) => only.for_each_basic(count * each, visit),
+            (parts, _) => (0..count).try_for_each(|_| {
+                parts.iter().try_for_each(|(each, part)| part.for_each_basic(*each, visit))
+            }),
+        }
+    }
+
     /// Measures a prefix in another unit. `measures` gives a whole map in the old and the new.
     fn convert(&self, amount: usize, measures: fn(&Self) -> (usize, usize)) -> Option<usize> {
         let (old, new) = measures(self);

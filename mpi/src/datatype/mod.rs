@@ -5,6 +5,7 @@ mod constructors;
 mod map;
 mod predefined;
 mod recipe;
+mod stored;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -57,6 +58,24 @@ fn insert(map: Arc<Map>, origin: Origin, is_committed: bool) -> Result<MPI_Datat
 impl Datatype {
     pub fn map(&self) -> &Map {
         &self.map
+    }
+
+    /// A handle that the program must free, unless the type is predefined.
+    pub fn new_handle(&self) -> Result<MPI_Datatype> {
+        match self.origin {
+            Origin::Named(handle) => Ok(handle),
+            Origin::Derived(_) => insert(self.map.clone(), self.origin.clone(), true),
+        }
+    }
+
+    /// Lends a handle to one of the program's callbacks.
+    pub fn with_handle(&self, visit: impl FnOnce(MPI_Datatype) -> Result) -> Result {
+        let handle = self.new_handle()?;
+        let result = visit(handle);
+        if let Origin::Derived(_) = self.origin {
+            MADE.remove(handle.0);
+        }
+        result
     }
 
     /// The bytes of one element, without its gaps.

@@ -8,13 +8,13 @@ use crate::prelude::*;
 
 #[derive(Default)]
 pub(super) struct Recipe {
-    combiner: c_int,
+    pub combiner: c_int,
     /// A constructor's `_c` form records its counts and addresses together, in `large`.
-    is_large: bool,
-    integers: Vec<c_int>,
-    addresses: Vec<MPI_Count>,
-    large: Vec<MPI_Count>,
-    datatypes: Vec<Ref<Datatype>>,
+    pub is_large: bool,
+    pub integers: Vec<c_int>,
+    pub addresses: Vec<MPI_Count>,
+    pub large: Vec<MPI_Count>,
+    pub datatypes: Vec<Ref<Datatype>>,
 }
 
 impl Recipe {
@@ -86,10 +86,7 @@ fn contents(
     }
     give(&recipe.integers, integers, room[0])?;
     give(&recipe.addresses, addresses, room[1])?;
-    let handles = recipe.datatypes.iter().map(|old| match old.origin {
-        Origin::Named(handle) => Ok(handle),
-        Origin::Derived(_) => insert(old.map.clone(), old.origin.clone(), true),
-    });
+    let handles = recipe.datatypes.iter().map(|old| old.new_handle());
     give(&handles.collect::<Result<Vec<_>>>()?, datatypes, room[2])
 }
 

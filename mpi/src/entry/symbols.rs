@@ -47,12 +47,12 @@ macro_rules! conversions {
 
 conversions!("Comm" "Errhandler" "Group" "Info" "Message" "Op" "Request" "Session" "Type" "Win");
 
-// No file is ever open, so the only handle is `MPI_FILE_NULL`: a null pointer, or zero.
+// A file's handle is as wide as a pointer, and holds a small number.
 values! {
-    "MPI_File_c2f", (_file: Address) -> c_int = 0;
-    "MPI_File_toint", (_file: Address) -> c_int = 0;
-    "MPI_File_f2c", (_file: c_int) -> usize = 0;
-    "MPI_File_fromint", (_file: c_int) -> usize = 0;
+    "MPI_File_c2f", (file: usize) -> c_int = file as c_int;
+    "MPI_File_toint", (file: usize) -> c_int = file as c_int;
+    "MPI_File_f2c", (file: c_int) -> usize = file as usize;
+    "MPI_File_fromint", (file: c_int) -> usize = file as usize;
 }
 
 /// A C function may ignore its arguments, and may read a register that holds none.

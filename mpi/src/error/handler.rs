@@ -7,11 +7,15 @@ use crate::abi::*;
 
 pub type Plain = unsafe extern "C" fn(*mut c_int, *mut c_int, ...);
 pub type WithState = unsafe extern "C" fn(c_int, c_int, usize);
+pub type OfFile = unsafe extern "C" fn(*mut MPI_File, *mut c_int, ...);
+pub type OfFileWithState = unsafe extern "C" fn(MPI_File, c_int, usize);
 
 #[derive(Clone, Copy)]
 pub enum Callback {
     Plain(Plain),
     WithState(WithState, usize),
+    OfFile(OfFile),
+    OfFileWithState(OfFileWithState, usize),
 }
 
 impl Callback {
@@ -19,6 +23,8 @@ impl Callback {
         match self {
             Self::Plain(function) => (function as usize, 0),
             Self::WithState(function, state) => (function as usize, state),
+            Self::OfFile(function) => (function as usize, 0),
+            Self::OfFileWithState(function, state) => (function as usize, state),
         }
     }
 }
@@ -37,11 +43,18 @@ impl Handler {
 
     pub fn call(self, object: Option<c_int>, mut code: c_int, abort: impl FnOnce()) {
         let mut object = object.unwrap_or(self.object);
+        let mut file = MPI_File(object as usize);
         match self.callback {
             // SAFETY: the program gave this function for this purpose.
             Some(Callback::Plain(function)) => unsafe { function(&mut object, &mut code) },
             // SAFETY: as above.
             Some(Callback::WithState(function, state)) => unsafe { function(object, code, state) },
+            // SAFETY: as above.
+            Some(Callback::OfFile(function)) => unsafe { function(&mut file, &mut code) },
+            // SAFETY: as above.
+            Some(Callback::OfFileWithState(function, state)) => unsafe {
+                function(file, code, state)
+            },
             None if self.handle == MPI_ERRORS_RETURN => {}
             None => abort(),
         }

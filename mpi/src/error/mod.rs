@@ -119,12 +119,27 @@ impl From<rankwire::Error> for Error {
             ErrorKind::PeerDied => MPI_ERR_PROC_ABORTED,
             ErrorKind::Device => MPI_ERR_BUFFER,
             ErrorKind::Limit => MPI_ERR_NO_MEM,
+            ErrorKind::Io => class_of_errno(error.os_error().and_then(|it| it.raw_os_error())),
             _ => MPI_ERR_OTHER,
         };
         // Collectives run on packed bytes, whatever the program's datatypes are.
         let text = error.to_string();
         let counts_bytes = text.contains(" elements") && !text.contains(" elements of");
         Self::new(class, text + if counts_bytes { "; these counts are in bytes" } else { "" })
+    }
+}
+
+fn class_of_errno(errno: Option<c_int>) -> c_int {
+    match errno.unwrap_or(libc::EIO) {
+        libc::ENOENT => MPI_ERR_NO_SUCH_FILE,
+        libc::EEXIST => MPI_ERR_FILE_EXISTS,
+        libc::EACCES | libc::EPERM => MPI_ERR_ACCESS,
+        libc::EROFS => MPI_ERR_READ_ONLY,
+        libc::ENOSPC => MPI_ERR_NO_SPACE,
+        libc::EDQUOT => MPI_ERR_QUOTA,
+        libc::EBUSY | libc::ETXTBSY => MPI_ERR_FILE_IN_USE,
+        libc::EISDIR | libc::ELOOP | libc::ENAMETOOLONG | libc::ENOTDIR => MPI_ERR_BAD_FILE,
+        _ => MPI_ERR_IO,
     }
 }
 

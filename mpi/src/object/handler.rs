@@ -49,14 +49,18 @@ pub fn raise(function: &str, error: Error, object: Option<c_int>) -> c_int {
 
 /// Raises a code of the program's choosing.
 fn call(function: &str, object: c_int, code: c_int) -> Result {
-    of(object)?.call(Some(object), code, || {
-        let text = error::text_of(code);
-        environment::abort(&format!("{function}: {}", String::from_utf8_lossy(&text)), 1)
-    });
+    call_with(function, Handler { object, ..of(object)? }, code);
     Ok(())
 }
 
-fn create(callback: Option<Callback>, handler: Ptr<MPI_Errhandler>) -> Result {
+pub fn call_with(function: &str, handler: Handler, code: c_int) {
+    handler.call(None, code, || {
+        let text = error::text_of(code);
+        environment::abort(&format!("{function}: {}", String::from_utf8_lossy(&text)), 1)
+    });
+}
+
+pub fn create(callback: Option<Callback>, handler: Ptr<MPI_Errhandler>) -> Result {
     let Some(callback) = callback else { fail!(MPI_ERR_ARG, "the function is null") };
     let mut made = lock(&MADE);
     if let Some(&(_, known)) = made.iter().find(|entry| entry.0 == callback.identity()) {

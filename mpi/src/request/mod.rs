@@ -13,7 +13,7 @@ use std::{mem, thread};
 use crate::environment;
 use crate::prelude::*;
 use crate::table::Slots;
-pub use operation::{Completion, Effort, Operation, Room};
+pub use operation::{Completion, Effort, Operation, Room, Running};
 pub use orphans::finish_orphans;
 
 /// Stands for every operation that ended well as it started, as most small sends do.

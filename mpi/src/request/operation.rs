@@ -81,7 +81,7 @@ impl Completion {
     }
 }
 
-trait Running: Send {
+pub trait Running: Send {
     /// Not called again once it has returned something, which it always does for `Effort::Wait`.
     fn advance(&mut self, effort: Effort<'_>) -> Option<Completion>;
 
@@ -216,6 +216,10 @@ impl Operation {
     ) -> Self {
         let (request, finish) = (Held::new(request), Some(finish));
         Self(State::Running(Box::new(Single { request, finish, rest })))
+    }
+
+    pub fn running(running: impl Running + 'static) -> Self {
+        Self(State::Running(Box::new(running)))
     }
 
     #[inline(always)]

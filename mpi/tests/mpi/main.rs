@@ -9,6 +9,7 @@ mod applications;
 mod calls;
 mod devices;
 mod endings;
+mod files;
 mod interface;
 mod launchers;
 mod launching;

@@ -1,10 +1,11 @@
 //! The one error type.
 
 use std::any::Any;
-use std::fmt;
 use std::ops::Deref;
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,9 +33,9 @@ pub enum ErrorKind {
     /// The buffer can't hold the message, which stays available to another receive.
     TooSmall,
     /// The message holds another element type, or a serde value that the receiver's type can't.
-    /// It stays available to another receive.
+    /// It stays available to another receive. Or a file holds another array than the one asked for.
     WrongType,
-    /// The message's bytes are not values of the type that they were received as.
+    /// The message's bytes are not values of the type that they were received as, or a file is damaged.
     Corrupt,
     /// Ranks disagree about a collective.
     Mismatch,
@@ -57,6 +58,8 @@ pub enum ErrorKind {
     Revoked,
     /// A GPU's memory or context can't be used, on this rank or on the sender's.
     Device,
+    /// A file can't be used, on this rank or on another. See [`Error::os_error`].
+    Io,
 }
 
 /// A failure that is not yet tied to an operation. One fault may end many.
@@ -69,6 +72,7 @@ pub(crate) struct Fault(Arc<Facts>);
 pub(crate) struct Facts {
     pub kind: ErrorKind,
     pub peer: Option<Rank>,
+    pub errno: Option<i32>,
     pub cause: String,
 }
 
@@ -117,7 +121,22 @@ impl Fault {
 
     #[cold]
     pub fn about(peer: Option<Rank>, kind: ErrorKind, cause: impl fmt::Display) -> Self {
-        Self(Arc::new(Facts { kind, peer, cause: cause.to_string() }))
+        Self::with_errno(peer, kind, None, cause.to_string())
+    }
+
+    pub fn with_errno(
+        peer: Option<Rank>,
+        kind: ErrorKind,
+        errno: Option<i32>,
+        cause: String,
+    ) -> Self {
+        Self(Arc::new(Facts { kind, peer, errno, cause }))
+    }
+
+    #[cold]
+    pub fn io(path: &Path, error: &io::Error) -> Self {
+        let cause = format!("{}: {error}", path.display());
+        Self::with_errno(None, ErrorKind::Io, error.raw_os_error(), cause)
     }
 
     pub fn invalid(cause: impl fmt::Display) -> Self {
@@ -140,6 +159,21 @@ impl Error {
     pub(crate) fn without_buffer(mut self) -> Self {
         self.0.buffer = None;
         self
+    }
+
+    pub(crate) fn fault(&self) -> &Fault {
+        &self.0.fault
+    }
+
+    /// The same failure, as that of the operation that it was a step of.
+    pub(crate) fn renamed(mut self, operation: &'static str) -> Self {
+        self.0.operation = operation;
+        self
+    }
+
+    /// What the system said, for an error of the kind [`Io`](ErrorKind::Io).
+    pub fn os_error(&self) -> Option<io::Error> {
+        self.0.fault.errno.map(io::Error::from_raw_os_error)
     }
 
     /// What sort of failure this is.

@@ -15,8 +15,8 @@ mod value;
 
 pub use element::{Element, ElementType, Plain};
 pub(crate) use element::{Shape, pack_all, unpack_all};
-pub(crate) use error::Fault;
 pub use error::{Error, ErrorKind, Result, Setback, sign_errors, take_setback};
+pub(crate) use error::{Facts, Fault};
 pub(crate) use fuse::{Fuse, die};
 pub(crate) use group::Group;
 pub(crate) use ids::CollectiveId;

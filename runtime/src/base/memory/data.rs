@@ -137,6 +137,7 @@ macro_rules! slices {
 
 slices! {
     Arc<Vec<T>>, stays: true;
+    [T], stays: false, writable;
     &[T], stays: true;
     &mut [T], stays: false, writable;
     Box<[T]>, stays: false, writable;

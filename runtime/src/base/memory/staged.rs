@@ -116,14 +116,19 @@ impl Staged {
 
     /// Fills `packed` with its first bytes, and waits for that.
     pub(crate) fn pack(&self, packed: &mut [u8]) -> Result<(), Fault> {
+        self.pack_from(0, packed)
+    }
+
+    /// The same from byte `at` on.
+    pub(crate) fn pack_from(&self, at: usize, packed: &mut [u8]) -> Result<(), Fault> {
         if !self.is_on_device() {
-            return self.copy(Direction::Out, 0, packed.into()).map(drop);
+            return self.copy(Direction::Out, at, packed.into()).map(drop);
         }
         let (len, step) = (packed.len(), self.piece_len());
         let (mut starts, mut ahead) = ((0..len).step_by(step), VecDeque::new());
         for into in packed.chunks_mut(step) {
             for start in starts.by_ref().take(2 - ahead.len()) {
-                ahead.push_back(self.start_packing(start, step.min(len - start))?);
+                ahead.push_back(self.start_packing(at + start, step.min(len - start))?);
             }
             let mut piece = ahead.pop_front().expect("each chunk has a piece");
             piece.wait()?;
@@ -134,11 +139,16 @@ impl Staged {
 
     /// Overwrites its first bytes, and waits for that.
     pub(crate) fn unpack(&self, packed: &[u8]) -> Result<(), Fault> {
+        self.unpack_from(0, packed)
+    }
+
+    /// The same from byte `at` on.
+    pub(crate) fn unpack_from(&self, at: usize, packed: &[u8]) -> Result<(), Fault> {
         if !self.is_on_device() {
-            return self.copy(Direction::In, 0, packed.into()).map(drop);
+            return self.copy(Direction::In, at, packed.into()).map(drop);
         }
         let (step, mut last) = (self.piece_len(), None);
-        for (from, start) in packed.chunks(step).zip((0..).step_by(step)) {
+        for (from, start) in packed.chunks(step).zip((at..).step_by(step)) {
             let mut piece = self.piece(start, from.len());
             piece.region().fill(from);
             self.start_unpacking(&mut piece)?;

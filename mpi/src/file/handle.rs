@@ -1,0 +1,44 @@
+//! The table of open files, and the error handler of a call on one.
+
+use std::sync::{Arc, LazyLock, Mutex};
+
+use slab::Slab;
+
+use super::state::File;
+use crate::error::handler::Handler;
+use crate::prelude::*;
+
+/// A handle is an index plus one, so it fits the integer that Fortran has for it.
+static FILES: Mutex<Slab<Arc<File>>> = Mutex::new(Slab::new());
+
+/// Holds the handler of `MPI_FILE_NULL`, which new files inherit.
+pub static NO_FILE: LazyLock<Common> = LazyLock::new(|| {
+    let handler = Handler { handle: MPI_ERRORS_RETURN, ..Handler::FATAL };
+    Common { handler: handler.into(), ..Common::default() }
+});
+
+pub fn insert(file: File) -> MPI_File {
+    let mut files = lock(&FILES);
+    let handle = MPI_File(files.vacant_key() + 1);
+    lock(&file.comm.common.handler).object = handle.0 as c_int;
+    files.insert(file.into());
+    handle
+}
+
+pub fn remove(handle: MPI_File) -> Option<Arc<File>> {
+    lock(&FILES).try_remove(handle.0.wrapping_sub(1))
+}
+
+/// Runs a call on a file, whose handler gets its error.
+pub fn with<R>(handle: MPI_File, call: impl FnOnce(&File) -> Result<R>) -> Result<R> {
+    let found = lock(&FILES).get(handle.0.wrapping_sub(1)).cloned();
+    match found {
+        Some(file) => call(&file).map_err(|error| error.on(&file.comm)),
+        None => without_file(|| Err(Error::bad_handle(MPI_ERR_FILE, "a file", handle.0 as c_int))),
+    }
+}
+
+/// Runs a call whose error goes to the handler of `MPI_FILE_NULL`.
+pub fn without_file<R>(call: impl FnOnce() -> Result<R>) -> Result<R> {
+    call().map_err(|error| error.with_handler(*lock(&NO_FILE.handler)))
+}

@@ -268,7 +268,7 @@ fn cores() -> Result<String> {
 fn build_rankwire() -> Result<PathBuf> {
     eprintln!("Building rankwire and its MPI library");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--release", "--package", "rankwire-cli", "--package", "rankwire-mpi"]);
+    cargo.args(["build", "--release", "--package", "rankwire-cli", "--package", "rankwire-mpi*"]);
     output_of(cargo.current_dir(env!("CARGO_MANIFEST_DIR")))?;
     Ok(Path::new(CACHE).with_file_name("release/rankwire"))
 }

@@ -99,7 +99,7 @@ impl Programs {
             Some(path) => path
                 .canonicalize()
                 .map_err(|error| format!("--rankwire {}: {error}", path.display()))?,
-            None => build_packages(&["rankwire-cli", "rankwire-mpi"])?,
+            None => build_packages(&["rankwire-cli", "rankwire-mpi*"])?,
         };
         let mut versions =
             vec![output_of(Command::new(&rankwire).arg("--version"))?.trim().to_owned()];

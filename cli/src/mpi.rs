@@ -1,8 +1,9 @@
-//! `rankwire mpi`: becomes a program that was built against MPICH, with Rankwire in MPICH's place.
+//! `rankwire mpi`: becomes an MPI program, with Rankwire in its MPI's place.
 //!
-//! The library must not come before a PMPI tool that the program links, so it is never preloaded
-//! itself. Where the search path leads the program to it, it has just MPICH's place among the
-//! libraries. Otherwise its [`alias`]es are preloaded.
+//! There is a library for each binary interface, and the name that a program asks for picks it. It
+//! must not come before a PMPI tool that the program links, so it is never preloaded itself. Where
+//! the search path leads the program to it, it has just that MPI's place among the libraries.
+//! Otherwise its [`alias`]es are preloaded.
 //!
 //! `run --mpi` puts this command in front of every rank, so each host finds its own copy, and one
 //! that has none says so.
@@ -20,15 +21,20 @@ use std::process::{Command, ExitCode};
 
 use linkage::Linkage;
 
-/// Variables of launchers that MPICH itself may not know, so that each process would run alone.
+/// Variables of launchers that an MPI itself may not know, so that each process would run alone.
 const OTHER_LAUNCHERS: [&str; 5] =
     ["RANKWIRE_ADDRESS", "RANKWIRE_RANKS", "WORLD_SIZE", "PMIX_RANK", "SLURM_STEP_NUM_TASKS"];
 
+/// Tells the preloaded library that the aliases are in place, and what to leave for children.
+const SAVED: &str = "LD_PRELOAD_BEFORE_RANKWIRE";
 const GPU_SUPPORT: &str = "MPICH_GPU_SUPPORT_ENABLED";
 
 /// The options of `rankwire mpi`.
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    /// Print mpi.h for MPI 5's standard interface
+    #[arg(long, exclusive = true)]
+    header: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -39,8 +45,12 @@ pub fn wrap(command: Vec<OsString>) -> io::Result<Vec<OsString>> {
     Ok([env::current_exe()?.into(), "mpi".into(), "--".into()].into_iter().chain(command).collect())
 }
 
-/// Returns only if the program can't be started.
-pub fn run(Args { command }: Args) -> ExitCode {
+/// Given a program, returns only if that can't be started.
+pub fn run(Args { header, command }: Args) -> ExitCode {
+    if header {
+        print!("{}", rankwire_mpi_table::header());
+        return ExitCode::SUCCESS;
+    }
     let error = match variables(&command[0]) {
         Ok(variables) => {
             let error = Command::new(&command[0]).args(&command[1..]).envs(variables).exec();
@@ -59,15 +69,15 @@ fn variables(program: &OsStr) -> Result<Vec<(&'static str, OsString)>, Box<dyn E
     let path =
         join([folder.clone().into()].into_iter().chain(earlier("LD_LIBRARY_PATH")).collect());
     let mut variables = tripwires();
+    let preload = |names: &[&str]| {
+        let ours = folder::preloads(&folder, names).map(OsString::from);
+        ("LD_PRELOAD", join(earlier("LD_PRELOAD").into_iter().chain(ours).collect()))
+    };
     match linkage::of(program, &folder, &path) {
         Linkage::Ours => {}
-        Linkage::OpenMpi => {
-            Err(format!("{program:?} was built for Open MPI; build it with MPICH's mpicc"))?
-        }
-        Linkage::Other => {
-            let aliases = folder::aliases(&folder).map(OsString::from);
-            let preload = join(earlier("LD_PRELOAD").into_iter().chain(aliases).collect());
-            variables.push(("LD_PRELOAD", preload));
+        Linkage::Unknown => variables.push(preload(&[])),
+        Linkage::Other(names) => {
+            variables.extend([preload(&names), (SAVED, earlier("LD_PRELOAD").unwrap_or_default())]);
         }
     }
     // Some programs read this in place of asking the library.
@@ -80,11 +90,11 @@ fn variables(program: &OsStr) -> Result<Vec<(&'static str, OsString)>, Box<dyn E
 /// for other launchers: `rankwire run` catches such an MPI before it reads them.
 fn tripwires() -> Vec<(&'static str, OsString)> {
     let has = |name: &str| env::var_os(name).is_some();
-    let rebuild = "rankwire-mpi-needs-a-program-built-with-MPICH";
+    let remedy = "rankwire-mpi-needs-Open-MPI-as-a-shared-library-opened-by-name";
     // Open MPI 4 reads the second before it starts a daemon, which would garble its message.
     let mut tripwires = vec![
-        ("OMPI_MCA_pml", rebuild.into()),
-        ("OMPI_MCA_ess_singleton_server", format!("file:{rebuild}").into()),
+        ("OMPI_MCA_pml", remedy.into()),
+        ("OMPI_MCA_ess_singleton_server", format!("file:{remedy}").into()),
     ];
     if !["RANKWIRE_HUB", "PMI_FD", "PMI_PORT"].into_iter().any(has)
         && OTHER_LAUNCHERS.into_iter().any(has)

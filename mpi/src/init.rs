@@ -1,5 +1,4 @@
 //! Starting and ending MPI.
-#![allow(unsafe_code)]
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,10 +25,6 @@ fn init(level: c_int) -> Result {
     }
     if !(MPI_THREAD_SINGLE..=MPI_THREAD_MULTIPLE).contains(&level) {
         fail!(MPI_ERR_ARG, "{level} is not a thread level");
-    }
-    // SAFETY: the name is a terminated string.
-    if !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"ompi_mpi_comm_world".as_ptr()) }.is_null() {
-        fail!(MPI_ERR_OTHER, "this program was built for Open MPI; build it with MPICH's mpicc");
     }
     let world = rankwire::init().wait()?;
     hide_stubs();

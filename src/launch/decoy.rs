@@ -138,7 +138,8 @@ fn recognise(greeting: &[u8], base: u32, size: usize) -> Option<(Rank, &'static 
     const BY_PMI: &str = "started MPICH itself, where it would be a job of one rank; use `rankwire \
         run --mpi`, with a program that does not link MPICH statically or open it by its path";
     const BY_PMIX: &str = "started an MPI of its own, such as Open MPI, where it would be a job of \
-        one rank; build the program with MPICH's shared library, and use `rankwire run --mpi`";
+        one rank; use `rankwire run --mpi`, with a program that does not link MPI statically or open it \
+        by its path";
 
     [("pmiid=", BY_PMI), (DECOY_NAMESPACE, BY_PMIX)].into_iter().find_map(|(label, cause)| {
         let mut windows = greeting.windows(label.len() + DIGITS);

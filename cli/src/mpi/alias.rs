@@ -1,4 +1,4 @@
-//! An alias: a shared object with no symbols, which has one of MPICH's names and needs the library.
+//! An alias: a shared object with no symbols, which has one of an MPI's names and needs our library.
 //!
 //! The loader takes an object that is loaded already for any later mention of its name, so a
 //! preloaded alias wins over an rpath. What it needs is loaded after all that the program itself
@@ -32,15 +32,15 @@ const DT_GNU_HASH: u64 = 0x6fff_fef5;
 /// The library's ELF header, which says what machine the alias is for.
 pub type Header = [u8; HEADER as usize];
 
-/// The ELF file of an alias called `name`, for a `library` in the same folder. In order: the header,
-/// the segments' headers, the dynamic entries, the null symbol, an empty hash table, and the strings.
+/// The ELF file of an alias called `name`, for a `library` in the folder above it. In order: the
+/// header, the segments' headers, the dynamic entries, the null symbol, an empty hash table, and the strings.
 pub fn build(name: &str, library: &str, header: &Header) -> io::Result<Vec<u8>> {
     if !header.starts_with(b"\x7fELF\x02") {
         return Err(io::Error::other(format!("{library} is not a 64-bit ELF file")));
     }
     // One bucket, no symbol after the first, and one word of filter. Word and bucket are empty.
     let table = [1_u32, 1, 1, 0, 0, 0, 0].map(u32::to_ne_bytes).concat();
-    let strings = format!("\0{name}\0{library}\0$ORIGIN\0");
+    let strings = format!("\0{name}\0{library}\0$ORIGIN/..\0");
     let dynamic_at = u64::from(HEADER + SEGMENTS * SEGMENT_HEADER);
     let symbols_at = dynamic_at + 16 * DYNAMIC_ENTRIES;
     let table_at = symbols_at + SYMBOL;

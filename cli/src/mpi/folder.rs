@@ -1,4 +1,4 @@
-//! The folder that holds the MPI library, and the files beside it that give it MPICH's names.
+//! The folder that holds the MPI libraries, and the files that give them other MPIs' names.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read};
@@ -9,21 +9,26 @@ use super::alias;
 
 const LIBRARY: &str = "librankwire_mpi.so";
 
-/// MPICH's own name, and Debian's for it.
-pub const NAMES: [&str; 2] = ["libmpi.so.12", "libmpich.so.12"];
+/// Each name that programs ask for, and the library that answers to it.
+pub const NAMES: [(&str, &str); 5] = [
+    ("libmpi.so.12", LIBRARY),
+    ("libmpich.so.12", LIBRARY),
+    ("libmpi.so.40", "librankwire_mpi_open_mpi.so"),
+    ("libmpi_mpifh.so.40", "librankwire_mpi_open_mpi.so"),
+    ("libmpi_abi.so.1", "librankwire_mpi_standard.so"),
+];
 
-/// A link to the first alias. AddressSanitizer will not start unless the first library has
-/// "libasan.so" in its name, lest that hide its symbols. An alias has none to hide them with.
-/// `ASAN_OPTIONS` could say so too, but scripts replace it.
-const FIRST: &str = "harmless-before-libasan.so";
+const PRELOAD: &str = "librankwire_mpi_preload.so";
+/// A link to that. AddressSanitizer will not start unless the first library has "libasan.so" in its
+/// name, lest that hide its symbols. This one has none to hide them with. `ASAN_OPTIONS` could say
+/// so too, but scripts replace it.
+const FIRST: &str = "preload-harmless-before-libasan.so";
+const ALIASES: &str = "aliases";
 
-fn alias_file(name: &str) -> String {
-    format!("alias-{name}")
-}
-
-/// The files to preload, in order.
-pub fn aliases(folder: &Path) -> [PathBuf; 2] {
-    [folder.join(FIRST), folder.join(alias_file(NAMES[1]))]
+/// The files to preload, in order, for a program that would find another MPI under `names`.
+pub fn preloads(folder: &Path, names: &[&str]) -> impl Iterator<Item = PathBuf> {
+    let aliases = names.iter().map(|name| folder.join(ALIASES).join(name));
+    [folder.join(FIRST)].into_iter().chain(aliases)
 }
 
 /// Finds the folder and adds what it lacks. An installation lacks nothing.
@@ -34,7 +39,7 @@ pub fn prepare(launcher: &Path) -> Result<PathBuf, String> {
     }
     furnish(&folder).map_err(|error| {
         format!(
-            "cannot give the library in {folder:?} MPICH's names: {error}; run `rankwire mpi true` \
+            "cannot give the libraries in {folder:?} their names: {error}; run `rankwire mpi true` \
              once as the folder's owner"
         )
     })?;
@@ -44,11 +49,12 @@ pub fn prepare(launcher: &Path) -> Result<PathBuf, String> {
 /// Where cargo builds the library, or where `mpi/install` puts it.
 fn find(launcher: &Path) -> Result<PathBuf, String> {
     let places = [launcher.with_file_name(""), launcher.with_file_name("../lib/rankwire")];
-    let found = places.iter().find(|folder| folder.join(LIBRARY).is_file());
+    let libraries = || NAMES.iter().map(|name| name.1).chain([PRELOAD]);
+    let found = places.iter().find(|folder| libraries().all(|it| folder.join(it).is_file()));
     found.and_then(|folder| folder.canonicalize().ok()).ok_or_else(|| {
         format!(
-            "{LIBRARY} is in neither {:?} nor {:?}; run mpi/install in Rankwire's sources, which \
-             installs this command and its MPI library together",
+            "the MPI libraries are in neither {:?} nor {:?}; run mpi/install in Rankwire's sources, \
+             which installs them with this command, or `cargo build --workspace` there",
             places[0], places[1]
         )
     })
@@ -62,9 +68,11 @@ fn furnish(folder: &Path) -> io::Result<()> {
     };
     let mut header: alias::Header = [0; size_of::<alias::Header>()];
     File::open(folder.join(LIBRARY))?.read_exact(&mut header)?;
-    for name in NAMES {
-        link(LIBRARY, name)?;
-        let (path, bytes) = (folder.join(alias_file(name)), alias::build(name, LIBRARY, &header)?);
+    fs::create_dir_all(folder.join(ALIASES))?;
+    for (name, library) in NAMES {
+        link(library, name)?;
+        let (path, bytes) =
+            (folder.join(ALIASES).join(name), alias::build(name, library, &header)?);
         if !fs::read(&path).is_ok_and(|present| present == bytes) {
             let draft = folder.join(format!("draft-{:x}", fastrand::u64(..)));
             fs::write(&draft, bytes)?;
@@ -72,5 +80,5 @@ fn furnish(folder: &Path) -> io::Result<()> {
             fs::rename(draft, path)?;
         }
     }
-    link(&alias_file(NAMES[0]), FIRST)
+    link(PRELOAD, FIRST)
 }

@@ -7,15 +7,14 @@ use std::process::Command;
 
 use super::folder::NAMES;
 
-const OPEN_MPI: &str = "libmpi.so.40";
-
 #[derive(Debug, PartialEq)]
 pub enum Linkage {
     /// The search path alone leads it to Rankwire's library.
     Ours,
-    OpenMpi,
-    /// It has an rpath to MPICH, is a script, loads MPI later or never, or there is no `ldd`.
-    Other,
+    /// It has an rpath to another MPI, which it knows by these names.
+    Other(Vec<&'static str>),
+    /// It is a script, loads MPI later or never, or there is no `ldd`.
+    Unknown,
 }
 
 /// `search_path` is the program's `LD_LIBRARY_PATH`, which begins with `folder`.
@@ -24,7 +23,7 @@ pub fn of(program: &OsStr, folder: &Path, search_path: &OsStr) -> Linkage {
         let mut ldd = Command::new("ldd");
         ldd.arg(file).env("LD_LIBRARY_PATH", search_path).env_remove("LD_PRELOAD").output().ok()
     });
-    listing.map_or(Linkage::Other, |it| read(&String::from_utf8_lossy(&it.stdout), folder))
+    listing.map_or(Linkage::Unknown, |it| read(&String::from_utf8_lossy(&it.stdout), folder))
 }
 
 /// With links followed, as they are for the `$ORIGIN` of a program that runs.
@@ -39,13 +38,14 @@ fn locate(program: &OsStr) -> Option<PathBuf> {
 
 /// A line is "NAME => PATH (ADDRESS)".
 fn read(listing: &str, folder: &Path) -> Linkage {
-    let libraries = || listing.lines().filter_map(|line| line.trim().split_once(" => "));
-    let mpich = Vec::from_iter(libraries().filter(|(name, _)| NAMES.contains(name)));
-    if libraries().any(|(name, _)| name == OPEN_MPI) {
-        Linkage::OpenMpi
-    } else if !mpich.is_empty() && mpich.iter().all(|it| Path::new(it.1).parent() == Some(folder)) {
+    let libraries = listing.lines().filter_map(|line| line.trim().split_once(" => "));
+    let known = |(name, path)| Some((NAMES.iter().find(|it| it.0 == name)?.0, path));
+    let (names, paths): (Vec<_>, Vec<&str>) = libraries.filter_map(known).unzip();
+    if names.is_empty() {
+        Linkage::Unknown
+    } else if paths.iter().all(|path| Path::new(path).parent() == Some(folder)) {
         Linkage::Ours
     } else {
-        Linkage::Other
+        Linkage::Other(names)
     }
 }

@@ -1,10 +1,10 @@
-/* Needs no header, so that it can be linked to any MPI. */
+/* Opens the library at the path that it is given, and starts MPI. */
+#include <dlfcn.h>
 #include <stdio.h>
 
-int MPI_Init(int *, char ***), MPI_Finalize(void);
-
-int main(void) {
-    MPI_Init(NULL, NULL);
+int main(int argc, char **argv) {
+    int (*init)(int *, char ***) = dlsym(dlopen(argv[1], RTLD_NOW | RTLD_GLOBAL), "MPI_Init");
+    init(&argc, &argv);
     puts("started");
-    return MPI_Finalize();
+    return 0;
 }

@@ -1,12 +1,9 @@
 //! A program that keeps an MPI other than Rankwire's is refused, where each rank would run alone.
 
-use std::path::PathBuf;
 use std::process::Command;
 
-use rankwire_test_support::installed;
-
 use crate::support::{
-    PREFIX, compile, debian_mpich, limited, mpich, outcome, output, rankwire, scratch,
+    PREFIX, compile, compile_with, debian_mpich, limited, mpich, outcome, output, rankwire,
 };
 
 /// Hides the program from the launcher, and its failure too.
@@ -60,23 +57,15 @@ fn an_mpich_that_the_flag_cannot_replace_is_refused() {
     assert!(code != Some(0) && said.is_empty() && errors.contains("statically"), "{said}{errors}");
 }
 
-fn built_for_open_mpi() -> Option<PathBuf> {
-    installed("mpirun.openmpi").then(|| {
-        let program = scratch("open-mpi").join("program");
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases/init.c");
-        output(limited("cc").args([source, "-l:libmpi.so.40", "-o"]).arg(&program));
-        program
-    })
-}
-
 #[test]
-fn a_program_for_open_mpi_is_refused_with_the_flag_and_without() {
-    let Some(program) = built_for_open_mpi() else { return };
-    assert_refused(without_the_flag(2).arg(&program), "build the program with MPICH");
-    assert_refused(rankwire(2, "tcp").args(SCRIPT).arg(&program), "build the program with MPICH");
-    for (script, advice) in [(&[][..], "built for Open MPI"), (&["env"], "built-with-MPICH")] {
-        let mut rank = limited(PREFIX.join("bin/rankwire"));
-        let (code, said, errors) = outcome(rank.arg("mpi").args(script).arg(&program));
-        assert!(code != Some(0) && said.is_empty() && errors.contains(advice), "{said}{errors}");
-    }
+fn an_open_mpi_that_is_not_replaced_is_refused() {
+    let Some(program) = compile_with("mpicc.openmpi", "cases/size.c", &[]) else { return };
+    assert_refused(without_the_flag(2).arg(&program), "--mpi");
+
+    let library = output(limited("cc").arg("-print-file-name=libmpi.so.40"));
+    let late = compile_with("mpicc.openmpi", "cases/init.c", &["-Wl,--as-needed"]).unwrap();
+    assert_refused(rankwire(2, "tcp").args(SCRIPT).arg(&late).arg(library.trim()), "by its path");
+    let mut rank = limited(PREFIX.join("bin/rankwire"));
+    let (code, said, errors) = outcome(rank.arg("mpi").arg(&late).arg(library.trim()));
+    assert!(code != Some(0) && said.is_empty() && errors.contains("by-name"), "{said}{errors}");
 }

@@ -18,14 +18,10 @@ const DEADLINE: &str = "120";
 /// The command and the library that cargo has just built, laid out as an installation.
 pub static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
     let (prefix, test) = (scratch("prefix"), env::current_exe().unwrap());
-    for (built, installed) in
-        [("../rankwire", "bin/rankwire"), ("librankwire_mpi.so", "lib/rankwire/librankwire_mpi.so")]
-    {
-        let (built, installed) = (test.with_file_name(built), prefix.join(installed));
-        assert!(built.exists(), "{built:?} is missing: run `cargo test --workspace`");
-        fs::create_dir_all(installed.parent().unwrap()).unwrap();
-        fs::hard_link(built, installed).unwrap();
-    }
+    let command = test.with_file_name("../rankwire");
+    assert!(command.exists(), "{command:?} is missing: run `cargo test --workspace`");
+    let mut lay_out = limited(concat!(env!("CARGO_MANIFEST_DIR"), "/lay-out"));
+    output(lay_out.arg(command).arg(test.with_file_name("")).arg(&prefix));
     prefix
 });
 
@@ -81,19 +77,27 @@ pub fn output(command: &mut Command) -> String {
 
 /// Builds a file under `tests` with MPICH's compiler, if that is installed.
 pub fn compile(source: &str, flags: &[&str]) -> Option<PathBuf> {
-    installed("mpicc.mpich").then(|| {
+    compile_with("mpicc.mpich", source, flags)
+}
+
+/// Builds a file under `tests`, in a folder of this test's own that the next build empties.
+pub fn compile_with(compiler: &str, source: &str, flags: &[&str]) -> Option<PathBuf> {
+    (Path::new(compiler).exists() || installed(compiler)).then(|| {
         let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
-        let program = scratch(&thread::current().name().unwrap().replace(':', "_")).join("program");
-        let mut compiler = limited("mpicc.mpich");
-        compiler
-            .arg("-I")
-            .arg(tests.join("programs"))
-            .arg(tests.join(source))
-            .arg("-o")
-            .arg(&program);
-        output(compiler.args(["-Wall", "-pthread", "-lm"]).args(flags));
-        program
+        let folder = scratch(&thread::current().name().unwrap().replace(':', "_"));
+        let mut compiler = limited(compiler);
+        compiler.current_dir(&folder).arg("-I").arg(tests.join("programs")).arg(tests.join(source));
+        output(compiler.args(["-o", "program", "-Wall", "-pthread", "-lm"]).args(flags));
+        folder.join("program")
     })
+}
+
+/// Lacks only the program.
+pub fn open_mpi(ranks: usize) -> Command {
+    let mut command = limited("mpirun.openmpi");
+    command.args(["--allow-run-as-root", "--oversubscribe", "-n", &ranks.to_string()]);
+    command.env("OMPI_MCA_btl", "self,vader").env("OMPI_MCA_oob_tcp_if_include", "lo");
+    command
 }
 
 /// A virtual environment with these packages, which is kept for later runs.

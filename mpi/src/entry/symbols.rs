@@ -80,6 +80,12 @@ fn refuse(function: &str, second_argument: c_int) -> c_int {
     handler::raise(function, error, None)
 }
 
+/// What another interface's library calls for a stub, which it can't find.
+#[unsafe(no_mangle)]
+extern "C" fn MPIR_Refuse(function: Ptr<std::ffi::c_char>) -> c_int {
+    refuse(&function.text().unwrap_or_default(), 0)
+}
+
 /// The logical values of MPICH 5's Fortran bindings, which are gfortran's.
 #[unsafe(export_name = "MPIR_fortran_true")]
 static FORTRAN_TRUE: AtomicI32 = AtomicI32::new(1);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::support::{compile, mpich, output, rankwire};
 
 /// Each rank's lines in order, since those of different ranks may come in any.
-fn by_rank(output: &str) -> Vec<&str> {
+pub fn by_rank(output: &str) -> Vec<&str> {
     let rank = |line: &&str| line.strip_prefix('[')?.split_once(']')?.0.parse::<usize>().ok();
     // MPICH's warnings go to the same stream.
     let mut lines: Vec<_> = output.lines().filter(|line| rank(line).is_some()).collect();

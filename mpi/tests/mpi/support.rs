@@ -124,6 +124,22 @@ pub fn python(packages: &[&str]) -> Option<PathBuf> {
     Some(folder)
 }
 
+/// An environment with these packages from conda-forge, which is kept for later runs.
+pub fn conda(packages: &[&str]) -> Option<PathBuf> {
+    static INSTALLING: Mutex<()> = Mutex::new(());
+    let _alone = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
+    let name = packages.join("+").replace(['=', '*'], "-");
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("conda").join(name);
+    if !folder.join("installed").exists() {
+        installed("micromamba").then_some(())?;
+        let mut create = Command::new("timeout");
+        create.args("900 micromamba create --yes --quiet --channel conda-forge --prefix".split(' '));
+        output(create.arg(&folder).args(packages));
+        File::create(folder.join("installed")).unwrap();
+    }
+    Some(folder)
+}
+
 /// The dynamic symbols of a binary that have MPI in their names.
 pub fn symbols(binary: &Path, which: &str) -> Vec<String> {
     let text = output(limited("nm").args(["--dynamic", "--just-symbols", which]).arg(binary));

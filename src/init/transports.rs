@@ -12,7 +12,7 @@ use rankwire_transports as transports;
 
 use super::rdma;
 use crate::settings::transports::AUTO;
-use crate::system::limits;
+use crate::system::{limits, network};
 use crate::{Rank, Settings};
 
 /// What `auto` uses within a host, where it opens at both ends.
@@ -25,7 +25,7 @@ type Open = fn(&Settings, &Setup) -> io::Result<Boxed>;
 
 /// How to open each transport of this build.
 const TRANSPORTS: &[(&str, Open)] = &[
-    ("tcp", |_, setup| Ok(Box::new(transports::tcp::Tcp::open(setup)?))),
+    ("tcp", open_tcp),
     #[cfg(target_os = "linux")]
     ("udp", |_, setup| Ok(Box::new(transports::udp::Udp::open(setup)?))),
     #[cfg(target_os = "linux")]
@@ -37,6 +37,16 @@ const TRANSPORTS: &[(&str, Open)] = &[
     #[cfg(all(target_os = "linux", feature = "verbs"))]
     ("verbs", rdma::open),
 ];
+
+fn open_tcp(settings: &Settings, setup: &Setup) -> io::Result<Boxed> {
+    let mut interfaces = network::interfaces(&settings.interface, setup.ip)?;
+    interfaces.truncate(transports::tcp::MAX_INTERFACES);
+    // Each further one costs a descriptor for every peer, which the first one's lanes must not lack.
+    let is_affordable =
+        |count| limits::reserve_descriptors((1 + count) * setup.size + 32, "").is_ok();
+    let count = (2..=interfaces.len()).rfind(|&count| is_affordable(count)).unwrap_or(1);
+    Ok(Box::new(transports::tcp::Tcp::open_on(setup, &interfaces[0], &interfaces[1..count])?))
+}
 
 fn open_named(name: &str, settings: &Settings, setup: &Setup) -> io::Result<Boxed> {
     let found = TRANSPORTS.iter().find(|&&(known, _)| known == name);

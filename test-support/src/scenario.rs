@@ -27,6 +27,12 @@ pub fn shell(script: &str) {
     output_of(Command::new("sh").args(["-ec", script, TESTBED])).unwrap();
 }
 
+/// One of the counters of this host's interface, such as `tx_bytes`.
+pub fn interface_counter(interface: &str, name: &str) -> u64 {
+    let path = format!("/sys/class/net/{interface}/statistics/{name}");
+    std::fs::read_to_string(path).unwrap().trim().parse().unwrap()
+}
+
 /// Ends this rank with success, whether or not it has shut down.
 pub fn finish() -> ! {
     println!("rank finished");
@@ -36,13 +42,14 @@ pub fn finish() -> ! {
 impl Scenario {
     /// Runs `body` in a job on each transport. A test may call this only once.
     pub fn run(&self, transports: &[&str], body: fn(&Communicator) -> Result<()>) {
-        self.run_on(|topology| topology, transports, body);
+        self.run_on(|topology| topology, &[], transports, body);
     }
 
-    /// The same, on a cluster that differs from the usual gigabit one.
+    /// The same, on a cluster that differs from the usual gigabit one, and with these variables.
     pub fn run_on(
         &self,
         change: fn(Topology) -> Topology,
+        settings: &[(&str, &str)],
         transports: &[&str],
         body: fn(&Communicator) -> Result<()>,
     ) {
@@ -70,17 +77,24 @@ impl Scenario {
                 .exit(),
             Err(_) => {
                 let topology = change(Topology::gigabit(self.hosts).losing(self.loss_per_mille));
-                self.conduct(topology, transports, &this_test)
+                self.conduct(topology, settings, transports, &this_test)
             }
         }
     }
 
-    fn conduct(&self, topology: Topology, transports: &[&str], this_test: &[&str]) {
+    fn conduct(
+        &self,
+        topology: Topology,
+        settings: &[(&str, &str)],
+        transports: &[&str],
+        this_test: &[&str],
+    ) {
         for transport in transports {
             let Some(cluster) = Cluster::up(topology) else { return };
             cluster.configure(&[1], self.prepare);
 
             let mut launcher = cluster.within(DEADLINE_SECONDS, "exec 1");
+            launcher.envs(settings.iter().copied());
             let output = launcher.args(this_test).env(PART, transport).output().unwrap();
             let said =
                 String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();

@@ -1,15 +1,17 @@
-//! Real processes over TCP, on a network that loses packets.
+//! Real processes over TCP, on networks that lose packets, and on several at once.
 #![cfg(target_os = "linux")]
 
+mod dialling;
+mod links;
+
 use rankwire::{Communicator, Result};
+use rankwire_test_support::cluster;
 use rankwire_test_support::scenario::{Scenario, assert_repeated, exchange};
 
 /// One of this host's counters in `/proc/net/netstat`.
 fn kernel_counter(name: &str) -> u64 {
     let table = std::fs::read_to_string("/proc/net/netstat").unwrap();
-    let mut lines = table.lines().map(|line| line.split(' '));
-    let (names, values) = (lines.next().unwrap(), lines.next().unwrap());
-    names.zip(values).find(|(known, _)| *known == name).unwrap().1.parse().unwrap()
+    cluster::kernel_counter(&table, "TcpExt:", name).unwrap()
 }
 
 /// Bounces a message, which ends in a packet that nothing follows. Asserts that the

@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod address;
+mod priority;
 #[cfg(all(target_os = "linux", feature = "quic"))]
 pub mod quic;
 #[cfg(target_os = "linux")]

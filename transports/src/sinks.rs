@@ -1,4 +1,5 @@
 //! The sinks that a stream fills in order.
+#![allow(dead_code, reason = "only optional transports use it")]
 
 use std::collections::VecDeque;
 
@@ -28,18 +29,6 @@ impl SinkQueue {
         self.sinks.front_mut().map_or(&mut [], |sink| &mut sink[self.filled..])
     }
 
-    /// How many bytes may collect, up to `most`, before a sender would wait for this rank.
-    pub fn may_collect(&self, most: usize) -> usize {
-        let mut total = 0;
-        for sink in &self.sinks {
-            total += sink.len();
-            if !sink.is_ungranted() || total >= most + self.filled {
-                break;
-            }
-        }
-        (total - self.filled).min(most)
-    }
-
     /// Counts the first `count` unfilled bytes as filled. Returns the sink if that completes it.
     #[inline]
     pub fn advance(&mut self, count: usize) -> Option<Sink> {
@@ -53,7 +42,6 @@ impl SinkQueue {
 
     /// Copies `bytes` in, and passes on each sink that fills. Returns how many of them fitted.
     #[inline]
-    #[allow(dead_code, reason = "only optional transports use it")]
     pub fn fill(&mut self, mut bytes: &[u8], mut received: impl FnMut(Sink)) -> usize {
         let total = bytes.len();
         while !bytes.is_empty() && !self.is_empty() {

@@ -72,9 +72,10 @@ fn the_network_that_reaches_every_host_is_chosen_though_some_found_another_first
     let Some(cluster) = Cluster::up(Topology::unshaped(3)) else { return };
     add_network(&cluster, &[1, 2, 3]);
     cluster.configure(&[3], "ip addr flush dev eth0");
+    // The two hosts that share the other network listen there too, for large messages.
     assert_eq!(
         finish(&mut cluster.run(3, &[1, 2, 3], &program)).lines(),
-        ["10.88.0.1", "10.88.0.2", "10.88.0.3"]
+        ["10.77.0.1", "10.77.0.2", "10.88.0.1", "10.88.0.2", "10.88.0.3"]
     );
 }
 

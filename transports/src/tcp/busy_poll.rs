@@ -8,7 +8,8 @@ use std::io;
 use rankwire_runtime::Rank;
 use rankwire_runtime::os::Interest;
 
-use super::{Connection, Lane, Tcp, Token};
+use super::connection::Connection;
+use super::{Lane, Tcp, Token};
 
 /// Reads in a row from one peer that start busy-polling. Starting and ending cost two system calls.
 const STREAK: u32 = 8;
@@ -34,9 +35,7 @@ impl Tcp {
             self.busy_poll.peer = peer;
         }
         let Some(link) = &self.links[peer] else { return Ok(()) };
-        if let Connection::Open { socket, interest: Interest::READ } =
-            &link.connections[Lane::Priority as usize]
-        {
+        if let Connection::Open { socket, interest: Interest::READ } = &link.priority.connection {
             self.busy_poll.streak += 1;
             if self.busy_poll.streak == STREAK {
                 self.poller.remove(socket)?;
@@ -50,7 +49,7 @@ impl Tcp {
     pub(super) fn end_busy_poll(&mut self) {
         let Some(peer) = std::mem::take(&mut self.busy_poll).peer() else { return };
         let Some(link) = &self.links[peer] else { return };
-        if let Connection::Open { socket, interest } = &link.connections[Lane::Priority as usize] {
+        if let Connection::Open { socket, interest } = &link.priority.connection {
             let result =
                 self.poller.add(socket, Token::Peer(peer, Lane::Priority).pack(), *interest);
             self.check(peer, result);

@@ -4,52 +4,31 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 use rankwire_runtime::Rank;
-use rankwire_runtime::os::Interest;
-use rankwire_runtime::transport::Inbox;
+use rankwire_runtime::os::{Interest, Poller};
+use rankwire_runtime::transport::{Inbox, Setup, bind_within};
 use rustix::io::Errno;
 use slab::Slab;
 use socket2::Socket;
 
+use super::connection::{Connection, Stage, Width};
 use super::greeting::{Greeting, Kind, PartialGreeting};
+use super::rails::{Interface, Port};
+use super::redial::may_pass;
 use super::{Lane, State, Tcp, Token, socket};
 
-/// Connections that may be pending, besides two for each rank. Beyond that the oldest is dropped.
+/// Connections that may be pending, besides all that the ranks may open. Beyond that the oldest is dropped.
 const MAX_PENDING: usize = 32;
 /// A flood of outside connections can push a peer's out, so it tries again.
 const ATTEMPTS: u32 = 4;
 
+/// The listening sockets, and the accepted connections that have not proved the key yet.
 #[derive(Default)]
-pub(super) enum Connection {
-    #[default]
-    Closed,
-    /// `answer` begins once the first greeting has been sent.
-    Dialling {
-        socket: Socket,
-        answer: Option<PartialGreeting>,
-        attempt: u32,
-    },
-    /// The peer's own connection is on its way.
-    Crossed,
-    Open {
-        socket: Socket,
-        interest: Interest,
-    },
-}
-
-impl Connection {
-    pub fn is_open(&self) -> bool {
-        matches!(self, Self::Open { .. })
-    }
-}
-
-/// The listening socket, and the accepted connections that have not proved the key yet.
 pub(super) struct Listener {
-    socket: Socket,
-    address: SocketAddr,
+    sockets: Vec<Socket>,
+    pub ports: Vec<Port>,
     pending: Slab<PendingConnection>,
     accepted: u64,
     /// Closed when descriptors run out, so that a connection can still be accepted and dropped.
@@ -63,58 +42,59 @@ struct PendingConnection {
 }
 
 impl Listener {
-    pub fn open(address: SocketAddr) -> io::Result<Self> {
-        let listener = socket::new(address)?;
-        // The last job's connections hold their port for a minute.
-        listener.set_reuse_address(address.port() != 0)?;
-        listener.bind(&address.into())?;
-        listener.listen(i32::MAX)?;
-        let address = listener.local_addr()?.as_socket().unwrap_or(address);
-        let spare = Some(listener.try_clone()?);
-        Ok(Self { socket: listener, address, pending: Slab::new(), accepted: 0, spare })
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-}
-
-impl AsFd for Listener {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+    pub fn listen(&mut self, setup: &Setup, on: &Interface, poller: &Poller) -> io::Result<()> {
+        let open = |address: SocketAddr| {
+            let listener = socket::new(address)?;
+            // The last job's connections hold their port for a minute.
+            listener.set_reuse_address(address.port() != 0)?;
+            listener.bind(&address.into())?;
+            listener.listen(i32::MAX)?;
+            Ok((listener.local_addr()?.as_socket().unwrap_or(address), listener))
+        };
+        let (address, socket) = bind_within(on.ip, &setup.ports, setup.rank, open)?;
+        if self.spare.is_none() {
+            self.spare = Some(socket.try_clone()?);
+        }
+        poller.add(&socket, Token::Listener(self.sockets.len()).pack(), Interest::READ)?;
+        self.sockets.push(socket);
+        self.ports.push(Port { address, prefix: on.prefix, megabits: on.megabits });
+        Ok(())
     }
 }
 
 impl Tcp {
-    /// Starts opening the lane, if nobody has.
+    /// Starts opening the connection, if nobody has.
     pub(super) fn ensure_dialled(&mut self, peer: Rank, lane: Lane) -> io::Result<()> {
-        let link = self.link(peer);
-        match (&link.connections[lane as usize], &link.state) {
-            (Connection::Closed, State::Good) => self.dial(peer, lane, 1),
-            _ => Ok(()),
+        let Some(link) = &mut self.links[peer] else { return Ok(()) };
+        let is_closed = matches!(link.channel(lane).connection, Connection::Closed);
+        if !is_closed || !matches!(link.state, State::Good) {
+            return Ok(());
         }
+        // A dead network costs one wait, and not one for each peer.
+        if lane == Lane::Priority && self.doubted[link.rails[link.home].route.ours] {
+            link.home = 0;
+        }
+        self.dial(peer, lane, 1)
     }
 
     pub(super) fn dial(&mut self, peer: Rank, lane: Lane, attempt: u32) -> io::Result<()> {
-        let address =
-            self.addresses[peer].ok_or_else(|| io::Error::other("its address is unknown"))?;
-        self.link(peer).first_dialled[lane as usize].get_or_insert_with(Instant::now);
-        let socket = match socket::dial(address, self.link(peer).narrow) {
+        let link = self.link(peer);
+        link.channel(lane).first_dialled.get_or_insert_with(Instant::now);
+        let rail = link.rail_of(lane);
+        let (route, width) = (link.rails[rail].route, link.rails[rail].width);
+        let port = self.addresses[peer].get(route.theirs);
+        let address = port.ok_or_else(|| io::Error::other("its address is unknown"))?.address;
+        let socket = match socket::dial(address, width == Width::Narrow) {
             Ok(socket) => socket,
-            Err(cause) => return self.dial_later(peer, lane, &cause),
+            Err(cause) => return self.dial_failed(peer, lane, &cause),
         };
         self.poller.add(&socket, Token::Peer(peer, lane).pack(), Interest::WRITE)?;
-        self.replace(peer, lane, Connection::Dialling { socket, answer: None, attempt });
+        let (stage, answer) = (Stage::Connecting, PartialGreeting::EMPTY);
+        self.replace(peer, lane, Connection::Dialling { socket, stage, answer, attempt });
+        if lane == Lane::Priority && rail > 0 {
+            self.look_later(peer, lane);
+        }
         Ok(())
-    }
-
-    pub(super) fn dial_failure(&self, peer: Rank, cause: &io::Error) -> io::Error {
-        let address = self.addresses[peer].map(|address| address.to_string()).unwrap_or_default();
-        let advice = match Errno::from_io_error(cause) {
-            Some(Errno::MFILE) => "; raise `ulimit -n`",
-            _ => "",
-        };
-        io::Error::new(cause.kind(), format!("connecting to {address} failed: {cause}{advice}"))
     }
 
     pub(super) fn continue_dialling(
@@ -124,69 +104,78 @@ impl Tcp {
         inbox: &mut dyn Inbox,
     ) -> io::Result<()> {
         let Some(link) = &mut self.links[peer] else { return Ok(()) };
-        let Connection::Dialling { socket, answer, attempt } = &mut link.connections[lane as usize]
+        let rail = link.rail_of(lane);
+        let width = link.rails[rail].width;
+        let Connection::Dialling { socket, stage, answer, attempt } =
+            &mut link.channel(lane).connection
         else {
             return Ok(());
         };
-        let Some(answer) = answer else {
-            let size = socket::begin_probe(socket);
-            let kind = if size > 0 { Kind::Probe } else { Kind::Hello };
-            match (Greeting { peer, lane, kind }).send_filled(&self.setup, socket, size) {
-                Ok(true) => *answer = Some(PartialGreeting::EMPTY),
+        let greeting = |kind| Greeting { peer, lane, kind };
+        if *stage == Stage::Connecting {
+            match advance(&self.setup, socket, stage, width, greeting) {
+                Ok(true) => {}
                 Ok(false) => return Ok(()),
-                Err(cause) => return self.dial_later(peer, lane, &cause),
+                Err(cause) => return self.dial_failed(peer, lane, &cause),
             }
             return self.poller.modify(socket, Token::Peer(peer, lane).pack(), Interest::READ);
-        };
+        }
         let attempt = *attempt;
-        match answer.read(&self.setup, socket) {
-            Ok(None) => Ok(()),
-            Ok(Some(greeting)) if greeting == (Greeting { peer, lane, kind: Kind::Probe }) => {
+        match (answer.read(&self.setup, socket), *stage) {
+            (Ok(None), _) => Ok(()),
+            (Ok(Some(heard)), Stage::Short | Stage::Full { .. })
+                if heard == greeting(Kind::Probe) =>
+            {
                 *answer = PartialGreeting::EMPTY;
-                socket::end_probe(socket)?;
                 // If it can't be sent, the connection has failed, and the next read finds that.
-                let _ = Greeting { peer, lane, kind: Kind::Hello }.send(&self.setup, socket);
+                let _ = advance(&self.setup, socket, stage, width, greeting);
                 Ok(())
             }
-            Ok(Some(greeting)) if greeting == (Greeting { peer, lane, kind: Kind::Welcome }) => {
+            (Ok(Some(heard)), _) if heard == greeting(Kind::Welcome) => {
                 let socket = self.replace(peer, lane, Connection::Closed).expect("it was dialling");
                 self.adopt(peer, lane, socket, inbox)
             }
-            Ok(Some(greeting)) if greeting == (Greeting { peer, lane, kind: Kind::Crossed }) => {
+            (Ok(Some(heard)), _) if heard == greeting(Kind::Crossed) => {
                 self.replace(peer, lane, Connection::Crossed);
                 Ok(())
             }
-            Err(cause) if cause.kind() == io::ErrorKind::TimedOut && !link.narrow => {
-                tracing::warn!(
-                    peer,
-                    "the path's MTU is below the interface's; TCP uses small segments"
-                );
-                link.narrow = true;
+            (Err(cause), Stage::Full { follows_short })
+                if cause.kind() == io::ErrorKind::TimedOut =>
+            {
+                if follows_short && width != Width::Narrow {
+                    let what = "the path's MTU is below the interface's; TCP uses small segments";
+                    tracing::warn!(peer, "{what}");
+                }
+                let found = if follows_short { Width::Narrow } else { Width::Doubtful };
+                link.rails[rail].width = width.max(found);
                 self.dial(peer, lane, attempt)
             }
+            (Err(cause), _) if may_pass(&cause) => self.dial_failed(peer, lane, &cause),
             _ if attempt < ATTEMPTS => self.dial(peer, lane, attempt + 1),
             _ => {
                 let cause = "it hung up; it may belong to another job, or be out of descriptors";
-                Err(self.dial_failure(peer, &io::Error::other(cause)))
+                self.dial_failed(peer, lane, &io::Error::other(cause))
             }
         }
     }
 
-    pub(super) fn accept(&mut self, inbox: &mut dyn Inbox) {
-        let socket = match self.listener.socket.accept() {
+    pub(super) fn accept(&mut self, index: usize, inbox: &mut dyn Inbox) {
+        let socket = match self.listener.sockets[index].accept() {
             Ok((socket, _)) => socket,
             Err(cause) => {
                 let exhausted =
                     matches!(Errno::from_io_error(&cause), Some(Errno::MFILE | Errno::NFILE));
                 if exhausted && !self.drop_oldest_pending() {
                     self.listener.spare = None;
-                    drop(self.listener.socket.accept());
-                    self.listener.spare = self.listener.socket.try_clone().ok();
+                    drop(self.listener.sockets[index].accept());
+                    self.listener.spare = self.listener.sockets[index].try_clone().ok();
                 }
                 return;
             }
         };
-        if self.listener.pending.len() >= MAX_PENDING + 2 * self.setup.size {
+        if self.listener.pending.len()
+            >= MAX_PENDING + (1 + self.interfaces.len()) * self.setup.size
+        {
             self.drop_oldest_pending();
         }
         let key = self.listener.pending.vacant_key();
@@ -235,11 +224,13 @@ impl Tcp {
         };
         let lower = self.setup.rank < peer;
         let link = self.link(peer);
-        let kind = match (&link.state, &link.connections[lane as usize]) {
-            (State::Good, Connection::Dialling { .. }) if lower => Kind::Crossed,
-            (State::Good, Connection::Open { .. }) => Kind::Crossed,
-            (State::Good, _) => Kind::Welcome,
-            _ => return,
+        if !matches!(link.state, State::Good) || link.rail_of(lane) >= link.rails.len() {
+            return;
+        }
+        let kind = match link.channel(lane).connection {
+            Connection::Dialling { .. } if lower => Kind::Crossed,
+            Connection::Open { .. } => Kind::Crossed,
+            _ => Kind::Welcome,
         };
         let answered = Greeting { peer, lane, kind }.send(&self.setup, &socket);
         if kind == Kind::Welcome && matches!(answered, Ok(true)) {
@@ -258,24 +249,56 @@ impl Tcp {
         socket::configure(&socket, lane)?;
         self.poller.add(&socket, Token::Peer(peer, lane).pack(), Interest::READ)?;
         self.replace(peer, lane, Connection::Open { socket, interest: Interest::READ });
+        if let Lane::Bulk(rail) = lane {
+            let ours = self.link(peer).rails[usize::from(rail)].route.ours;
+            self.doubted[ours] = false;
+            // Sources may have been waiting for a rail.
+            self.pending.push(peer);
+        }
         self.serve_output(peer, lane, inbox)
     }
 
     /// Returns the old connection's socket, which is no longer watched.
     pub(super) fn replace(&mut self, peer: Rank, lane: Lane, new: Connection) -> Option<Socket> {
-        match std::mem::replace(&mut self.link(peer).connections[lane as usize], new) {
+        match std::mem::replace(&mut self.link(peer).channel(lane).connection, new) {
             Connection::Dialling { socket, .. } | Connection::Open { socket, .. } => {
                 let _ = self.poller.remove(&socket);
                 Some(socket)
             }
-            Connection::Closed | Connection::Crossed => None,
+            Connection::Closed | Connection::Pausing | Connection::Crossed => None,
         }
     }
 
     pub(super) fn hang_up(&mut self, peer: Rank) {
         self.end_busy_poll();
-        for lane in [Lane::Priority, Lane::Bulk] {
+        for lane in self.link(peer).lanes() {
             self.replace(peer, lane, Connection::Closed);
         }
     }
+}
+
+/// Sends the greeting that follows `stage`, and moves on. Returns false if the socket is still connecting.
+fn advance(
+    setup: &Setup,
+    socket: &Socket,
+    stage: &mut Stage,
+    width: Width,
+    greeting: impl Fn(Kind) -> Greeting,
+) -> io::Result<bool> {
+    let (next, kind, size) = match (*stage, socket::probe_size(socket)) {
+        (Stage::Connecting, Some(_)) if width != Width::Full => (Stage::Short, Kind::Probe, 0),
+        (Stage::Connecting | Stage::Short, Some(size)) => {
+            socket::begin_probe(socket)?;
+            (Stage::Full { follows_short: *stage == Stage::Short }, Kind::Probe, size)
+        }
+        _ => {
+            socket::end_probe(socket)?;
+            (Stage::Welcome, Kind::Hello, 0)
+        }
+    };
+    let is_sent = greeting(kind).send_filled(setup, socket, size)?;
+    if is_sent {
+        *stage = next;
+    }
+    Ok(is_sent)
 }

@@ -4,11 +4,11 @@
 //! |---|---|
 //! | 4 | the sender's rank, little-endian |
 //! | 4 | the receiver's rank |
-//! | 1 | the lane: 0 priority, 1 bulk |
+//! | 1 | the lane: 0 priority, and bulk on each rail from 1 |
 //! | 1 | the kind: 0 hello, 1 welcome, 2 crossed, 3 probe |
 //! | 32 | proof of the job's key over the above |
 //!
-//! A lane between two ranks opens once in a job's life, so a replayed hello opens nothing.
+//! Each connection between two ranks opens once in a job's life, so a replayed hello opens nothing.
 //!
 //! A connection to another host begins with a probe, after filler that makes it a full segment. Filler is
 //! a `u16` count, 40 bytes of 0xff, and that many more bytes.
@@ -58,7 +58,7 @@ impl Greeting {
             filler.resize(LEN + usize::from(count), FILLER);
         }
         let ranks = [setup.rank, self.peer].map(|rank| (rank as u32).to_le_bytes());
-        let fields = [ranks.as_flattened(), &[self.lane as u8, self.kind as u8]].concat();
+        let fields = [ranks.as_flattened(), &[self.lane.to_byte(), self.kind as u8]].concat();
         let proof = setup.key.prove(PURPOSE, &fields);
         match socket::write(to, &[&filler[..], &fields, &proof].map(io::IoSlice::new))? {
             0 => Ok(false),
@@ -71,7 +71,7 @@ impl Greeting {
         let (fields, proof) = bytes.split_last_chunk()?;
         let &[a, b, c, d, e, f, g, h, lane, kind] = fields else { return None };
         let [peer, to] = [[a, b, c, d], [e, f, g, h]].map(|rank| u32::from_le_bytes(rank) as Rank);
-        let lane = *[Lane::Priority, Lane::Bulk].get(usize::from(lane))?;
+        let lane = Lane::from_byte(lane);
         let kind =
             *[Kind::Hello, Kind::Welcome, Kind::Crossed, Kind::Probe].get(usize::from(kind))?;
         let genuine = setup.key.verify(PURPOSE, fields, proof);

@@ -1,6 +1,8 @@
 //! What the kernel knows of a connection's losses, and its timers for them. Linux only.
 #![cfg_attr(target_os = "linux", allow(unsafe_code))]
 
+use std::time::Duration;
+
 use socket2::Socket;
 
 /// What an old kernel doesn't report is zero.
@@ -13,6 +15,13 @@ pub(super) struct Counters {
     pub retransmits: u32,
     /// Those of the retransmits that the peer turned out to have already.
     pub needless: u32,
+    /// About how many bytes are unsent or unacknowledged.
+    pub backlog: u64,
+    /// For how long there have been any, in all.
+    pub busy_micros: u64,
+    /// A timer has sent something again, and no answer has come.
+    pub is_repeating: bool,
+    pub since_last_ack: Duration,
 }
 
 #[cfg(target_os = "linux")]
@@ -35,6 +44,11 @@ pub(super) fn counters(socket: &Socket) -> Counters {
         bytes_received: info.tcpi_bytes_received,
         retransmits: info.tcpi_total_retrans,
         needless: info.tcpi_dsack_dups,
+        backlog: u64::from(info.tcpi_notsent_bytes)
+            + u64::from(info.tcpi_unacked) * u64::from(info.tcpi_snd_mss),
+        busy_micros: info.tcpi_busy_time,
+        is_repeating: info.tcpi_retransmits > 0 || info.tcpi_probes > 0,
+        since_last_ack: Duration::from_millis(info.tcpi_last_ack_recv.into()),
     }
 }
 
@@ -55,6 +69,15 @@ pub(super) fn shorten_timeouts(socket: &Socket) {
         unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_TCP, option, value, len) };
     }
 }
+
+/// Sends the ack that is being delayed, since the peer would count the delay against the rail's rate.
+#[cfg(target_os = "linux")]
+pub(super) fn ack_now(socket: &Socket) {
+    let _ = socket.set_tcp_quickack(true);
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn ack_now(_: &Socket) {}
 
 #[cfg(not(target_os = "linux"))]
 pub(super) fn counters(_: &Socket) -> Counters {

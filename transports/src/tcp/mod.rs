@@ -1,4 +1,5 @@
-//! Two TCP connections to each peer that is talked to, one for each lane.
+//! TCP connections to each peer that is talked to: one for the priority lane, and one for the bulk lane
+//! on each network that the two share.
 //!
 //! Each connection carries both directions, so that replies carry the acknowledgements. It opens on
 //! first use, from either end. Peers prove the job's key when they connect; after that the bytes
@@ -7,24 +8,36 @@
 mod bulk;
 mod busy_poll;
 mod connect;
+mod connection;
 mod greeting;
 mod kernel;
+mod lane;
+mod link;
+mod rails;
 mod redial;
 mod repair;
+mod silence;
 mod socket;
+mod stripes;
+mod tails;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 mod traffic;
 
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 use rankwire_runtime::Rank;
-use rankwire_runtime::os::{Interest, Poller, Ready};
+use rankwire_runtime::os::{Poller, Ready};
 use rankwire_runtime::transport::{Inbox, Profile, Setup, Sink, Source, Transport};
 
 use busy_poll::BusyPoll;
-use connect::{Connection, Listener};
+use connect::Listener;
+use lane::Lane;
+use link::{State, TcpLink};
+use rails::Port;
+pub use rails::{Interface, MAX_INTERFACES};
 use repair::End;
 
 /// While one peer is busy-polled, the poller is checked once in this many polls.
@@ -37,74 +50,35 @@ const BATCH: usize = 56 << 10;
 /// What is left of a longer eager payload goes straight to its place.
 const READ_BUFFER: usize = 20 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Lane {
-    Priority,
-    Bulk,
-}
-
 /// What a descriptor in the poller is.
 #[derive(Clone, Copy)]
 enum Token {
-    Listener,
+    Listener(usize),
     Pending(usize),
     Peer(Rank, Lane),
 }
 
 impl Token {
+    const LISTENER: u8 = u8::MAX;
+    const PENDING: u8 = u8::MAX - 1;
+
     fn pack(self) -> u64 {
-        match self {
-            Self::Peer(peer, lane) => (peer as u64) << 2 | lane as u64,
-            Self::Pending(key) => (key as u64) << 2 | 2,
-            Self::Listener => 3,
-        }
+        let (index, kind) = match self {
+            Self::Peer(peer, lane) => (peer, lane.to_byte()),
+            Self::Pending(key) => (key, Self::PENDING),
+            Self::Listener(index) => (index, Self::LISTENER),
+        };
+        (index as u64) << 8 | u64::from(kind)
     }
 
     fn unpack(token: u64) -> Self {
-        let index = (token >> 2) as usize;
-        match token & 3 {
-            0 => Self::Peer(index, Lane::Priority),
-            1 => Self::Peer(index, Lane::Bulk),
-            2 => Self::Pending(index),
-            _ => Self::Listener,
+        let index = (token >> 8) as usize;
+        match token as u8 {
+            Self::LISTENER => Self::Listener(index),
+            Self::PENDING => Self::Pending(index),
+            lane => Self::Peer(index, Lane::from_byte(lane)),
         }
     }
-}
-
-#[derive(Default)]
-struct TcpLink {
-    connections: [Connection; 2],
-    first_dialled: [Option<Instant>; 2],
-    /// A send returned a short count, so `Inbox::writable` must follow.
-    owes_writable: bool,
-    /// The path has dropped segments of the size that both interfaces allow.
-    narrow: bool,
-    writer: bulk::Writer,
-    reader: bulk::Reader,
-    state: State,
-    /// The retransmits of connections that have broken.
-    past_retransmits: u64,
-    tails: [repair::Tails; 2],
-}
-
-impl TcpLink {
-    fn retransmits(&self) -> u64 {
-        let open = self.connections.iter().map(|connection| match connection {
-            Connection::Open { socket, .. } => kernel::counters(socket).retransmits.into(),
-            _ => 0,
-        });
-        self.past_retransmits + open.sum::<u64>()
-    }
-}
-
-#[derive(Default)]
-enum State {
-    #[default]
-    Good,
-    /// The engine has yet to be told.
-    Broken(io::Error),
-    Reported,
-    Fenced,
 }
 
 /// The TCP transport.
@@ -112,7 +86,12 @@ pub struct Tcp {
     setup: Setup,
     poller: Poller,
     listener: Listener,
-    addresses: Box<[Option<SocketAddr>]>,
+    /// Those that it listens on.
+    interfaces: Vec<Interface>,
+    /// For each, whether the last call through it failed.
+    doubted: Vec<bool>,
+    /// Empty for a rank that was not added.
+    addresses: Box<[Box<[Port]>]>,
     links: Box<[Option<Box<TcpLink>>]>,
     /// Peers with something to do at the next flush.
     pending: Vec<Rank>,
@@ -120,6 +99,7 @@ pub struct Tcp {
     unfinished: Vec<Rank>,
     redials: redial::Redials,
     repairs: repair::Repairs,
+    silence: silence::Silence,
     busy_poll: BusyPoll,
     polls: u32,
     /// Nobody has polled since the last sleep began.
@@ -135,19 +115,34 @@ pub struct Tcp {
 impl Tcp {
     /// Listens on a free port of the setup's address.
     pub fn open(setup: &Setup) -> io::Result<Self> {
+        Self::open_on(setup, &Interface::at(setup.ip), &[])
+    }
+
+    /// Listens on `first`, which every peer must reach, and on as many of `others` as it can. Bulk is
+    /// striped over those that share a subnet with one of the peer's.
+    pub fn open_on(setup: &Setup, first: &Interface, others: &[Interface]) -> io::Result<Self> {
         let poller = Poller::new()?;
-        let listener = setup.bind(Listener::open)?;
-        poller.add(&listener, Token::Listener.pack(), Interest::READ)?;
+        let (mut listener, mut interfaces) = (Listener::default(), vec![first.clone()]);
+        listener.listen(setup, first, &poller)?;
+        for other in others.iter().take(MAX_INTERFACES - 1) {
+            match listener.listen(setup, other, &poller) {
+                Ok(()) => interfaces.push(other.clone()),
+                Err(error) => tracing::info!(other.name, %error, "an interface is left out"),
+            }
+        }
         Ok(Self {
             setup: setup.clone(),
             poller,
             listener,
-            addresses: vec![None; setup.size].into(),
+            doubted: vec![false; interfaces.len()],
+            interfaces,
+            addresses: vec![Box::default(); setup.size].into(),
             links: (0..setup.size).map(|_| None).collect(),
             pending: Vec::new(),
             unfinished: Vec::new(),
             redials: redial::Redials::new(),
             repairs: repair::Repairs::default(),
+            silence: silence::Silence::default(),
             busy_poll: BusyPoll::default(),
             polls: 0,
             sleeping: false,
@@ -158,8 +153,23 @@ impl Tcp {
         })
     }
 
+    #[inline]
     fn link(&mut self, peer: Rank) -> &mut TcpLink {
-        self.links[peer].get_or_insert_with(Box::default)
+        #[cold]
+        fn new(
+            ours: &[Port],
+            theirs: &[Port],
+            ranks: [Rank; 2],
+            all: &[Interface],
+        ) -> Box<TcpLink> {
+            let routes = rails::between(ours, theirs, ranks[0] < ranks[1]);
+            let home = rails::home(&routes, all, ranks[0]);
+            Box::new(TcpLink::new(routes, home))
+        }
+        let Self { links, listener, addresses, setup, interfaces, .. } = self;
+        links[peer].get_or_insert_with(|| {
+            new(&listener.ports, &addresses[peer], [setup.rank, peer], interfaces)
+        })
     }
 
     /// Notes a failure for the next flush to report.
@@ -172,10 +182,10 @@ impl Tcp {
 
     fn on_ready(&mut self, ready: Ready, inbox: &mut dyn Inbox) {
         match Token::unpack(ready.token) {
-            Token::Listener => self.accept(inbox),
+            Token::Listener(index) => self.accept(index, inbox),
             Token::Pending(key) => self.read_hello(key, inbox),
             Token::Peer(peer, lane) => {
-                let result = match self.link(peer).connections[lane as usize].is_open() {
+                let result = match self.link(peer).channel(lane).connection.socket().is_some() {
                     true => self.serve(peer, lane, ready, inbox),
                     false => self.continue_dialling(peer, lane, inbox),
                 };
@@ -187,22 +197,23 @@ impl Tcp {
     fn flush_peer(&mut self, peer: Rank, inbox: &mut dyn Inbox) {
         match self.link(peer).state {
             State::Good => {
-                let result = self.write_bulk(peer, inbox);
+                let result = self.move_bulk(peer, inbox);
                 self.check(peer, result);
             }
             State::Broken(_) => {
                 while let Ok(true) = self.read_priority(peer, inbox) {}
                 self.link(peer).past_retransmits = self.retransmits(peer);
+                let silence = self.blame_silence(peer);
                 self.hang_up(peer);
                 let state = std::mem::replace(&mut self.link(peer).state, State::Reported);
                 if let State::Broken(cause) = state {
-                    inbox.failed(peer, cause);
+                    inbox.failed(peer, silence.unwrap_or(cause));
                 }
             }
             State::Reported => {}
             State::Fenced => {
                 let link = self.link(peer);
-                let (sources, sinks) = (link.writer.sources.drain(..), link.reader.sinks.drain());
+                let (sources, sinks) = (link.sources.drain(), link.sinks.drain());
                 let spans = sources.len() + sinks.len();
                 sources.for_each(|source| inbox.sent(peer, source));
                 sinks.for_each(|sink| inbox.received(peer, sink));
@@ -221,12 +232,12 @@ impl Transport for Tcp {
     }
 
     fn address(&self) -> Vec<u8> {
-        self.listener.address().to_string().into_bytes()
+        rails::encode(&self.listener.ports)
     }
 
     fn add_peer(&mut self, peer: Rank, address: &[u8]) -> io::Result<()> {
-        let address = String::from_utf8_lossy(address).parse().map_err(io::Error::other)?;
-        self.addresses[peer] = Some(address);
+        self.addresses[peer] =
+            rails::parse(address).ok_or_else(|| io::Error::other("its address is malformed"))?;
         Ok(())
     }
 
@@ -239,14 +250,16 @@ impl Transport for Tcp {
 
     fn send_bulk(&mut self, peer: Rank, source: Source) {
         self.spans += 1;
-        self.link(peer).writer.sources.push_back(source);
+        self.link(peer).sources.push(source);
         self.pending.push(peer);
     }
 
     fn recv_bulk(&mut self, peer: Rank, sink: Sink) {
         self.spans += 1;
-        self.link(peer).reader.sinks.push(sink);
-        self.repairs.watch(peer, Lane::Bulk, End::Receiving);
+        self.link(peer).sinks.push(sink);
+        for lane in self.link(peer).lanes().skip(1) {
+            self.repairs.watch(peer, lane, End::Receiving);
+        }
         self.pending.push(peer);
     }
 

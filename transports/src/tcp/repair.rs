@@ -14,7 +14,9 @@ use std::time::{Duration, Instant};
 use rankwire_runtime::Rank;
 use rankwire_runtime::transport::Inbox;
 
-use super::{Connection, Lane, Tcp, kernel};
+use super::link::Channel;
+use super::tails::Tail;
+use super::{Lane, Tcp, kernel};
 
 /// How long a tail is left alone where packets are being lost: a few round trips.
 const LOSSY_PAUSE: Duration = Duration::from_micros(80);
@@ -44,48 +46,6 @@ pub(super) struct Repairs {
     pub due: Option<Instant>,
 }
 
-/// One lane's.
-#[derive(Default)]
-pub(super) struct Tails {
-    ends: [Tail; 2],
-    losses: Losses,
-    has_short_timeouts: bool,
-}
-
-/// The retransmits that were needed.
-#[derive(Default)]
-struct Losses {
-    known: u32,
-    /// Since when there seem to be more. Reordering causes retransmits too, until the peer says so.
-    suspected_at: Option<Instant>,
-}
-
-impl Losses {
-    fn have_grown(&mut self, counters: &kernel::Counters, now: Instant) -> bool {
-        let count = counters.retransmits.saturating_sub(counters.needless);
-        if count <= self.known {
-            self.suspected_at = None;
-            return false;
-        }
-        let is_sure = now >= *self.suspected_at.get_or_insert(now) + CLEAN_PAUSE;
-        if is_sure {
-            *self = Self { known: count, suspected_at: None };
-        }
-        is_sure
-    }
-}
-
-#[derive(Default)]
-struct Tail {
-    /// When to look at it, while it is watched.
-    due: Option<Instant>,
-    pause: Duration,
-    /// The next write is the padding that was asked for, which starts no new tail.
-    is_padding: bool,
-    /// The bytes that had got through at the last look.
-    delivered: Option<u64>,
-}
-
 impl Repairs {
     #[inline]
     pub fn watch(&mut self, peer: Rank, lane: Lane, end: End) {
@@ -101,7 +61,7 @@ impl Repairs {
 impl Tcp {
     #[inline]
     fn tail(&mut self, (peer, lane, end): Key) -> &mut Tail {
-        &mut self.link(peer).tails[lane as usize].ends[end as usize]
+        &mut self.link(peer).channel(lane).tails.ends[end as usize]
     }
 
     /// Starts the pause of each new tail.
@@ -116,6 +76,7 @@ impl Tcp {
             (tail.pause, tail.delivered) = (pause, None);
             if tail.due.replace(now + pause).is_none() {
                 self.repairs.watched.push(key);
+                self.watch_for_silence(key.0, now);
             }
             self.repairs.look_by(now + pause);
         }
@@ -134,6 +95,10 @@ impl Tcp {
             self.tail(key).due.inspect(|&due| self.repairs.look_by(due)).is_some()
         });
         self.repairs.watched = watched;
+        if self.silence.due.is_some_and(|due| due <= now) {
+            self.check_silence(now);
+        }
+        self.silence.due.into_iter().for_each(|due| self.repairs.look_by(due));
     }
 
     fn look_at_tail(
@@ -143,10 +108,15 @@ impl Tcp {
         inbox: &mut dyn Inbox,
     ) -> io::Result<()> {
         let Some(link) = self.links[peer].as_deref_mut() else { return Ok(()) };
-        let Connection::Open { socket, .. } = &link.connections[lane as usize] else {
-            return Ok(());
+        let (Channel { connection, tails, .. }, writer) = match lane {
+            Lane::Priority => (&mut link.priority, None),
+            Lane::Bulk(rail) => {
+                let rail = &mut link.rails[usize::from(rail)];
+                (&mut rail.bulk, Some(&mut rail.writer))
+            }
         };
-        let (counters, tails) = (kernel::counters(socket), &mut link.tails[lane as usize]);
+        let Some(socket) = connection.socket() else { return Ok(()) };
+        let counters = kernel::counters(socket);
         let tail = &mut tails.ends[end as usize];
         if tails.losses.have_grown(&counters, now) {
             tail.pause = LOSSY_PAUSE;
@@ -160,7 +130,7 @@ impl Tcp {
                 (counters.has_unacked || counters.has_unsent, counters.bytes_acked)
             }
             (_, Lane::Priority) => (inbox.priority_target(peer).is_some(), counters.bytes_received),
-            (_, Lane::Bulk) => (!link.reader.sinks.is_empty(), counters.bytes_received),
+            (_, Lane::Bulk(_)) => (!link.sinks.is_empty(), counters.bytes_received),
         };
         if !is_open || tail.pause > LONGEST_PAUSE {
             return Ok(());
@@ -173,13 +143,13 @@ impl Tcp {
             tail.pause *= 2;
         }
         tail.due = Some(now + tail.pause);
-        match lane {
+        match writer {
             _ if !is_stuck || counters.has_unsent => {}
-            Lane::Priority => {
+            None => {
                 tails.ends[End::Sending as usize].is_padding = true;
                 inbox.pad(peer);
             }
-            Lane::Bulk => link.writer.pad(socket)?,
+            Some(writer) => writer.pad(socket)?,
         }
         Ok(())
     }

@@ -10,18 +10,17 @@ use rustix::net::{RecvFlags, SendFlags};
 use socket2::{Domain, Socket, Type};
 
 use super::Lane;
+use crate::priority;
 
 /// The most that one connection moves before the others are served: some 100 us of copying. A
 /// little over a power of two, so that the headers of a power of two fit the same turn.
 pub(super) const TURN_BYTES: usize = 520 << 10;
-/// DSCP AF42, for switches that have priorities. Linux's own queues read it as "low delay".
-const PRIORITY_CLASS: u32 = 36 << 2;
 /// The kernel's own limit is over two minutes.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// How long a full segment may go unacknowledged before the path counts as too narrow for it. The
-/// kernel has tried four times by then, and acknowledges even for a process that is stopped.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a full segment may go unacknowledged before it counts as lost. The kernel has tried three
+/// times by then, and acknowledges even for a process that is stopped.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Above any Ethernet's jumbo frame, and within a new socket's buffer.
 const MAX_PROBE: u32 = 12 << 10;
 
@@ -55,18 +54,17 @@ pub(super) fn dial(address: SocketAddr, narrow: bool) -> io::Result<Socket> {
 }
 
 /// A switch that drops large frames tells nobody, and TCP would send them again for ever. So the
-/// first write to another host fills a segment, and times out if that is lost. Returns its size, or
-/// zero if there is nothing to find out.
-pub(super) fn begin_probe(socket: &Socket) -> u16 {
-    let probe = || {
-        let ours = socket.local_addr().ok()?.as_socket()?.ip();
-        let theirs = socket.peer_addr().ok()?.as_socket()?.ip();
-        let segment =
-            socket.tcp_mss().ok().filter(|&size| size > SAFE_SEGMENT && ours != theirs)?;
-        set_timeout(socket, Some(PROBE_TIMEOUT)).ok()?;
-        segment.min(MAX_PROBE).try_into().ok()
-    };
-    probe().unwrap_or(0)
+/// first write to another host fills a segment. Returns its size, if there is anything to find out.
+pub(super) fn probe_size(socket: &Socket) -> Option<u16> {
+    let ours = socket.local_addr().ok()?.as_socket()?.ip();
+    let theirs = socket.peer_addr().ok()?.as_socket()?.ip();
+    let segment = socket.tcp_mss().ok().filter(|&size| size > SAFE_SEGMENT && ours != theirs)?;
+    segment.min(MAX_PROBE).try_into().ok()
+}
+
+/// Has the connection fail soon if the next write is lost.
+pub(super) fn begin_probe(socket: &Socket) -> io::Result<()> {
+    set_timeout(socket, Some(PROBE_TIMEOUT))
 }
 
 /// Restores the longer timeout that a hello needs: the peer may have adopted the connection by then.
@@ -79,11 +77,7 @@ pub(super) fn configure(socket: &Socket, lane: Lane) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
     // It would also fire on a live peer that is stopped. The control channel judges who is alive.
     set_timeout(socket, None)?;
-    match (lane, socket.local_addr()?.is_ipv4()) {
-        (Lane::Bulk, _) => Ok(()),
-        (Lane::Priority, true) => socket.set_tos_v4(PRIORITY_CLASS),
-        (Lane::Priority, false) => socket.set_tclass_v6(PRIORITY_CLASS),
-    }
+    if lane == Lane::Priority { priority::raise(socket) } else { Ok(()) }
 }
 
 #[cfg(target_os = "linux")]

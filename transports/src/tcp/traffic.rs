@@ -6,8 +6,10 @@ use rankwire_runtime::Rank;
 use rankwire_runtime::os::{Interest, Ready};
 use rankwire_runtime::transport::Inbox;
 
+use super::connection::Connection;
+use super::link::{Rail, TcpLink};
 use super::socket::{self, TURN_BYTES};
-use super::{Connection, End, Lane, Tcp, TcpLink, Token};
+use super::{End, Lane, Tcp, Token, kernel};
 
 impl Tcp {
     pub(super) fn serve(
@@ -23,12 +25,10 @@ impl Tcp {
                 self.read_priority(peer, inbox)?;
                 self.note_readable(peer)?;
             }
-            Lane::Bulk if !self.link(peer).reader.sinks.is_empty() => {
-                self.read_bulk(peer, inbox)?
-            }
-            Lane::Bulk if ready.broken => return Err(io::ErrorKind::ConnectionReset.into()),
+            Lane::Bulk(rail) if self.read_bulk(peer, rail, inbox)? => {}
+            Lane::Bulk(_) if ready.broken => return Err(io::ErrorKind::ConnectionReset.into()),
             // Whatever it is must wait for a sink, without waking us meanwhile.
-            Lane::Bulk => self.watch(peer, lane, |interest| interest.read = false)?,
+            Lane::Bulk(_) => self.watch(peer, lane, |interest| interest.read = false)?,
         }
         if ready.write { self.serve_output(peer, lane, inbox) } else { Ok(()) }
     }
@@ -40,8 +40,8 @@ impl Tcp {
         lane: Lane,
         inbox: &mut dyn Inbox,
     ) -> io::Result<()> {
-        if lane == Lane::Bulk {
-            return self.write_bulk(peer, inbox);
+        if let Lane::Bulk(rail) = lane {
+            return self.write_bulk(peer, rail, inbox);
         }
         if std::mem::take(&mut self.link(peer).owes_writable) {
             inbox.writable(peer);
@@ -55,7 +55,7 @@ impl Tcp {
         peer: Rank,
         parts: &[IoSlice<'_>],
     ) -> io::Result<usize> {
-        let written = match &self.link(peer).connections[Lane::Priority as usize] {
+        let written = match &self.link(peer).priority.connection {
             Connection::Open { socket, .. } => socket::write(socket, parts)?,
             _ => 0,
         };
@@ -72,8 +72,7 @@ impl Tcp {
     /// Returns whether anything had arrived.
     #[inline]
     pub(super) fn read_priority(&mut self, peer: Rank, inbox: &mut dyn Inbox) -> io::Result<bool> {
-        let Some(TcpLink { connections: [Connection::Open { socket, .. }, _], .. }) =
-            self.links[peer].as_deref()
+        let Some(socket) = self.links[peer].as_ref().and_then(|it| it.priority.connection.socket())
         else {
             return Ok(false);
         };
@@ -105,40 +104,51 @@ impl Tcp {
         Ok(total > 0)
     }
 
-    fn read_bulk(&mut self, peer: Rank, inbox: &mut dyn Inbox) -> io::Result<()> {
-        let Some(TcpLink { connections: [_, Connection::Open { socket, .. }], reader, .. }) =
-            self.links[peer].as_deref_mut()
-        else {
-            return Ok(());
+    /// Returns false if there is no sink to read into.
+    fn read_bulk(&mut self, peer: Rank, rail: u8, inbox: &mut dyn Inbox) -> io::Result<bool> {
+        let Some(link) = self.links[peer].as_deref_mut() else { return Ok(false) };
+        let (is_striped, TcpLink { rails, sinks, .. }) = (link.is_striped(), link);
+        let Rail { bulk, reader, .. } = &mut rails[usize::from(rail)];
+        let Some(socket) = bulk.connection.socket().filter(|_| reader.can_read(sinks)) else {
+            return Ok(false);
         };
-        reader.read(socket, |sink| {
+        let has_ended = reader.read(socket, sinks, |sink| {
             self.spans -= 1;
             inbox.received(peer, sink);
         })?;
-        reader.set_low_water(socket, self.woken)
+        if has_ended && is_striped {
+            kernel::ack_now(socket);
+        }
+        reader.set_low_water(socket, sinks, (self.woken, is_striped)).map(|()| true)
     }
 
-    /// Also opens the lane, and watches it, as its sources and sinks require.
-    pub(super) fn write_bulk(&mut self, peer: Rank, inbox: &mut dyn Inbox) -> io::Result<()> {
-        let Some(TcpLink {
-            connections: [_, Connection::Open { socket, .. }], reader, writer, ..
-        }) = self.links[peer].as_deref_mut()
-        else {
-            return self.ensure_dialled(peer, Lane::Bulk);
-        };
-        if !writer.sources.is_empty() {
-            self.repairs.watch(peer, Lane::Bulk, End::Sending);
+    /// Gives new sources to the rails, and serves each of those.
+    pub(super) fn move_bulk(&mut self, peer: Rank, inbox: &mut dyn Inbox) -> io::Result<()> {
+        let link = self.link(peer);
+        link.deal();
+        (0..link.rails.len() as u8).try_for_each(|rail| self.write_bulk(peer, rail, inbox))
+    }
+
+    /// Also opens the connection, and watches it, as the sources and sinks require.
+    fn write_bulk(&mut self, peer: Rank, rail: u8, inbox: &mut dyn Inbox) -> io::Result<()> {
+        let Some(link) = self.links[peer].as_deref_mut() else { return Ok(()) };
+        let (is_striped, TcpLink { rails, sources, sinks, .. }) = (link.is_striped(), link);
+        let (Rail { bulk, reader, writer, .. }, lane) =
+            (&mut rails[usize::from(rail)], Lane::Bulk(rail));
+        let Some(socket) = bulk.connection.socket() else { return self.ensure_dialled(peer, lane) };
+        if !writer.records.is_empty() {
+            self.repairs.watch(peer, lane, End::Sending);
         }
-        let write = writer.write(socket, |source| {
+        let write = writer.write(socket, sources, |source| {
             self.spans -= 1;
             inbox.sent(peer, source);
         })?;
-        if !write && !writer.sources.is_empty() && !self.unfinished.contains(&peer) {
+        if !write && !writer.records.is_empty() && !self.unfinished.contains(&peer) {
             self.unfinished.push(peer);
         }
-        reader.set_low_water(socket, self.woken || self.sleeping)?;
-        let read = !reader.sinks.is_empty();
-        self.watch(peer, Lane::Bulk, |interest| {
+        reader.set_low_water(socket, sinks, (self.woken || self.sleeping, is_striped))?;
+        let read = reader.can_read(sinks);
+        self.watch(peer, lane, |interest| {
             *interest = Interest { read: interest.read || read, write }
         })
     }
@@ -149,7 +159,7 @@ impl Tcp {
         lane: Lane,
         change: impl FnOnce(&mut Interest),
     ) -> io::Result<()> {
-        let connection = self.links[peer].as_mut().map(|link| &mut link.connections[lane as usize]);
+        let connection = self.links[peer].as_mut().map(|link| &mut link.channel(lane).connection);
         let Some(Connection::Open { socket, interest }) = connection else { return Ok(()) };
         let before = *interest;
         change(interest);

@@ -22,5 +22,20 @@ conformance!(udp_plain, Subject::new(transports::udp::Udp::open_plain).without_d
 #[cfg(target_os = "linux")]
 conformance!(quic, Subject::new(transports::quic::Quic::open).without_death_detection());
 conformance!(tcp, Subject::new(transports::tcp::Tcp::open));
+#[cfg(target_os = "linux")]
+conformance!(tcp_striped, Subject::new(tcp_on_three_networks));
 #[cfg(all(target_os = "linux", feature = "verbs"))]
 conformance!(verbs, rdma::subject(), ignore = "needs RDMA; .ci/soft-roce-tests runs it");
+
+/// Subnets of loopback stand for the networks.
+#[cfg(target_os = "linux")]
+fn tcp_on_three_networks(
+    setup: &rankwire_runtime::transport::Setup,
+) -> std::io::Result<transports::tcp::Tcp> {
+    use transports::tcp::{Interface, Tcp};
+    let [first, others @ ..] = [1, 2, 3].map(|subnet| {
+        let ip = [127, 0, subnet, 1 + setup.rank as u8].into();
+        Interface { prefix: 24, megabits: 1000, ..Interface::at(ip) }
+    });
+    Tcp::open_on(setup, &first, &others)
+}

@@ -2,17 +2,25 @@
 //!
 //! Names are no guide, since a host's own often resolves to 127.0.1.1. So a hub offers its
 //! addresses, callers try them, and a rank listens on the address that got through, unless
-//! `RANKWIRE_INTERFACE` names another.
+//! `RANKWIRE_INTERFACE` names another. TCP also uses the host's other networks.
+
+mod nics;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::ops::RangeInclusive;
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
 use if_addrs::IfAddr;
 use ipnet::IpNet;
 use rankwire_runtime::transport::{SAFE_SEGMENT, bind_within};
+use rankwire_transports::tcp::Interface;
 use socket2::{Domain, Socket, Type};
+
+use super::cores::{self, Cpu};
+use nics::Sysfs;
 
 /// One address of one interface.
 #[derive(Clone, Debug)]
@@ -41,11 +49,10 @@ fn addresses() -> io::Result<Vec<Address>> {
             IfAddr::V6(address) if address.is_link_local() => return None,
             IfAddr::V6(address) => address.prefixlen,
         };
-        let speed = fs::read_to_string(format!("/sys/class/net/{}/speed", interface.name));
         Some(Address {
             net: IpNet::new(interface.ip(), prefix).ok()?,
             running: interface.is_oper_up(),
-            speed: speed.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0),
+            speed: Sysfs::of_this_host().speed(&interface.name),
             interface: interface.name,
         })
     };
@@ -61,15 +68,8 @@ pub(crate) fn own() -> io::Result<Vec<IpAddr>> {
 pub(crate) fn link_speed(ip: IpAddr) -> Option<u64> {
     let Address { interface, speed, .. } =
         addresses().ok()?.into_iter().find(|it| it.net.addr() == ip)?;
-    (speed > 0 && is_hardware(&interface)).then_some(u64::from(speed) * 1_000_000)
-}
-
-/// Whether an interface is a NIC, or a bond, bridge or VLAN on one.
-fn is_hardware(interface: &str) -> bool {
-    let entries = fs::read_dir(format!("/sys/class/net/{interface}")).into_iter().flatten();
-    entries
-        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
-        .any(|name| name == "device" || name.strip_prefix("lower_").is_some_and(is_hardware))
+    let is_hardware = Sysfs::of_this_host().nic(&interface).is_some();
+    (speed > 0 && is_hardware).then_some(u64::from(speed) * 1_000_000)
 }
 
 /// One item of `RANKWIRE_INTERFACE`.
@@ -169,6 +169,74 @@ fn pick(all: &[Address], wanted: &str, route: IpAddr) -> io::Result<IpAddr> {
     })
 }
 
+/// The interface that has a rank's address `ip`, and after it the others that may carry its messages,
+/// fastest first. `wanted` is `RANKWIRE_INTERFACE`.
+pub(crate) fn interfaces(wanted: &str, ip: IpAddr) -> io::Result<Vec<Interface>> {
+    let all = if ip.is_loopback() { Vec::new() } else { addresses().unwrap_or_default() };
+    usable(&all, wanted, ip, &Sysfs::of_this_host(), &cores::allowed())
+}
+
+fn usable(
+    all: &[Address],
+    wanted: &str,
+    ip: IpAddr,
+    sysfs: &Sysfs,
+    cpus: &[Cpu],
+) -> io::Result<Vec<Interface>> {
+    let Some(first) = all.iter().find(|it| it.net.addr() == ip) else {
+        return Ok(vec![Interface::at(ip)]);
+    };
+    let has_nics = sysfs.nic(&first.interface).is_some();
+    let is_suitable = |Address { interface, net, .. }: &&Address| {
+        let is_wired = match sysfs.nic(interface) {
+            Some(nic) => !sysfs.is_wireless(&nic),
+            None => !has_nics && sysfs.is_port(interface),
+        };
+        // Messages are not encrypted, so those of a private network stay off a public one.
+        is_wired && (is_private(net.addr()) || !is_private(ip))
+    };
+    let by_default = || all.iter().filter(is_suitable).cloned().collect();
+    let mut others = select(all, wanted)?.unwrap_or_else(by_default);
+    others.retain(|Address { net, running, .. }| {
+        let is_link_local = matches!(net.addr(), IpAddr::V4(ip) if ip.is_link_local());
+        *running
+            && net.addr().is_ipv4() == ip.is_ipv4()
+            && !net.addr().is_loopback()
+            && !is_link_local
+    });
+    others.sort_by_key(|it| Reverse(it.speed));
+
+    // Linux sends all of a subnet's packets through one NIC, and a NIC's second address adds nothing.
+    let device = |it: &Address| sysfs.nic(&it.interface).unwrap_or_else(|| it.interface.clone());
+    let is_apart = |a: &Address, b: &Address| {
+        !a.net.contains(&b.net.addr()) && !b.net.contains(&a.net.addr()) && device(a) != device(b)
+    };
+    let mut chosen = vec![first];
+    for other in &others {
+        if chosen.iter().all(|known| is_apart(known, other)) {
+            chosen.push(other);
+        }
+    }
+    let describe = |Address { interface, net, speed, .. }: &Address| {
+        let nic = sysfs.nic(interface);
+        Interface {
+            name: interface.clone(),
+            ip: net.addr(),
+            prefix: net.prefix_len(),
+            megabits: if nic.is_some() { *speed } else { 0 },
+            distance: nic.and_then(|nic| sysfs.distance(&nic, cpus)).unwrap_or(u32::MAX),
+        }
+    };
+    Ok(chosen.into_iter().map(describe).collect())
+}
+
+fn is_private(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(ip) => ip.is_private(),
+        IpAddr::V6(ip) => ip.is_unique_local(),
+    }
+}
+
 /// Reads a value of `RANKWIRE_PORTS`.
 pub(crate) fn ports(text: &str) -> Result<RangeInclusive<u16>, String> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
@@ -201,73 +269,4 @@ pub(crate) fn listen(ip: IpAddr, ports: &RangeInclusive<u16>) -> io::Result<TcpL
     // Ranks count from the front of the range.
     bind_within(ip, ports, ports.len().saturating_sub(1), open)
         .map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {ip}: {error}")))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn host() -> Vec<Address> {
-        let address = |(interface, net, running, speed): (&str, &str, _, _)| Address {
-            interface: interface.into(),
-            net: net.parse().unwrap(),
-            running,
-            speed,
-        };
-        [
-            ("lo", "127.0.0.1/8", true, 0),
-            ("docker0", "172.17.0.1/16", false, 10_000),
-            ("eno1", "192.168.0.5/24", true, 1000),
-            ("ib0", "fd00::5/64", true, 100_000),
-            ("ib0", "10.1.0.5/16", true, 100_000),
-            ("ib0", "10.2.0.5/16", true, 100_000),
-        ]
-        .map(address)
-        .into()
-    }
-
-    fn offers(wanted: &str, hosts: &[IpAddr]) -> String {
-        let ips = offer(host(), wanted, hosts).unwrap();
-        ips.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" ")
-    }
-
-    #[test]
-    fn the_network_that_names_the_hosts_is_offered_first_and_otherwise_the_fastest() {
-        assert_eq!(offers("", &[]), "10.1.0.5 10.2.0.5 fd00::5 192.168.0.5 172.17.0.1");
-        assert!(offers("", &[[192, 168, 0, 9].into()]).starts_with("192.168.0.5 10.1.0.5"));
-        assert!(offers("", &["fd00::9".parse().unwrap()]).starts_with("fd00::5 10.1.0.5"));
-    }
-
-    #[test]
-    fn a_hub_keeps_to_the_chosen_interface_if_its_host_has_it() {
-        assert_eq!(offers("eno1", &[]), "192.168.0.5");
-        assert_eq!(offers("eth7", &[]), offers("", &[]));
-    }
-
-    #[test]
-    fn a_rank_listens_on_the_first_choice_that_its_host_has() {
-        let route = [10, 2, 0, 5].into();
-        for (wanted, ip) in [
-            ("eno1", "192.168.0.5"),
-            ("eth7, 10.1.0.0/16,eno1", "10.1.0.5"),
-            ("ib*", "10.2.0.5"),
-            ("fd00::/8", "fd00::5"),
-            ("192.168.0.5", "192.168.0.5"),
-        ] {
-            assert_eq!(pick(&host(), wanted, route).unwrap().to_string(), ip, "{wanted}");
-        }
-        let error = pick(&host(), "eno", route).unwrap_err().to_string();
-        assert!(error.contains("\"eno\"") && error.contains("eno1 (192.168.0.5/24)"), "{error}");
-    }
-
-    #[test]
-    fn what_is_no_interface_or_range_is_refused() {
-        for wanted in ["10.0.0.0/33", "10.1/16", "a,,b", "^docker0", "e*0", "eth0 eth1"] {
-            assert!(check(wanted).is_err(), "{wanted}");
-        }
-        for text in ["", "0-10", "9-8", "1-65536", "5000:6000", "-1"] {
-            assert!(ports(text).is_err(), "{text}");
-        }
-        assert_eq!([ports("7"), ports("7 - 65535")], [Ok(7..=7), Ok(7..=65535)]);
-    }
 }

@@ -31,6 +31,7 @@ pub enum Suite {
     Shm,
     Collectives,
     Buffers,
+    Files,
 }
 
 /// A suite's rows and plots. The other fields apply to the rows that are added next.
@@ -52,6 +53,7 @@ impl Suite {
             Suite::Shm => shm(&mut table),
             Suite::Collectives => collectives(&mut table),
             Suite::Buffers => buffers(&mut table),
+            Suite::Files => files(&mut table),
         }
         table
     }
@@ -387,6 +389,22 @@ fn buffers(table: &mut Table) {
     let gradients = figure(Job { ranks: 4, ..job("gradients", Gigabit, 1000) }, 25 * MIB, "p50_us");
     let wide = |ours| Against::Own(Figure { metric: "f32_us", ..ours }, "as many f32");
     table.row("`gradients`, 25 MiB of bf16, 4 ranks", gradients, wide, AtMost(0.55));
+}
+
+fn files(table: &mut Table) {
+    (table.subjects, table.repeats) = (vec![(Auto, Mpi)], 5);
+    let mpich = |ours: Figure| Against::Best(vec![ours.by(Contender::Peer(Peer::Mpich))]);
+    for case in ["write-blocks", "write-rows"] {
+        for size in [2 * MIB, 128 * MIB] {
+            let speed = figure(Job { ranks: 4, ..job(case, OneHost, 500) }, size, "mb_per_s");
+            table.row(
+                format!("`{case}`, {}, 4 ranks", size_text(size)),
+                speed,
+                mpich,
+                AtLeast(1.0),
+            );
+        }
+    }
 }
 
 fn collective(of: &'static str, link: Link, ranks: usize, size: usize) -> Figure {

@@ -2,7 +2,7 @@
 CFLAGS = -O2 -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror
 CASES = main.c measure.c messages.c loaded.c collectives.c remote.c
 
-$(OUT)/mpi: $(CASES) threads.c gaps.c mpi.c twin.h
+$(OUT)/mpi: $(CASES) threads.c gaps.c files.c mpi.c twin.h
 	mkdir -p "$(OUT)"
 	OMPI_CC="$(CC)" MPICH_CC="$(CC)" "$(MPICC)" $(CFLAGS) -pthread -DTWIN_MPI $(filter %.c,$^) $(LDFLAGS) -o "$@"
 

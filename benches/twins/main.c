@@ -18,6 +18,7 @@ static const struct {
 #ifdef TWIN_MPI
              {"threads", threads_rate}, {"column", column}, {"face", face}, {"fetch-add", fetch_add},
              {"accumulate", accumulate}, {"strided-get", strided_get},
+             {"write-blocks", write_blocks}, {"write-rows", write_rows},
 #endif
 };
 

@@ -84,4 +84,4 @@ typedef void bench_case(const struct plan *plan);
 bench_case latency, bandwidth, rate, matching, incast, all_pairs, halo, loaded, collectives, overlap, busy_read,
     hashtable, startup;
 /* Only over MPI: the sockets link serves one thread, and has no datatypes. */
-bench_case threads_rate, column, face, fetch_add, accumulate, strided_get;
+bench_case threads_rate, column, face, fetch_add, accumulate, strided_get, write_blocks, write_rows;

@@ -98,7 +98,9 @@ fn fortran_for_open_mpi_runs_with_each_binding() {
 
 #[test]
 fn fortran_for_mpich_runs_with_each_binding() {
-    each_binding("mpif90.mpich", &["-DINDICES_FROM_ZERO"], |it| assert_passes(mpich(3), it, "MPICH"));
+    each_binding("mpif90.mpich", &["-DINDICES_FROM_ZERO"], |it| {
+        assert_passes(mpich(3), it, "MPICH")
+    });
 }
 
 /// The flag for an rpath to the installed Open MPI, which comes before any search path.
@@ -132,7 +134,9 @@ fn a_script_may_run_programs_of_several_interfaces_whatever_their_rpaths() {
 fn fortran_that_is_loaded_late_keeps_its_own_in_place() {
     let rpath = rpath_to_open_mpi("rpath-of-late");
     let flags = ["-w", "-ffree-line-length-none", "-DMODULE=mpi", "-shared", "-fPIC", &rpath];
-    let Some(library) = compile_with("mpif90.openmpi", "cases/bindings.F90", &flags) else { return };
+    let Some(library) = compile_with("mpif90.openmpi", "cases/bindings.F90", &flags) else {
+        return;
+    };
     let mut job = rankwire(3, "shm");
     job.args(["python3", "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1]).main(0, None)"]);
     assert_passes(job, &library, "Rankwire");

@@ -14,6 +14,8 @@ mod interface;
 mod interfaces;
 mod launchers;
 mod launching;
+mod libraries;
+mod numpy;
 mod packages;
 mod pressure;
 mod programs;

@@ -133,7 +133,8 @@ pub fn conda(packages: &[&str]) -> Option<PathBuf> {
     if !folder.join("installed").exists() {
         installed("micromamba").then_some(())?;
         let mut create = Command::new("timeout");
-        create.args("900 micromamba create --yes --quiet --channel conda-forge --prefix".split(' '));
+        create
+            .args("900 micromamba create --yes --quiet --channel conda-forge --prefix".split(' '));
         output(create.arg(&folder).args(packages));
         File::create(folder.join("installed")).unwrap();
     }

@@ -31,7 +31,8 @@ fn compare(compiler: &str, flags: &[&str], expected: Vec<(String, String)>, afte
     let header = output(limited(compiler).args(flags).args(["-E", "-dD"]).arg(&file));
     let words = Vec::from_iter(header.split(|it: char| !it.is_alphanumeric() && it != '_'));
     let (mut source, mut count) = (format!("{head}{after}int main(void) {{\n"), 0);
-    for (name, value) in expected.iter().filter(|it| it.0.contains('(') || words.contains(&&*it.0)) {
+    for (name, value) in expected.iter().filter(|it| it.0.contains('(') || words.contains(&&*it.0))
+    {
         writeln!(source, r#"if ((long)({name}) != (long)({value})) puts("{name}");"#).unwrap();
         count += 1;
     }
@@ -119,7 +120,8 @@ fn open_mpis_columns_are_its_headers_for_c_and_fortran() {
     let folder = Path::new(folders.split_whitespace().next().unwrap());
     let files = ["mpif-handles.h", "mpif-io-handles.h"];
     let fortran = files.map(|file| fs::read_to_string(folder.join(file)).unwrap()).concat();
-    let known = Vec::from_iter(handles.iter().filter(|it| fortran.contains(&format!("({}=", it.name))));
+    let known =
+        Vec::from_iter(handles.iter().filter(|it| fortran.contains(&format!("({}=", it.name))));
     assert!(known.len() > 90);
     for Constant { name, open_mpi, .. } in known {
         assert!(fortran.contains(&format!("({name}={})", open_mpi.unwrap())), "{name}");
@@ -147,6 +149,7 @@ fn every_symbol_of_open_mpis_interface_links_and_has_its_size() {
         (is_c && !name.ends_with("_f") && !name.ends_with("_f08"))
             || (is_fortran && !name.ends_with("_f90_"))
     };
-    let missing = Vec::from_iter(theirs.keys().filter(|it| is_public(it) && !ours.contains_key(*it)));
+    let missing =
+        Vec::from_iter(theirs.keys().filter(|it| is_public(it) && !ours.contains_key(*it)));
     assert!(missing.is_empty(), "{missing:?}");
 }

@@ -1,0 +1,1 @@
+//! Libraries that others built against MPICH give the same results on Rankwire.

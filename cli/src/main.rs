@@ -33,8 +33,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match Command::parse_from(run::double_dashes(&Command::command(), std::env::args_os())) {
-        Command::Run(args) => run::run(args),
+    let (words, later) = match run::respell(&Command::command(), std::env::args_os().collect()) {
+        Ok(respelt) => respelt,
+        Err(error) => return run::refuse(&error),
+    };
+    match Command::parse_from(words) {
+        Command::Run(args) => run::run(args, later),
         Command::Mpi(args) => mpi::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Soak(args) => soak::run(args),

@@ -222,7 +222,11 @@ pub(crate) struct WriteHalf {
 impl WriteHalf {
     /// Not cancel safe.
     pub async fn write_all(&mut self, plain: &[u8]) -> io::Result<()> {
-        self.socket.write_all(&self.encryptor.encrypt(plain)).await
+        // A record at a time, since the hub sends the same long frames on thousands of connections.
+        for piece in plain.chunks(MAX_PLAIN) {
+            self.socket.write_all(&self.encryptor.record(piece)).await?;
+        }
+        Ok(())
     }
 
     pub async fn shutdown(&mut self) -> io::Result<()> {

@@ -10,13 +10,14 @@
 //! This layout is the same in every version, so that a mismatch can be named.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use rankwire_runtime::transport::JobKey;
 use snow::{Builder, HandshakeState};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::backoff;
 use super::encrypted::{EMPTY_RECORD, Session, Stream};
 use super::wire::VERSION;
 
@@ -92,7 +93,7 @@ pub(crate) fn dial(hub: SocketAddr, key: &JobKey, timeout: Duration) -> io::Resu
 }
 
 fn dial_once(hub: SocketAddr, key: &JobKey, timeout: Duration) -> io::Result<Stream> {
-    let mut stream = TcpStream::connect_timeout(&hub, timeout)?;
+    let mut stream = backoff::connect(hub, timeout)?;
     stream.set_nodelay(true)?;
     stream.set_read_timeout(Some(timeout))?;
     let (ours, noise) = call(key).map_err(io::Error::other)?;
@@ -137,7 +138,7 @@ pub(crate) async fn answer(
 
 #[cfg(test)]
 pub(super) mod tests {
-    use std::net::{Ipv4Addr, TcpListener};
+    use std::net::{Ipv4Addr, TcpListener, TcpStream};
     use std::thread;
 
     use super::*;

@@ -19,7 +19,7 @@ use super::trace::Piece;
 use crate::Rank;
 
 /// Changes with the layout of anything here, of a rank's endpoint info, or of an agent's orders.
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 
 /// The longest frame other than [`Down::Endpoints`]. Endpoint info with 1024 CPUs is 2.2 KiB.
 pub(crate) const MAX_FRAME: usize = 8 << 10;
@@ -62,6 +62,8 @@ pub(crate) enum Up {
         endpoint: Vec<u8>,
         timeout: Duration,
     },
+    /// Asks for the table that [`Down::Gathered`] announced.
+    Fetch,
     Leaving,
     Done,
     /// A thread panicked, which the rank may yet survive.
@@ -94,6 +96,8 @@ pub(crate) enum Up {
         rank: Rank,
         end: End,
     },
+    /// From an agent: it was sent this signal, as a scheduler sends one to every process of a step.
+    Signalled(i32),
     /// Answers [`Down::Survey`]: whether each address in the agent's orders leads to the hub.
     Reaches(Vec<bool>),
     Trace(Piece),
@@ -126,10 +130,17 @@ pub(crate) enum Down {
     },
     /// The job can't start, or not with this process.
     Refused(String),
-    /// Every rank's endpoint info, in rank order.
-    Endpoints(Vec<Vec<u8>>),
+    /// Every rank's endpoint info, as a packed [`Table`](super::table::Table).
+    Endpoints(Vec<u8>),
+    /// Comes in place of a long table, which the hub keeps until the next one.
+    Gathered,
     Leaving(Rank),
     Done(Rank),
+    /// Many of those two at once.
+    Departures {
+        leaving: RankSet,
+        done: RankSet,
+    },
     /// Some rank has acknowledged this one's death.
     Excused(Rank),
     Dead(Rank, String),
@@ -285,8 +296,7 @@ mod tests {
 
     #[test]
     fn frames_survive_being_cut_anywhere() {
-        let sent =
-            [Down::Beat, Down::Dead(3, "é".repeat(40)), Down::Endpoints(vec![vec![7; 300]; 2])];
+        let sent = [Down::Beat, Down::Dead(3, "é".repeat(40)), Down::Endpoints(vec![7; 600])];
         let stream: Vec<u8> = sent.iter().flat_map(frame).collect();
         for step in 1..=stream.len() {
             let (mut decoder, mut got) = (Decoder::new(MAX_FRAME), Vec::<Down>::new());

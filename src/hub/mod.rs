@@ -2,6 +2,7 @@
 //!
 //! Announcements are encoded once, and reach every rank in the same order.
 
+mod announcements;
 mod connection;
 pub(crate) mod roster;
 mod trace;
@@ -29,6 +30,9 @@ use trace::Collector;
 /// one would otherwise cost N² wake-ups.
 const PAUSE_PER_RANK: Duration = Duration::from_micros(50);
 
+/// The longest table that every rank is sent. It fits one packet, and so costs no more than word of it.
+const SHORT_TABLE: usize = 1024;
+
 /// An event on an agent's connection, which the launcher handles.
 #[derive(Debug)]
 pub(crate) enum AgentEvent {
@@ -45,9 +49,11 @@ pub(crate) struct Hub {
     ranks: HashMap<ConnectionId, (Rank, Connection)>,
     agents: HashMap<ConnectionId, usize>,
     probe_flags: HashMap<Caller, (ConnectionId, ProbeFlag)>,
-    /// Encoded announcements that wait for `quiet_until`.
-    held: Vec<u8>,
+    /// Announcements that wait for `quiet_until`.
+    held: Vec<Down>,
     quiet_until: Instant,
+    /// The frame of the latest long table, for the ranks that ask.
+    table: Option<Arc<[u8]>>,
     trace: Collector,
 }
 
@@ -68,6 +74,7 @@ impl Hub {
             probe_flags: HashMap::new(),
             held: Vec::new(),
             quiet_until: Instant::now(),
+            table: None,
             trace: Collector::default(),
         })
     }
@@ -97,12 +104,17 @@ impl Hub {
     }
 
     fn announce(&mut self) {
-        let announcements = self.roster.take_announcements();
+        let mut announcements = self.roster.take_announcements();
         self.trace.note_deaths(&announcements);
-        self.held.extend(announcements.iter().flat_map(frame));
+        for announcement in &mut announcements {
+            if matches!(announcement, Down::Endpoints(table) if table.len() > SHORT_TABLE) {
+                self.table = Some(frame(&std::mem::replace(announcement, Down::Gathered)).into());
+            }
+        }
+        self.held.append(&mut announcements);
         let now = Instant::now();
         if !self.held.is_empty() && (now >= self.quiet_until || self.roster.all_gone()) {
-            let frames: Arc<[u8]> = std::mem::take(&mut self.held).into();
+            let frames: Arc<[u8]> = announcements::encode(&std::mem::take(&mut self.held)).into();
             self.ranks.values().for_each(|(_, connection)| connection.send_frames(frames.clone()));
             self.quiet_until = now + PAUSE_PER_RANK * self.ranks.len() as u32;
         }
@@ -139,6 +151,10 @@ impl Hub {
             Event::Frame(id, Up::Trace(piece)) => {
                 let (rank, connection) = self.ranks.get(&id)?;
                 connection.send(&self.trace.take(*rank, piece)?);
+                None
+            }
+            Event::Frame(id, Up::Fetch) => {
+                self.ranks.get(&id)?.1.send_frames(self.table.clone()?);
                 None
             }
             Event::Frame(id, message) => match self.ranks.get(&id) {

@@ -3,7 +3,6 @@
 //! Every rank sees the same info, so all reach the same conclusions.
 
 use std::collections::{HashMap, HashSet};
-use std::env;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -12,7 +11,8 @@ use rankwire_runtime::node::WIRE_VERSION;
 use serde::{Deserialize, Serialize};
 
 use super::transports::Addresses;
-use crate::system::{self, cores, variables};
+use crate::system::quota::{Quota, quotas};
+use crate::system::{self, cores};
 use crate::{Rank, Settings};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub(super) struct Endpoint {
     ip: IpAddr,
     machine: String,
     cpus: Vec<cores::Cpu>,
-    cpu_quota: Option<usize>,
+    cpu_quotas: Vec<Quota>,
     /// As set, and as the NIC gives it.
     link_speeds: [Option<u64>; 2],
     pub addresses: Addresses,
@@ -42,7 +42,7 @@ impl Endpoint {
             ip,
             machine: cores::machine(),
             cpus: cores::allowed(),
-            cpu_quota: env::var(variables::CPU_QUOTA).ok().and_then(|text| text.parse().ok()),
+            cpu_quotas: quotas(),
             link_speeds: [settings.link_speed, nic_speed],
             addresses,
         }
@@ -58,10 +58,6 @@ impl Endpoint {
                 "rank {rank} cannot be understood ({error}); run the same build on every host"
             ))
         })
-    }
-
-    fn same_host(&self, other: &Self) -> bool {
-        self.hostname == other.hostname && self.ip == other.ip
     }
 }
 
@@ -109,10 +105,18 @@ pub(super) fn may_spin(endpoints: &[Endpoint], rank: Rank) -> bool {
     let on_machine = || endpoints.iter().filter(|endpoint| endpoint.machine == own.machine);
     let cpus: HashSet<_> = on_machine().flat_map(|endpoint| &endpoint.cpus).collect();
     let confined_with_us = on_machine().filter(|endpoint| endpoint.cpus == own.cpus).count();
-    let on_host = endpoints.iter().filter(|endpoint| endpoint.same_host(own)).count();
     on_machine().count() <= cpus.len()
         && confined_with_us <= own.cpus.len()
-        && own.cpu_quota.is_none_or(|quota| on_host <= quota)
+        && !is_rationed(endpoints, rank)
+}
+
+/// Whether a quota gives this rank, and those that share it, less than a CPU each.
+pub(super) fn is_rationed(endpoints: &[Endpoint], rank: Rank) -> bool {
+    let own = &endpoints[rank];
+    own.cpu_quotas.iter().any(|quota| {
+        let shares = |it: &&Endpoint| it.machine == own.machine && it.cpu_quotas.contains(quota);
+        endpoints.iter().filter(shares).count() as u64 > quota.cpus
+    })
 }
 
 #[cfg(test)]
@@ -124,7 +128,7 @@ mod tests {
             hostname: hostname.into(),
             machine: machine.into(),
             cpus: cpus.to_vec(),
-            cpu_quota: None,
+            cpu_quotas: Vec::new(),
             ..Endpoint::new(&Settings::new(), [10, 0, 0, last_octet].into(), Addresses::default())
         }
     }
@@ -169,7 +173,10 @@ mod tests {
         let crowded = [&[0][..], &[0], &[1, 2, 3]].map(|cpus| endpoint("a", 1, "m", cpus));
         assert!(!may_spin(&crowded, 0) && may_spin(&crowded, 2));
 
-        let rationed = pinned.map(|endpoint| Endpoint { cpu_quota: Some(1), ..endpoint });
+        let mut rationed =
+            pinned.map(|it| Endpoint { cpu_quotas: vec![Quota { group: 1, cpus: 1 }], ..it });
         assert!(!may_spin(&rationed, 0) && may_spin(&rationed, 2));
+        rationed[1].cpu_quotas[0].group = 2;
+        assert!(may_spin(&rationed, 0));
     }
 }

@@ -8,10 +8,9 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
-use std::ops::Range;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
@@ -30,7 +29,8 @@ use crate::control::wire::{
     Caller, Down, Hello, Role, Up, VERSION, frame, read_frame, signal_name,
 };
 use crate::system::limits::{GRACE, reserve_descriptors};
-use crate::system::{self, variables};
+use crate::system::signals::Catcher;
+use crate::system::{self, sleep_until, variables};
 use crate::{Rank, Settings};
 
 /// Linux allows a command's arguments and environment 6 MiB together.
@@ -39,7 +39,7 @@ const MAX_ORDERS: usize = 16 << 20;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Orders {
     pub index: usize,
-    pub ranks: Range<Rank>,
+    pub ranks: Vec<Rank>,
     /// Where the hub may be reachable.
     pub hubs: Vec<SocketAddr>,
     pub directory: OsString,
@@ -87,7 +87,7 @@ async fn serve() -> io::Result<()> {
                 orders.directory
             )));
         }
-        _ => copy.into_iter().for_each(|copy| orders.work.run_copy(copy)),
+        _ => copy.into_iter().for_each(|folder| orders.work.run_copies(folder.as_ref())),
     }
     let needed = children::DESCRIPTORS * orders.ranks.len() + 32;
     reserve_descriptors(needed, &format!("the agent of {} ranks", orders.ranks.len()))?;
@@ -98,6 +98,7 @@ async fn serve() -> io::Result<()> {
         orders,
         children: Children::default(),
         survey: JoinSet::new(),
+        user_signals: Catcher::new([Signal::USR1, Signal::USR2])?,
         output: Output::forwarded()?,
     };
     let outcome = agent.serve(stream, settings.liveness_timeout, &mut interrupts).await;
@@ -119,6 +120,7 @@ struct Agent {
     orders: Orders,
     children: Children,
     survey: JoinSet<Vec<bool>>,
+    user_signals: Catcher,
     output: Output,
 }
 
@@ -138,7 +140,7 @@ impl Agent {
         let hello = Hello { role: Role::Agent { index: self.orders.index }, liveness };
         writer.write_all(&frame(&hello)).await?;
 
-        let mut started = false;
+        let (mut started, mut kill_at) = (false, None);
         while !started || !self.children.is_empty() {
             let replies = tokio::select! {
                 order = reader.next() => {
@@ -155,10 +157,18 @@ impl Agent {
                     if !started {
                         return Ok(());
                     }
-                    // The launcher may be gone, so the ranks get no time that it would have to limit.
-                    let signal = signal_name(signal.as_raw());
-                    return Err(io::Error::other(format!("the agent received {signal}")));
+                    if signal != Signal::TERM {
+                        return Err(received(signal));
+                    }
+                    // A scheduler warns every process so. The launcher may be gone, so the limit is ours.
+                    if kill_at.is_none() {
+                        kill_at = Instant::now().checked_add(self.orders.work.options.grace);
+                        self.children.signal_all(signal);
+                    }
+                    Vec::new()
                 }
+                () = sleep_until(kill_at) => return Err(received(Signal::TERM)),
+                signal = self.user_signals.next() => vec![Up::Signalled(signal.as_raw())],
             };
             writer.write_all(&replies.iter().flat_map(frame).collect::<Vec<_>>()).await?;
         }
@@ -175,7 +185,7 @@ impl Agent {
             }
             Down::Start(hub) => {
                 let Orders { ranks, work, .. } = &self.orders;
-                let failed = work.start(ranks.clone(), hub, &mut self.children, &mut self.output);
+                let failed = work.start(ranks, hub, &mut self.children, &mut self.output);
                 failed.into_iter().map(|(rank, end)| Up::Ended { rank, end }).collect()
             }
             Down::Signal(signal, spared) => {
@@ -186,6 +196,10 @@ impl Agent {
             _ => Vec::new(),
         }
     }
+}
+
+fn received(signal: Signal) -> io::Error {
+    io::Error::other(format!("the agent received {}", signal_name(signal.as_raw())))
 }
 
 /// Lets the hub close first, since closing with unread bytes discards what is still to be sent.

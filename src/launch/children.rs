@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::decoy::Decoy;
 use super::output::Output;
 use crate::control::wire::End;
-use crate::system::process;
+use crate::system::tree;
 
 /// Descriptors that a child costs its parent: two pipes and a process handle.
 pub(super) const DESCRIPTORS: usize = 3;
@@ -64,13 +64,22 @@ impl Children {
         self.waiting.is_empty()
     }
 
-    /// Signals the chosen children and their descendants.
+    /// Signals the chosen ranks, and those of their descendants that the signal [is for](tree::signal).
     pub fn signal(&self, signal: Signal, chosen: impl Fn(usize) -> bool) {
-        let chosen = self.pids.iter().filter(|(id, _)| chosen(*id));
-        process::signal_trees(chosen.filter_map(|(_, pid)| pid.upgrade().map(|pid| *pid)), signal);
+        tree::signal(self.pids(chosen), signal, true);
     }
 
     pub fn signal_all(&self, signal: Signal) {
         self.signal(signal, |_| true);
+    }
+
+    /// Sends `SIGTERM` to the chosen remote shells and all their descendants.
+    pub fn hang_up(&self, chosen: impl Fn(usize) -> bool) {
+        tree::signal(self.pids(chosen), Signal::TERM, false);
+    }
+
+    fn pids(&self, chosen: impl Fn(usize) -> bool) -> impl Iterator<Item = u32> {
+        let chosen = self.pids.iter().filter(move |(id, _)| chosen(*id));
+        chosen.filter_map(|(_, pid)| pid.upgrade().map(|pid| *pid))
     }
 }

@@ -12,12 +12,14 @@
 mod agent;
 mod children;
 mod decoy;
+mod environment;
 mod hosts;
 mod input;
 mod interrupts;
 mod limits;
 mod options;
 mod output;
+mod program;
 mod remote;
 mod staging;
 mod supervisor;
@@ -31,19 +33,17 @@ pub use crate::system::cores::Binding;
 pub use agent::serve_agent;
 pub(crate) use supervisor::{Mode, RankReport, Report};
 
-/// A program, and where to run its ranks.
+/// One program or several, and where to run their ranks.
 ///
-/// Each rank gets `RANKWIRE_RANK`, `RANKWIRE_SIZE` and an even share of its host's cores. Rank 0
-/// gets this process's input, and the ranks' lines reach its output whole.
+/// Each rank gets `RANKWIRE_RANK`, `RANKWIRE_SIZE`, `RANKWIRE_LOCAL_RANK`, `RANKWIRE_LOCAL_SIZE` and
+/// an even share of its host's cores. Rank 0 gets this process's input, and the ranks' lines reach its
+/// output whole.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Job {
-    program: OsString,
-    size: usize,
-    arg0: Option<OsString>,
-    args: Vec<OsString>,
+    programs: Vec<program::Program>,
     env: Vec<(OsString, OsString)>,
-    hosts: Vec<String>,
+    hosts: hosts::Hosts,
     rsh: Vec<OsString>,
     agent: Vec<OsString>,
     options: options::Options,
@@ -57,28 +57,20 @@ fn words(words: impl IntoIterator<Item = impl Into<OsString>>) -> Vec<OsString> 
 impl Job {
     /// A job of `ranks` processes of `program`, on this host.
     pub fn new(program: impl Into<OsString>, ranks: usize) -> Self {
-        Self {
-            program: program.into(),
-            size: ranks,
-            arg0: None,
-            args: Vec::new(),
+        let job = Self {
+            programs: Vec::new(),
             env: Vec::new(),
-            hosts: Vec::new(),
+            hosts: hosts::Hosts::Even(Vec::new()),
             rsh: words(["ssh"]),
             agent: words(["rankwire", "agent"]),
             options: options::Options::default(),
             limits: limits::Limits::default(),
-        }
-    }
-
-    /// Adds arguments, which reach every host exactly as given.
-    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        self.args.extend(words(args));
-        self
+        };
+        job.and(program, ranks)
     }
 
     /// Sets a variable in every rank. Ranks on this host inherit the rest of the environment, and
-    /// those on other hosts its `RANKWIRE_*` settings.
+    /// those on other hosts its `RANKWIRE_*` settings, or [more](Self::forward_env).
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         let name = name.into();
         self.env.retain(|(earlier, _)| *earlier != name);
@@ -88,7 +80,13 @@ impl Job {
 
     /// Spreads the ranks evenly over these hosts, in blocks. A host named twice gets two shares.
     pub fn hosts(mut self, hosts: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.hosts = hosts.into_iter().map(Into::into).collect();
+        self.hosts = hosts::Hosts::Even(hosts.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Runs each rank on the host at its place in this list, which must have one for every rank.
+    pub fn host_of_each(mut self, hosts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.hosts = hosts::Hosts::ByRank(hosts.into_iter().map(Into::into).collect());
         self
     }
 
@@ -105,16 +103,12 @@ impl Job {
         self
     }
 
-    pub(crate) fn arg0(mut self, arg0: Option<OsString>) -> Self {
-        self.arg0 = arg0;
-        self
-    }
-
     /// Runs the job, and blocks until no rank is left.
     ///
     /// When a rank fails, the others have two seconds to end before they are killed. Those that had
     /// already left the job may run to their end. During the call, `SIGINT`, `SIGTERM` and `SIGHUP`
-    /// end the job and not this process: they are passed on, and all ranks have two seconds.
+    /// end the job and not this process: they are passed on, and all ranks have two seconds, or after
+    /// `SIGTERM` their [grace](Self::grace). `SIGUSR1` and `SIGUSR2` reach the ranks that catch them.
     ///
     /// # Errors
     ///

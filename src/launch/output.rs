@@ -6,12 +6,12 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
+use rankwire_runtime::recovery::RankSet;
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Child;
@@ -45,7 +45,7 @@ struct Piece {
 
 pub(super) struct Output {
     /// The children whose lines begin with their id. A remote shell's lines are tagged by its agent.
-    pub tagged: Range<usize>,
+    pub tagged: RankSet,
     /// `None` if the output is kept.
     writer: Option<mpsc::Sender<Piece>>,
     /// Closes when the writer has finished.
@@ -56,7 +56,7 @@ pub(super) struct Output {
 impl Output {
     pub fn kept() -> Self {
         Self {
-            tagged: 0..0,
+            tagged: RankSet::default(),
             writer: None,
             faults: mpsc::unbounded_channel().1,
             pumps: JoinSet::new(),
@@ -76,7 +76,7 @@ impl Output {
             thread::Builder::new().name("rankwire-output".into()).spawn(write)
         };
         start().map_err(|error| io::Error::other(format!("cannot forward output: {error}")))?;
-        Ok(Self { tagged: 0..0, writer: Some(writer), faults, pumps: JoinSet::new() })
+        Ok(Self { tagged: RankSet::default(), writer: Some(writer), faults, pumps: JoinSet::new() })
     }
 
     /// Takes over a child's pipes. Drop the result when the child has ended.
@@ -84,7 +84,7 @@ impl Output {
         let running = watch::Sender::new(());
         let pump = |stream, prompts| Pump {
             origin: (id, stream),
-            tagged: self.tagged.contains(&id),
+            tagged: self.tagged.contains(id),
             writer: self.writer.clone(),
             prompts,
             running: running.subscribe(),

@@ -7,7 +7,6 @@
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
 use std::time::Instant;
@@ -33,7 +32,7 @@ use crate::system::process;
 
 struct Host {
     name: String,
-    ranks: Range<Rank>,
+    ranks: Vec<Rank>,
     connection: Option<Connection>,
     arrived: bool,
     /// Which of the hub's addresses it reaches, once a survey has told.
@@ -108,9 +107,9 @@ impl Remote {
         let mut command = Command::new(program);
         command.args(options).arg(host).arg(line).stdin(input);
         process::tie_to_parent(&mut command, &[], Signal::TERM);
-        self.shells.spawn(orders.ranks.start, command, output)?;
+        self.shells.spawn(orders.ranks[0], command, output)?;
 
-        let (encoded, has_rank_zero) = (orders.encode(), orders.ranks.start == 0);
+        let (encoded, has_rank_zero) = (orders.encode(), orders.ranks[0] == 0);
         // Whoever stops reading this is reported by its exit.
         spawn_masked(thread::Builder::new().name("rankwire-input".into()), move || {
             staging.map_or(Ok(()), |staging| staging.send(&mut feed))?;
@@ -179,10 +178,10 @@ impl Remote {
             }
             AgentEvent::Lost(_, cause) => {
                 host.connection = None;
-                if host.ranks.clone().any(|rank| roster.end(rank).is_none()) {
+                if host.ranks.iter().any(|&rank| roster.end(rank).is_none()) {
                     let end = End::Lost(format!("was lost with the agent on its host: {cause}"));
-                    host.ranks.clone().for_each(|rank| roster.ended(rank, end.clone(), now));
-                    self.shells.signal(Signal::TERM, |first| first == host.ranks.start);
+                    host.ranks.iter().for_each(|&rank| roster.ended(rank, end.clone(), now));
+                    self.shells.hang_up(|first| first == host.ranks[0]);
                 }
             }
             AgentEvent::Arrived(..) | AgentEvent::Frame(..) => {}
@@ -190,23 +189,23 @@ impl Remote {
     }
 
     pub fn shell_ended(&mut self, first_rank: Rank, end: &End, roster: &mut Roster) {
-        let Some(host) = self.hosts.iter_mut().find(|host| host.ranks.start == first_rank) else {
+        let Some(host) = self.hosts.iter_mut().find(|host| host.ranks[0] == first_rank) else {
             return;
         };
         let cause = match (host.arrived, end) {
             (true, End::Code(0)) => return,
             // The deaths of its ranks say more, and may be survived.
-            (true, _) if host.ranks.clone().any(|rank| roster.was_lost(rank)) => return,
+            (true, _) if host.ranks.iter().any(|&rank| roster.was_lost(rank)) => return,
             // An agent that is cut off may give up a moment before the hub does.
             (true, _)
-                if roster.keep_going && host.ranks.clone().any(|it| roster.end(it).is_none()) =>
+                if roster.keep_going && host.ranks.iter().any(|&it| roster.end(it).is_none()) =>
             {
                 let lost = End::Lost(format!("was lost with the remote shell, which {end}"));
                 host.connection = None;
                 return host
                     .ranks
-                    .clone()
-                    .for_each(|it| roster.ended(it, lost.clone(), Instant::now()));
+                    .iter()
+                    .for_each(|&it| roster.ended(it, lost.clone(), Instant::now()));
             }
             (true, _) => format!("the remote shell for {} {end}", host.name),
             // A shell's status for a command that it can't find.

@@ -1,6 +1,6 @@
-//! File staging: copying the agent and the program to a host with no shared disk.
+//! File staging: copying the agent and the programs to a host with no shared disk.
 //!
-//! Both travel on the remote shell's input, ahead of the orders. The shell on the other side stores
+//! They travel on the remote shell's input, ahead of the orders. The shell on the other side stores
 //! them in a private directory, runs the agent, and removes the directory when that ends.
 
 use std::env;
@@ -21,14 +21,15 @@ const UNPACK: &str = concat!(
     r#"trap 'rm -rf "$d"' EXIT; trap exit HUP INT TERM PIPE; "#,
     r#"take() { dd of="$1" count="$2" bs=1048576 iflag=fullblock,count_bytes status=none "#,
     r#"&& chmod 700 "$1"; }; "#,
-    r#"mkdir "$d/bin" && take "$d/agent" "$2" && take "$d/bin/$4" "$3" || exit; "#,
-    r#"export "$5=$d/bin/$4"; shift 5; "$d/agent" "$@""#,
+    r#"take "$d/agent" "$2" || exit; export "$3=$d"; n=$4; i=0; shift 4; "#,
+    r#"while [ $i -lt $n ]; do mkdir "$d/$i" && take "$d/$i/$2" "$1" || exit; "#,
+    r#"shift 2; i=$((i + 1)); done; "$d/agent" "$@""#,
 );
 
 /// The open files, so that every host gets the same ones even if they are rebuilt meanwhile.
 pub(super) struct Staging {
-    /// The agent and the program, each with its length.
-    files: [(File, u64); 2],
+    /// The agent and the programs, each with its length.
+    files: Vec<(File, u64)>,
     /// What the remote shell runs in place of the agent.
     pub command: Vec<OsString>,
 }
@@ -39,15 +40,19 @@ impl Staging {
             job.env.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.clone())
         };
         let (agent, arguments) = job.agent.split_first().ok_or(io::ErrorKind::NotFound)?;
-        let files = [
-            open(agent, env::var_os("PATH"))?,
-            open(&job.program, given("PATH").or_else(|| env::var_os("PATH")))?,
-        ];
+        let mut files = vec![open(agent, env::var_os("PATH"))?];
         let mut command = Vec::from(["sh", "-c", UNPACK, "rankwire"].map(OsString::from));
         command.push(given("TMPDIR").unwrap_or_default());
-        command.extend(files.iter().map(|(_, length)| length.to_string().into()));
-        command.push(Path::new(&job.program).file_name().unwrap_or_default().into());
-        command.push(variables::COPY.into());
+        let numbers =
+            [files[0].1.to_string(), variables::COPY.into(), job.programs.len().to_string()];
+        command.extend(numbers.map(OsString::from));
+        for program in &job.programs {
+            let (file, length) =
+                open(&program.located(), given("PATH").or_else(|| env::var_os("PATH")))?;
+            command.push(length.to_string().into());
+            command.push(Path::new(&program.path).file_name().unwrap_or_default().into());
+            files.push((file, length));
+        }
         command.extend_from_slice(arguments);
         Ok(Self { files, command })
     }

@@ -4,7 +4,6 @@
 //! host can hold the launcher. Only a rank that had finished before the job failed may take its time.
 
 use std::io;
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::recovery::RankSet;
@@ -19,13 +18,16 @@ use super::output::Output;
 use super::remote::Remote;
 use super::work::Work;
 use crate::control::listener::EXTRA_PENDING;
-use crate::control::wire::{End, signal_name};
-use crate::hub::Hub;
+use crate::control::wire::{End, Up, signal_name};
 use crate::hub::roster::Failure;
+use crate::hub::{AgentEvent, Hub};
 use crate::system::limits::{GRACE, check_size, reserve_descriptors};
 use crate::system::signals::Catcher;
 use crate::system::{self, sleep_until};
 use crate::{Rank, Settings};
+
+/// A scheduler and a script's trap may both send one request to end, as may `timeout` by itself.
+const SAME_REQUEST: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Mode {
@@ -75,29 +77,31 @@ struct Supervisor {
     deadline: Option<Instant>,
     settings: Settings,
     work: Work,
-    local_ranks: Range<Rank>,
+    local_ranks: Vec<Rank>,
     hub: Hub,
     local: Children,
     remote: Remote,
     output: Output,
     interrupts: Interrupts,
-    /// `SIGUSR1`, which asks what the ranks are waiting for.
-    inquiries: Catcher,
+    /// `SIGUSR1` and `SIGUSR2`, which are passed on. The first also asks what the ranks wait for.
+    user_signals: Catcher,
     stage: Stage,
     next_step: Option<Instant>,
     interrupt: Option<Signal>,
+    /// When the first `SIGTERM` came.
+    terminated: Option<Instant>,
     overdue: Option<String>,
 }
 
 pub(super) async fn supervise(job: &Job, mode: Mode) -> io::Result<Report> {
     let mut supervisor = Supervisor::open(job, mode)?;
     supervisor.run().await;
-    Ok(supervisor.report(job.size).await)
+    Ok(supervisor.report(job.size()).await)
 }
 
 impl Supervisor {
     fn open(job: &Job, mode: Mode) -> io::Result<Self> {
-        let size = job.size;
+        let size = job.size();
         check_size(size)?;
         let work = Work::new(job, mode == Mode::Command)?;
         // A bad setting is refused here once, and not by every rank.
@@ -105,23 +109,24 @@ impl Supervisor {
         system::debugger::check(settings.debug_rank, size)?;
         let blocks = hosts::place(size, &job.hosts)?;
         let local = blocks.iter().find(|block| block.host.is_none());
-        let local_ranks = local.map_or(0..0, |block| block.ranks.clone());
+        let local_ranks = local.map(|block| block.ranks.clone()).unwrap_or_default();
         let processes = local_ranks.len() + 2 * blocks.len();
         let needed = size + children::DESCRIPTORS * processes + EXTRA_PENDING + 32;
         reserve_descriptors(needed, &format!("the launcher of {size} ranks"))?;
 
-        let host_of_each = |Block { host, ranks }: &Block| {
-            vec![host.clone().unwrap_or_else(system::hostname); ranks.len()]
-        };
+        let mut names = vec![system::hostname(); size];
+        for Block { host, ranks } in &blocks {
+            host.iter()
+                .for_each(|host| ranks.iter().for_each(|&rank| names[rank].clone_from(host)));
+        }
         let (listener, hubs) = hosts::listen(&blocks, &settings)?;
-        let names = blocks.iter().flat_map(host_of_each).collect();
         let mut hub = Hub::open(listener, work.key(), names)?;
         let (mut output, interrupts) = match mode {
             Mode::Command => (Output::forwarded()?, Interrupts::catch()?),
             Mode::Test { .. } => (Output::kept(), Interrupts::default()),
         };
-        let (inquiries, Limits { keep_going, timeout }) = match mode {
-            Mode::Command => (Catcher::new([Signal::USR1])?, job.limits),
+        let (user_signals, Limits { keep_going, timeout }) = match mode {
+            Mode::Command => (Catcher::new([Signal::USR1, Signal::USR2])?, job.limits),
             Mode::Test { deadline, keep_going } => {
                 (Catcher::default(), Limits { keep_going, timeout: Some(deadline) })
             }
@@ -133,6 +138,7 @@ impl Supervisor {
             stage: Stage::AwaitingAgents,
             local: Children::default(),
             interrupt: None,
+            terminated: None,
             overdue: None,
             deadline: None,
             mode,
@@ -144,7 +150,7 @@ impl Supervisor {
             remote,
             output,
             interrupts,
-            inquiries,
+            user_signals,
         })
     }
 
@@ -159,22 +165,38 @@ impl Supervisor {
                 // A terminal's signal reaches the ranks too, and is the cause of their deaths.
                 biased;
                 signal = self.interrupts.next() => self.interrupted(signal),
-                _ = self.inquiries.next() => self.hub.roster.inquire(Instant::now()),
+                signal = self.user_signals.next() => self.pass_on(signal),
                 (rank, end) = self.local.next() => self.hub.roster.ended(rank, end, Instant::now()),
                 () = sleep_until(self.next_step) => self.time_is_up(),
                 error = self.output.fault() => {
                     self.end_job(format!("cannot write the job's output: {error}"), 1, Signal::TERM);
                 }
-                event = self.hub.progress() => {
-                    if let Some(event) = event {
-                        self.remote.handle(event, &mut self.hub.roster);
-                    }
-                }
+                event = self.hub.progress() => event.into_iter().for_each(|it| self.handle(it)),
                 (first_rank, end) = self.remote.shells.next() => {
                     self.remote.shell_ended(first_rank, &end, &mut self.hub.roster);
                 }
             }
         }
+    }
+
+    fn handle(&mut self, event: AgentEvent) {
+        match event {
+            // Slurm signals a job's steps and not its script, so only the ranks here have missed it.
+            AgentEvent::Frame(0, Up::Signalled(raw)) => {
+                let named =
+                    [Signal::USR1, Signal::USR2].into_iter().filter(|it| it.as_raw() == raw);
+                named.for_each(|signal| self.local.signal_all(signal));
+            }
+            event => self.remote.handle(event, &mut self.hub.roster),
+        }
+    }
+
+    fn pass_on(&mut self, signal: Signal) {
+        if signal == Signal::USR1 {
+            self.hub.roster.inquire(Instant::now());
+        }
+        self.remote.signal_ranks(signal, &RankSet::default());
+        self.local.signal_all(signal);
     }
 
     fn enter(&mut self, stage: Stage, limit: Option<Duration>) {
@@ -231,7 +253,7 @@ impl Supervisor {
 
     fn start_ranks(&mut self) {
         let hub = self.remote.start_ranks(self.hub.port());
-        let ranks = self.local_ranks.clone();
+        let ranks = &self.local_ranks;
         for (rank, end) in self.work.start(ranks, hub, &mut self.local, &mut self.output) {
             self.hub.roster.ended(rank, end, Instant::now());
         }
@@ -259,12 +281,20 @@ impl Supervisor {
     }
 
     fn interrupted(&mut self, signal: Signal) {
+        if signal == Signal::TERM && self.terminated.is_some_and(|it| it.elapsed() < SAME_REQUEST) {
+            return;
+        }
         let is_ending = matches!(self.stage, Stage::Interrupted | Stage::Failing);
         if self.interrupt.replace(signal).is_some() && is_ending {
             return self.kill();
         }
         let cause = format!("the job was interrupted by {}", signal_name(signal.as_raw()));
         let exit_code = End::Signal(signal.as_raw()).exit_code();
+        if signal == Signal::TERM && matches!(self.stage, Stage::Running | Stage::Sparing) {
+            self.terminated = Some(Instant::now());
+            self.end_job(cause, exit_code, signal);
+            return self.enter(Stage::Failing, Some(self.work.options.grace));
+        }
         if signal != Signal::INT
             || self.stage == Stage::AwaitingAgents
             || self.hub.roster.is_stopping()
@@ -311,7 +341,7 @@ impl Supervisor {
 
     /// Stops waiting. An agent that can't be reached ends its ranks when it misses the heartbeat.
     fn abandon(&mut self) {
-        self.remote.shells.signal_all(Signal::TERM);
+        self.remote.shells.hang_up(|_| true);
         self.enter(Stage::Abandoned, None);
     }
 

@@ -1,9 +1,9 @@
-//! What every rank of a job runs, and starting one host's share of it.
+//! What the ranks of a job run, and starting one host's share of it.
 
 use std::ffi::OsString;
 use std::io;
 use std::net::SocketAddr;
-use std::ops::Range;
+use std::path::Path;
 use std::process::Stdio;
 
 use rankwire_runtime::transport::JobKey;
@@ -14,18 +14,20 @@ use tokio::process::Command;
 use super::Job;
 use super::children::Children;
 use super::decoy::Decoy;
+use super::environment::{self, Place};
 use super::options::Options;
 use super::output::Output;
+use super::program::Program;
 use crate::Rank;
 use crate::control::wire::{End, clip};
-use crate::system::{cores, process, variables};
+use crate::system::{self, cores, process, variables};
 
 /// It holds the key, so it has no `Debug`.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Work {
-    program: OsString,
-    arg0: Option<OsString>,
-    args: Vec<OsString>,
+    programs: Vec<Program>,
+    /// The launcher's environment, if it is forwarded. `env` is set after it.
+    forwarded: Vec<(OsString, OsString)>,
     pub env: Vec<(OsString, OsString)>,
     pub options: Options,
     size: usize,
@@ -36,9 +38,11 @@ pub(super) struct Work {
 
 impl Work {
     pub fn new(job: &Job, input: bool) -> io::Result<Self> {
-        let ours = [variables::RANK, variables::SIZE, variables::HUB, variables::KEY];
-        if let Some((name, _)) = job.env.iter().find(|(name, _)| ours.iter().any(|our| name == our))
-        {
+        use variables::{HUB, KEY, LOCAL_RANK, LOCAL_SIZE, PROGRAM, RANK, SIZE};
+
+        let ours = [RANK, SIZE, LOCAL_RANK, LOCAL_SIZE, PROGRAM, HUB, KEY];
+        let mut given = job.env.iter().chain(job.programs.iter().flat_map(|it| &it.env));
+        if let Some((name, _)) = given.find(|(name, _)| ours.iter().any(|our| name == our)) {
             return Err(io::Error::other(format!("only the launcher may set {}", name.display())));
         }
         let mut secret = [0; 32];
@@ -51,56 +55,88 @@ impl Work {
                 && job.env.iter().all(|(own, _)| own != name)
         });
         let env = inherited.chain(job.env.iter().cloned()).collect();
-        let Job { program, arg0, args, options, size, .. } = job.clone();
-        Ok(Self { program, arg0, args, env, options, size, secret, input })
+        let (programs, options, size) = (job.programs.clone(), job.options, job.size());
+        let forwarded = if options.forward_env { environment::portable() } else { Vec::new() };
+        Ok(Self { programs, forwarded, env, options, size, secret, input })
     }
 
     pub fn key(&self) -> JobKey {
         JobKey::new(self.secret)
     }
 
-    /// Has the ranks run this copy of the program, under the name that the user gave.
-    pub fn run_copy(&mut self, copy: OsString) {
-        self.arg0.get_or_insert(std::mem::replace(&mut self.program, copy));
+    /// Has the ranks run the copies in this folder, under the names that the user gave.
+    pub fn run_copies(&mut self, folder: &Path) {
+        for (index, program) in self.programs.iter_mut().enumerate() {
+            let name = Path::new(&program.path).file_name().unwrap_or_default();
+            let copy = folder.join(index.to_string()).join(name).into();
+            program.arg0.get_or_insert(std::mem::replace(&mut program.path, copy));
+        }
     }
 
     /// Starts `ranks` on this host. Returns those that could not be started, each with its reason.
     pub fn start(
         &self,
-        ranks: Range<Rank>,
+        ranks: &[Rank],
         hub: SocketAddr,
         children: &mut Children,
         output: &mut Output,
     ) -> Vec<(Rank, End)> {
-        let unstarted = |first: Rank, cause: String| {
+        let unstarted = |first: usize, cause: String| {
             let end = End::Lost(clip(cause));
-            (first..ranks.end).map(|rank| (rank, end.clone())).collect()
+            ranks[first..].iter().map(|&rank| (rank, end.clone())).collect()
         };
-        let shares = match cores::shares(ranks.len(), self.options.binding) {
+        let shares = match cores::shares(ranks.len(), self.options.binding, self.options.spread) {
             Ok(shares) => shares,
-            Err(cause) => return unstarted(ranks.start, cause),
+            Err(cause) => return unstarted(0, cause),
         };
         if self.options.tag_output {
-            output.tagged = ranks.clone();
+            output.tagged = ranks.iter().copied().collect();
         }
-        let quota = cores::quota();
         children.decoy = Decoy::open(self.size, &self.env);
-        for (rank, cpus) in ranks.clone().zip(shares) {
-            let mut command = self.command(rank, hub);
-            command.envs(quota.map(|quota| (variables::CPU_QUOTA, quota.to_string())));
+        for (local_rank, (&rank, cpus)) in ranks.iter().zip(shares).enumerate() {
+            let (size, local_size, program) = (self.size, ranks.len(), self.program_of(rank));
+            let mut command =
+                self.command(&Place { rank, size, local_rank, local_size, program }, hub);
             children.decoy.advertise(&mut command, rank);
             process::tie_to_parent(&mut command, &cpus, Signal::KILL);
             if let Err(error) = children.spawn(rank, command, output) {
-                return unstarted(rank, format!("could not run {:?}: {error}", self.program));
+                let cause = match &self.programs[program] {
+                    Program { directory: Some(directory), .. }
+                        if !Path::new(directory).is_dir() =>
+                    {
+                        format!("could not enter the directory {directory:?}: {error}")
+                    }
+                    Program { path, .. } => format!("could not run {path:?}: {error}"),
+                };
+                return unstarted(local_rank, cause);
+            }
+            if self.options.report_bindings {
+                let cpus = Vec::from_iter(cpus.iter().map(usize::to_string)).join(",");
+                output
+                    .say(format!("rank {rank} ({}) may run on CPUs {cpus}\n", system::hostname()));
             }
         }
         Vec::new()
     }
 
-    fn command(&self, rank: Rank, hub: SocketAddr) -> Command {
-        let mut command = Command::new(&self.program);
-        if let Some(arg0) = &self.arg0 {
+    fn program_of(&self, rank: Rank) -> usize {
+        let mut end = 0;
+        let holds = |program: &Program| {
+            end += program.ranks;
+            rank < end
+        };
+        self.programs.iter().position(holds).expect("the programs' ranks make up the job")
+    }
+
+    fn command(&self, place: &Place, hub: SocketAddr) -> Command {
+        let program = &self.programs[place.program];
+        let mut command = Command::new(&program.path);
+        if let Some(arg0) = &program.arg0 {
             command.arg0(arg0);
+        }
+        if let Some(directory) = &program.directory {
+            command.current_dir(directory);
+            command.envs(std::path::absolute(directory).ok().map(|path| ("PWD", path)));
         }
         for variable in variables::PLACE {
             command.env_remove(variable);
@@ -110,13 +146,12 @@ impl Work {
             command.env("PYTHONUNBUFFERED", "1");
         }
         command
-            .args(&self.args)
-            .envs(self.env.iter().cloned())
-            .env(variables::RANK, rank.to_string())
-            .env(variables::SIZE, self.size.to_string())
+            .args(&program.args)
+            .envs(self.forwarded.iter().chain(&self.env).chain(&program.env).cloned())
+            .envs(place.variables())
             .env(variables::HUB, hub.to_string())
             .env(variables::KEY, hex::encode(self.secret))
-            .stdin(if rank == 0 && self.input { Stdio::inherit() } else { Stdio::null() });
+            .stdin(if place.rank == 0 && self.input { Stdio::inherit() } else { Stdio::null() });
         command
     }
 }

@@ -1,9 +1,13 @@
 //! A rank's end of the control channel: a blocking socket, read by one sleeping thread.
 
+mod allgather;
+#[cfg(target_os = "linux")]
+mod relay;
 pub(crate) mod reporter;
 mod sender;
 mod stall;
 
+use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -30,6 +34,11 @@ pub(crate) struct Member {
     pub one_host: bool,
     rank: Rank,
     size: usize,
+    key: JobKey,
+    /// How many allgathers it has begun.
+    rounds: u8,
+    /// Frames that were read ahead of their turn.
+    deferred: VecDeque<Down>,
     decoder: Decoder,
     liveness: Duration,
     heartbeat: Heartbeat,
@@ -77,6 +86,9 @@ impl Member {
             one_host,
             rank,
             size,
+            key: ticket.key.clone(),
+            rounds: 0,
+            deferred: VecDeque::new(),
             decoder,
             liveness,
             heartbeat,
@@ -95,15 +107,6 @@ impl Member {
         self.sender.send(&reporter::enrol(directory, self.size)?);
         match self.next() {
             Ok(Down::Traced) => Ok(()),
-            other => Err(start_error(other)),
-        }
-    }
-
-    /// Gives this rank's endpoint info, and returns every rank's. All may repeat it with other bytes.
-    pub fn allgather(&mut self, endpoint: Vec<u8>, timeout: Duration) -> io::Result<Vec<Vec<u8>>> {
-        self.sender.send(&Up::Endpoint { endpoint, timeout });
-        match self.next() {
-            Ok(Down::Endpoints(endpoints)) if endpoints.len() == self.size => Ok(endpoints),
             other => Err(start_error(other)),
         }
     }
@@ -130,6 +133,14 @@ impl Member {
                 }
                 Ok(Down::Explain(number)) => {
                     self.sender.send(&Up::Snapshot(number, node.snapshot()));
+                    continue;
+                }
+                Ok(Down::Departures { leaving, done }) => {
+                    let leaving = leaving.iter().map(|peer| (peer, Standing::Leaving));
+                    leaving
+                        .chain(done.iter().map(|peer| (peer, Standing::Done)))
+                        .filter(|&(peer, _)| peer < self.size && peer != self.rank)
+                        .for_each(|(peer, standing)| node.peer_is(peer, standing));
                     continue;
                 }
                 Ok(Down::Leaving(peer)) => (peer, Standing::Leaving),
@@ -163,6 +174,9 @@ impl Member {
 
     /// The next frame, or nothing after a pause. A heartbeat has been answered.
     fn next_or_pause(&mut self) -> io::Result<Option<Down>> {
+        if let Some(message) = self.deferred.pop_front() {
+            return Ok(Some(message));
+        }
         let mut space = [0; 4096];
         loop {
             match self.decoder.pop()? {

@@ -85,8 +85,17 @@ pub(super) struct HubInfo {
     pub salt: Bytes32,
 }
 
-/// The error is why this client, or the whole job, can't start.
-pub(super) type Answer = Result<HubInfo, String>;
+#[derive(Serialize, Deserialize)]
+pub(super) enum Answer {
+    Hub(HubInfo),
+    /// Why this client, or the whole job, can't start.
+    Refused(String),
+    /// Say which of these lead to rank 0, and wait for another answer.
+    Survey {
+        addresses: Vec<SocketAddr>,
+        patience: Duration,
+    },
+}
 
 pub(super) const CLAIM: &str = "rankwire meeting claim";
 

@@ -1,16 +1,18 @@
 //! The bootstrap client: every rank but rank 0 finds the server, and gets the hub's address from it.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rankwire_runtime::transport::JobKey;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, lookup_host};
+use tokio::task::JoinSet;
 use tokio::time::{self, Instant};
 
 use super::HubHandle;
 use super::bootstrap::{self, Answer, Banner, Bytes32, CLAIM, Claim, Location, Meeting, TOO_SHORT};
+use crate::control::backoff;
 use crate::control::search::{HEAD_START, race};
 use crate::control::wire::{VERSION, frame};
 use crate::member::Ticket;
@@ -39,7 +41,16 @@ pub(super) async fn join(meeting: &Meeting, timeout: Duration) -> io::Result<(Ti
     let proof = key.prove(CLAIM, &[&banner.nonce[..], &claim].concat());
     let ask = async {
         stream.write_all(&[&claim[..], &proof].concat()).await?;
-        bootstrap::read::<Answer>(&mut stream).await
+        loop {
+            match bootstrap::read(&mut stream).await? {
+                Answer::Hub(info) => return Ok(Ok(info)),
+                Answer::Refused(reason) => return Ok(Err(reason)),
+                Answer::Survey { addresses, patience } => {
+                    let reached = survey(addresses, meeting.label(), patience.min(timeout)).await;
+                    stream.write_all(&frame(&reached)).await?;
+                }
+            }
+        }
     };
     // Rank 0 answers within `timeout`, if only to say who is missing.
     let answer = limited(Instant::now() + 2 * timeout, ask).await.map_err(|error| {
@@ -89,12 +100,26 @@ async fn find(meeting: &Meeting, timeout: Duration) -> io::Result<(TcpStream, Ba
     }
 }
 
+/// Those of the addresses at which this job's rank 0 answers.
+async fn survey(addresses: Vec<SocketAddr>, label: Bytes32, patience: Duration) -> Vec<IpAddr> {
+    let deadline = Instant::now() + patience;
+    let attempt = |address: SocketAddr| async move {
+        limited(deadline, connect(address, label)).await.ok().map(|_| address.ip())
+    };
+    JoinSet::from_iter(addresses.into_iter().map(attempt))
+        .join_all()
+        .await
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
 /// Connects, and checks that the banner is this job's.
 pub(super) async fn connect(
     address: SocketAddr,
     label: Bytes32,
 ) -> io::Result<(TcpStream, Banner)> {
-    let mut stream = TcpStream::connect(address).await?;
+    let mut stream = backoff::connect_async(address).await?;
     let banner: Banner = bootstrap::read(&mut stream).await?;
     if banner.label != label {
         return Err(io::Error::other("another job meets there"));

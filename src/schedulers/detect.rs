@@ -50,7 +50,7 @@ pub(crate) fn find(lookup: &dyn Fn(&str) -> Option<OsString>) -> io::Result<Opti
         env.by_address()
     } else if is_torch && env.has("TORCHELASTIC_RUN_ID") {
         env.by_torch()
-    } else if has_all(&["OMPI_COMM_WORLD_SIZE", "PMIX_RANK"]) {
+    } else if !is_decoy && has_all(&["OMPI_COMM_WORLD_SIZE", "PMIX_RANK"]) {
         (env.text("OMPI_COMM_WORLD_SIZE") != "1").then(|| env.by_pmix()).transpose()
     } else if env.has("PMI_FD") {
         env.by_pmi()
@@ -65,6 +65,8 @@ pub(crate) fn find(lookup: &dyn Fn(&str) -> Option<OsString>) -> io::Result<Opti
         (!by_slurm || env.text(SLURM_SIZE) != "1").then(|| env.by_pmix()).transpose()
     } else if is_torch {
         env.by_torch()
+    } else if is_decoy {
+        Ok(None)
     } else {
         for (variable, launcher, remedy) in UNREACHABLE {
             if let Ok(size @ 2_usize..) = env.number(variable) {
@@ -213,7 +215,7 @@ mod tests {
     #[test]
     fn a_decoy_is_no_launcher() {
         let decoy = "PMI_PORT=127.0.0.1:1 PMI_ID=7 PMIX_NAMESPACE=rankwire-decoy.7 PMIX_RANK=0";
-        assert_eq!(found(&[decoy]), "None");
+        assert_eq!(found(&[decoy, "PMI_SIZE=4 OMPI_COMM_WORLD_SIZE=4"]), "None");
         assert_found(&[decoy, HYDRA], "Pmi(");
         assert_found(&["PMI_PORT=advice", SRUN, SRUN_PMIX], "Pmix");
     }

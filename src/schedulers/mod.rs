@@ -6,7 +6,7 @@
 //! 2. The ranks learn where rank 0 listens: from an address that the user gave, or through an
 //!    [`exchange`] over [`pmi`], [`pmix`] or the program's own allgather.
 //! 3. Each connects as a [`client`] to rank 0's bootstrap [`server`]. That shows whether the job
-//!    has several hosts, and which of rank 0's addresses they reach.
+//!    has several hosts, and with a [`survey`] which of rank 0's addresses they all reach.
 //! 4. Rank 0 starts the hub in a process of its own ([`hub_process`]), and gives out its address.
 //!
 //! From then on the scheduler is not spoken to, and rank 0 is a rank like any other.
@@ -23,6 +23,7 @@ mod pmi;
 mod pmix;
 mod program;
 mod server;
+mod survey;
 
 use std::net::Ipv4Addr;
 use std::sync::mpsc;

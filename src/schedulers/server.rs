@@ -6,7 +6,6 @@
 use std::cell::Cell;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::pin::pin;
 use std::time::Duration;
 
 use rankwire_runtime::transport::JobKey;
@@ -19,6 +18,7 @@ use super::bootstrap::{self, Answer, Banner, Bytes32, CLAIM, Claim, HubInfo, Loc
 use super::hub_main::Orders;
 use super::hub_process::HubProcess;
 use super::program::Program;
+use super::survey::{self, Guest};
 use super::{HubHandle, LOOPBACK, client};
 use crate::Settings;
 use crate::control::listener::{self, EXTRA_PENDING};
@@ -32,7 +32,8 @@ const BANNER_TIMEOUT: Duration = Duration::from_millis(500);
 struct Client {
     stream: TcpStream,
     host: String,
-    /// The address that it reached, if it connected from another host.
+    stack: Bytes32,
+    /// The address of this host's that it uses, if it connected from another.
     outward: Option<IpAddr>,
 }
 
@@ -46,10 +47,27 @@ pub(super) async fn serve(
     let (size, label, key) = (meeting.size, meeting.label(), meeting.key()?);
     let program = meeting.program()?;
     limits::reserve_descriptors(size + EXTRA_PENDING + 32, &format!("rank 0 of {size}"))?;
+    let is_named = matches!(meeting.location, Location::Named { .. });
     let listener = listen(meeting.location, label, settings).await?;
+    let port = listener.local_addr()?.port();
     let mut clients = Clients::from_iter((0..size).map(|_| None));
-    let gathered =
-        gather(listener, label, &key, program.as_ref(), &mut clients, settings.start_timeout).await;
+    let (report, claims) = mpsc::unbounded_channel();
+    let handshake = |stream| {
+        let (greeting, report) = (greet(stream, label, key.clone()), report.clone());
+        async move { report.send(greeting.await.ok()?).ok() }
+    };
+    // How many connections the job itself may yet open.
+    let expected = Cell::new(size - 1);
+    let meet = async {
+        gather(claims, program.as_ref(), &mut clients, &expected, settings.start_timeout).await?;
+        expected.set(size - 1);
+        settle(&mut clients, is_named, port, settings).await
+    };
+    let gathered = tokio::select! {
+        biased;
+        gathered = meet => gathered,
+        never = listener::accept(listener, || expected.get(), handshake) => match never {},
+    };
 
     // Ranks on this host take the address that the other hosts reached, since each rank goes on to
     // listen on the interface that leads to the hub.
@@ -66,12 +84,12 @@ pub(super) async fn serve(
 
     let hub_host = system::hostname();
     for client in clients.iter_mut().flatten() {
-        let answer: Answer = match &opened {
+        let answer = match &opened {
             &Ok((salt, _, _, port)) => {
                 let hub = SocketAddr::new(client.outward.unwrap_or(here), port);
-                Ok(HubInfo { hub, hub_host: hub_host.clone(), salt })
+                Answer::Hub(HubInfo { hub, hub_host: hub_host.clone(), salt })
             }
-            Err(error) => Err(clip(error.to_string())),
+            Err(error) => Answer::Refused(clip(error.to_string())),
         };
         // A client that has gone is missed by the hub.
         let _ = client.stream.write_all(&frame(&answer)).await;
@@ -134,21 +152,34 @@ fn hosts(clients: &Clients) -> Vec<String> {
     clients.iter().map(name).collect()
 }
 
+/// Moves the clients of other hosts to one network. Where the user has named rank 0's address, only
+/// those that the name led to are considered.
+async fn settle(
+    clients: &mut Clients,
+    is_named: bool,
+    port: u16,
+    settings: &Settings,
+) -> io::Result<()> {
+    let guests = Vec::from_iter(clients.iter_mut().flatten().filter_map(|client| {
+        let Client { stream, stack, outward, .. } = client;
+        Some(Guest { stream, stack: *stack, address: outward.as_mut()? })
+    }));
+    if !guests.is_empty() {
+        let mut ranked = network::offered(&settings.interface, &[])?;
+        ranked.retain(|ip| !is_named || guests.iter().any(|guest| guest.address == ip));
+        survey::settle(guests, &ranked, port, settings.start_timeout).await;
+    }
+    Ok(())
+}
+
 async fn gather(
-    listener: TcpListener,
-    label: Bytes32,
-    key: &JobKey,
+    mut claims: mpsc::UnboundedReceiver<(TcpStream, Claim)>,
     program: Option<&Program>,
     clients: &mut Clients,
+    missing: &Cell<usize>,
     mut timeout: Duration,
 ) -> io::Result<()> {
     let (mut deadline, stack) = (Instant::now() + timeout, bootstrap::network_stack());
-    let (missing, (report, mut claims)) = (Cell::new(clients.len() - 1), mpsc::unbounded_channel());
-    let handshake = |stream| {
-        let (greeting, report) = (greet(stream, label, key.clone()), report.clone());
-        async move { report.send(greeting.await.ok()?).ok() }
-    };
-    let mut accepting = pin!(listener::accept(listener, || missing.get(), handshake));
     while missing.get() > 0 {
         tokio::select! {
             biased;
@@ -163,12 +194,11 @@ async fn gather(
                 }
                 let reached = stream.local_addr()?.ip().to_canonical();
                 let outward = (claim.stack != stack && !reached.is_loopback()).then_some(reached);
-                let client = Client { stream, host: claim.host, outward };
+                let client = Client { stream, host: claim.host, stack: claim.stack, outward };
                 if clients[claim.rank].replace(client).is_none() {
                     missing.set(missing.get() - 1);
                 }
             }
-            never = &mut accepting => match never {},
         }
     }
     Ok(())
@@ -228,7 +258,7 @@ fn check(claim: &Claim, program: Option<&Program>, clients: &Clients) -> Result<
 }
 
 async fn refuse(stream: &mut TcpStream, reason: String) -> io::Result<()> {
-    stream.write_all(&frame(&Answer::Err(clip(reason)))).await
+    stream.write_all(&frame(&Answer::Refused(clip(reason)))).await
 }
 
 fn timeout_error(clients: &Clients, timeout: Duration) -> io::Error {

@@ -41,12 +41,6 @@ pub(crate) fn allowed() -> Vec<Cpu> {
     (0..std::thread::available_parallelism().map_or(1, usize::from)).collect()
 }
 
-/// How many CPUs' worth of time a cgroup grants, if that is less than [`allowed`].
-pub(crate) fn quota() -> Option<usize> {
-    let usable = std::thread::available_parallelism().ok()?.get();
-    (usable < allowed().len()).then_some(usable)
-}
-
 /// The same for processes that share CPUs, even from containers with names of their own.
 pub(crate) fn machine() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| super::hostname())
@@ -74,8 +68,41 @@ impl Place {
 }
 
 /// The allowed CPUs of each of a host's ranks. The error completes a sentence about a rank.
-pub(crate) fn shares(ranks: usize, binding: Binding) -> Result<Vec<Vec<Cpu>>, String> {
-    assign(allowed().into_iter().map(Place::of).collect(), ranks, binding)
+pub(crate) fn shares(
+    ranks: usize,
+    binding: Binding,
+    over: Binding,
+) -> Result<Vec<Vec<Cpu>>, String> {
+    spread(allowed().into_iter().map(Place::of).collect(), ranks, binding, over)
+}
+
+/// Gives each socket or node a block of the ranks that have cores or threads of their own.
+fn spread(
+    mut places: Vec<Place>,
+    ranks: usize,
+    binding: Binding,
+    over: Binding,
+) -> Result<Vec<Vec<Cpu>>, String> {
+    if places.is_empty() || !matches!(binding, Binding::Cores(_) | Binding::Threads(_)) {
+        return assign(places, ranks, binding);
+    }
+    places.sort_unstable();
+    let parts = Vec::from_iter(places.chunk_by(|a, b| match over {
+        Binding::Socket => a.socket == b.socket,
+        Binding::Numa => a.node == b.node,
+        _ => true,
+    }));
+    let mut shares = Vec::new();
+    for (index, part) in parts.iter().enumerate() {
+        let count = ((index + 1) * ranks).div_ceil(parts.len()) - shares.len();
+        shares.extend(assign(part.to_vec(), count, binding).map_err(
+            |cause| match parts.len() {
+                1 => cause,
+                _ => cause.replacen("its host", "a socket or node of its host", 1),
+            },
+        )?);
+    }
+    Ok(shares)
 }
 
 fn assign(mut places: Vec<Place>, ranks: usize, binding: Binding) -> Result<Vec<Vec<Cpu>>, String> {
@@ -139,12 +166,25 @@ mod tests {
     }
 
     /// Two sockets, each of two nodes with one core. CPUs 4 to 7 are the second threads of 0 to 3.
-    fn bound(ranks: usize, binding: Binding) -> Result<Vec<Vec<Cpu>>, String> {
+    fn places() -> Vec<Place> {
         let place = |cpu: Cpu| {
             let core = cpu as i64 % 4;
             Place { socket: Some(core / 2), node: Some(core), core: Some(core % 2), cpu }
         };
-        assign((0..8).map(place).collect(), ranks, binding)
+        (0..8).map(place).collect()
+    }
+
+    fn bound(ranks: usize, binding: Binding) -> Result<Vec<Vec<Cpu>>, String> {
+        spread(places(), ranks, binding, Binding::None)
+    }
+
+    #[test]
+    fn ranks_with_cores_of_their_own_can_be_spread_over_sockets_or_nodes() {
+        let over = |unit, ranks, binding| spread(places(), ranks, binding, unit);
+        assert_eq!(over(Binding::Socket, 2, Binding::Cores(1)).unwrap(), [[0, 4], [2, 6]]);
+        assert_eq!(over(Binding::Socket, 3, Binding::Threads(1)).unwrap(), [[0], [4], [2]]);
+        assert_eq!(over(Binding::Numa, 2, Binding::Threads(1)).unwrap(), [[0], [2]]);
+        assert!(over(Binding::Numa, 1, Binding::Cores(2)).unwrap_err().contains("socket or node"));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Each rank gets 200 bytes of endpoint info from each, so a job this large starts by moving 3 GiB.
+/// The hub has a connection to each rank, and each rank reads the endpoint info of all.
 pub(crate) const MAX_RANKS: usize = 4096;
 
 /// How long ranks have to see their errors and end by themselves, once the job has failed.

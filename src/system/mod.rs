@@ -6,9 +6,13 @@ pub mod exit;
 pub(crate) mod limits;
 pub(crate) mod network;
 pub(crate) mod process;
+pub(crate) mod quota;
 pub(crate) mod signals;
 pub(crate) mod stdio;
+pub(crate) mod tree;
 pub(crate) mod variables;
+#[cfg(target_os = "linux")]
+pub(crate) mod yama;
 
 use std::fs;
 use std::time::Instant;

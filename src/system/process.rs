@@ -1,12 +1,10 @@
-//! The process calls that have no safe wrapper, and signalling a process with its descendants.
+//! The process calls that have no safe wrapper.
 
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
 use std::ffi::c_int;
-use std::fs;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use tokio::process::Command;
 
 use super::cores::Cpu;
@@ -39,32 +37,19 @@ pub(crate) fn tie_to_parent(command: &mut Command, cpus: &[Cpu], signal: Signal)
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn tie_to_parent(_: &mut Command, _: &[Cpu], _: Signal) {}
 
-/// Signals our own unreaped children and all that descends from them, since a rank may be a script.
-pub(crate) fn signal_trees(roots: impl IntoIterator<Item = u32>, signal: Signal) {
-    let mut pending: Vec<_> = roots.into_iter().collect();
-    let mut children = if pending.is_empty() { HashMap::new() } else { children_by_parent() };
-    while let Some(pid) = pending.pop() {
-        pending.extend(children.remove(&pid).unwrap_or_default());
-        if let Some(pid) = pid.try_into().ok().and_then(Pid::from_raw) {
-            // It may have just ended.
-            let _ = kill_process(pid, signal);
-        }
-    }
-}
+/// Whether the other end of a Unix socket belongs to this user.
+#[cfg(target_os = "linux")]
+pub(crate) fn is_same_user(socket: std::os::fd::BorrowedFd<'_>) -> bool {
+    use std::os::fd::AsRawFd;
 
-fn children_by_parent() -> HashMap<u32, Vec<u32>> {
-    let family = |entry: fs::DirEntry| {
-        let pid: u32 = entry.file_name().to_str()?.parse().ok()?;
-        // "pid (name) state parent ...", where the name may hold any byte.
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        Some((stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()?, pid))
-    };
-    let mut children = HashMap::<u32, Vec<u32>>::new();
-    for (parent, pid) in fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(family) {
-        children.entry(parent).or_default().push(pid);
-    }
-    children
+    // Not through rustix, whose type can't hold the id zero that a hidden process has.
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut len = size_of_val(&peer) as libc::socklen_t;
+    let (socket, place) = (socket.as_raw_fd(), std::ptr::from_mut(&mut peer).cast());
+    // SAFETY: `place` has room for the `len` bytes that the kernel may write.
+    let status =
+        unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut len) };
+    status == 0 && peer.uid == rustix::process::geteuid().as_raw()
 }
 
 /// Ends the process without running exit hooks, which might wait for ever.

@@ -8,6 +8,11 @@ pub(crate) const PREFIX: &str = "RANKWIRE_";
 pub(crate) const RANKS: &str = "RANKWIRE_RANKS";
 pub(crate) const RANK: &str = "RANKWIRE_RANK";
 pub(crate) const SIZE: &str = "RANKWIRE_SIZE";
+/// The same two among the ranks of one host.
+pub(crate) const LOCAL_RANK: &str = "RANKWIRE_LOCAL_RANK";
+pub(crate) const LOCAL_SIZE: &str = "RANKWIRE_LOCAL_SIZE";
+/// Which of the job's programs this is.
+pub(crate) const PROGRAM: &str = "RANKWIRE_PROGRAM";
 /// The address of the control channel's hub.
 pub(crate) const HUB: &str = "RANKWIRE_HUB";
 /// Where the ranks of a job with no launcher meet rank 0.
@@ -16,16 +21,16 @@ pub(crate) const ADDRESS: &str = "RANKWIRE_ADDRESS";
 pub(crate) const SERVE_HUB: &str = "RANKWIRE_SERVE_HUB";
 /// The job's key, in hex. Unlike its command line, a process's environment is private to its user.
 pub(crate) const KEY: &str = "RANKWIRE_KEY";
-/// The cores' worth of time that a CPU quota leaves to all ranks of the host, if there is one.
-pub(crate) const CPU_QUOTA: &str = "RANKWIRE_CPU_QUOTA";
-/// Tells an agent where the copy of the program is.
+/// Tells an agent where the copies of the programs are.
 pub(crate) const COPY: &str = "RANKWIRE_COPY";
 /// Which of a test's calls to the harness this process is a rank of.
 pub(crate) const TEST_CALL: &str = "RANKWIRE_TEST_CALL";
 
 /// All of the above. A launcher passes none of them on from its own environment.
-pub(crate) const PLACE: &[&str] =
-    &[RANKS, RANK, SIZE, HUB, ADDRESS, SERVE_HUB, KEY, CPU_QUOTA, COPY, TEST_CALL];
+pub(crate) const PLACE: &[&str] = &[
+    RANKS, RANK, SIZE, LOCAL_RANK, LOCAL_SIZE, PROGRAM, HUB, ADDRESS, SERVE_HUB, KEY, COPY,
+    TEST_CALL,
+];
 
 /// Under the launcher's decoy, a rank's PMIx namespace is this and its number.
 pub(crate) const DECOY_NAMESPACE: &str = "rankwire-decoy.";

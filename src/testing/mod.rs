@@ -22,6 +22,8 @@
 
 mod ending;
 mod rank;
+#[doc(hidden)]
+pub mod stand_in;
 
 use std::cell::Cell;
 use std::ffi::OsString;

@@ -7,12 +7,15 @@ use ipnet::IpNet;
 
 use super::facts::{Facts, Interface, WANTED_BUFFER};
 use super::measure::{Measurement, gigabits, medians};
-use super::{AUTO, LOCAL, Trial};
+use super::sentence::{list, short_of};
+use super::{AUTO, LOCAL, Trial, kernel};
 
 /// What a rank needs in the largest job: two for each of 4096 peers, and 32.
 const DESCRIPTORS: u64 = 2 * 4096 + 32;
 /// Bulk keeps this many seconds' worth of bytes in flight, and they must fit a socket's buffer.
 const WINDOW: f64 = 1.5e-3;
+/// All peers share a UDP socket, which should hold an eager message of 64 KiB from 32 of them.
+const SHARED_BUFFER: u64 = 2 << 20;
 /// A few large messages are registered at once, by each rank of the host.
 const LOCKED_MEMORY: u64 = 256 << 20;
 /// The least that the datagram transports need.
@@ -23,37 +26,17 @@ const JUMBO_SPEED: u64 = 12_000;
 const BYTES_PER_LOSS: u64 = 1000 * 1500;
 /// Short trials differ by a fifth from run to run, so only this factor is a difference.
 const CLEARLY: f64 = 1.5;
-/// The most hosts that a sentence lists.
-const LISTED: usize = 4;
 
 pub(super) fn give(hosts: &[Facts], trials: &[Trial]) -> Vec<String> {
     let between_hosts = trials.iter().filter(|trial| hosts.len() > 1 && trial.name != LOCAL);
     let worked: Vec<_> =
         between_hosts.filter_map(|it| Some((&*it.name, it.result.as_deref().ok()?))).collect();
     let mut advice = limits(hosts, &worked);
+    advice.extend(kernel::advise(hosts));
     advice.extend(frames(hosts));
     advice.extend(links(&worked));
     advice.extend(transports(hosts, trials, &worked));
     advice
-}
-
-fn list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    let names: Vec<_> = names.into_iter().map(String::as_str).collect();
-    match names.split_at_checked(LISTED) {
-        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
-}
-
-/// The hosts whose limit is under `wanted`, and the lowest.
-fn short_of(
-    hosts: &[Facts],
-    wanted: u64,
-    limit: fn(&Facts) -> Option<u64>,
-) -> Option<(String, u64)> {
-    let short = || hosts.iter().filter(|facts| limit(facts).is_some_and(|limit| limit < wanted));
-    let lowest = short().filter_map(limit).min()?;
-    Some((list(short().map(|facts| &facts.host)), lowest))
 }
 
 fn limits(hosts: &[Facts], worked: &[(&str, &[Measurement])]) -> Vec<String> {
@@ -61,15 +44,15 @@ fn limits(hosts: &[Facts], worked: &[(&str, &[Measurement])]) -> Vec<String> {
     if let Some((hosts, limit)) = short_of(hosts, DESCRIPTORS, |facts| facts.descriptors) {
         advice.push(format!(
             "On {hosts}, a process may open {limit} files, which limits a job to at most {} ranks. \
-             Raise `ulimit -Hn` (nofile in limits.conf) to 65536.",
+             Run `echo '* hard nofile 65536' >/etc/security/limits.d/files.conf`, and log in again.",
             limit.saturating_sub(32) / 2
         ));
     }
     let with_rdma = |facts: &Facts| facts.locked_memory.filter(|_| !facts.rdma_devices.is_empty());
     if let Some((hosts, limit)) = short_of(hosts, LOCKED_MEMORY, with_rdma) {
         advice.push(format!(
-            "On {hosts}, a process may lock {} of memory, and verbs locks what it sends. Make \
-             `ulimit -l` (memlock in limits.conf) unlimited.",
+            "On {hosts}, a process may lock {} of memory, and verbs locks what it sends. Run \
+             `echo '* - memlock unlimited' >/etc/security/limits.d/rdma.conf`, and log in again.",
             ByteSize(limit)
         ));
     }
@@ -78,18 +61,20 @@ fn limits(hosts: &[Facts], worked: &[(&str, &[Measurement])]) -> Vec<String> {
     let claimed = hosts.iter().flat_map(|facts| &facts.interfaces).filter_map(|it| it.megabits);
     let rate = claimed.map(|megabits| megabits as f64 * 125e3).chain(measured).fold(0.0, f64::max);
     let (wanted, speed) = (((rate * WINDOW) as u64).min(WANTED_BUFFER), gigabits(rate));
-    if let Some((hosts, limit)) = short_of(hosts, wanted, |facts| facts.udp_buffer) {
+    let shared = wanted.max(SHARED_BUFFER);
+    if let Some((hosts, limit)) = short_of(hosts, shared, |facts| facts.udp_buffer) {
         advice.push(format!(
-            "On {hosts}, a UDP socket's buffer is limited to {}, and {speed} over udp or quic needs \
-             {}. Run `sysctl -w net.core.rmem_max={WANTED_BUFFER} net.core.wmem_max={WANTED_BUFFER}`.",
+            "On {hosts}, a UDP socket's buffer is limited to {}, and udp and quic need {} for full \
+             speed. Run `sysctl -w net.core.rmem_max={WANTED_BUFFER} net.core.wmem_max={WANTED_BUFFER}`.",
             ByteSize(limit),
-            ByteSize(wanted)
+            ByteSize(shared)
         ));
     }
     if let Some((hosts, limit)) = short_of(hosts, wanted, |facts| facts.tcp_buffer) {
         advice.push(format!(
-            "On {hosts}, a TCP connection's buffer is limited to {}, and {speed} needs {}. Raise the \
-             last number of the sysctls net.ipv4.tcp_rmem and tcp_wmem to {WANTED_BUFFER}.",
+            "On {hosts}, a TCP connection's buffer is limited to {}, and {speed} needs {}. Run `sysctl \
+             -w net.ipv4.tcp_rmem='4096 131072 {WANTED_BUFFER}' net.ipv4.tcp_wmem='4096 16384 \
+             {WANTED_BUFFER}'`.",
             ByteSize(limit),
             ByteSize(wanted)
         ));
@@ -200,6 +185,8 @@ mod tests {
             prefix: 24,
             mtu: Some(mtu),
             megabits: Some(megabits),
+            queues: Vec::new(),
+            ignores_udp_ports: false,
         };
         let bridge = interface("docker0", [172, 17, 0, 1], 1400 + u64::from(number));
         Facts {
@@ -226,9 +213,10 @@ mod tests {
     }
 
     #[test]
-    fn linuxs_defaults_suit_a_gigabit_and_not_a_hundred() {
+    fn of_linuxs_defaults_only_the_udp_buffer_is_short_at_a_gigabit() {
         let trials = [trial(AUTO, &[118e6]), trial("udp", &[117e6])];
-        assert_eq!(give(&[host(1, 1000), host(2, 1000)], &trials), [""; 0]);
+        let advice = give(&[host(1, 1000), host(2, 1000)], &trials);
+        assert!(advice.len() == 1 && advice[0].contains("limited to 208.0 KiB"), "{advice:?}");
 
         let mut fast = [host(1, 100_000), host(2, 100_000)];
         fast[1].rdma_devices.push("mlx5_0".into());
@@ -243,7 +231,8 @@ mod tests {
     #[test]
     fn one_slow_pair_and_a_better_transport_are_named() {
         let trials = [trial(AUTO, &[50e6, 50e6, 12e6]), trial("udp", &[118e6; 3])];
-        let advice = give(&[host(1, 1000), host(2, 1000)], &trials);
+        let tuned = [1, 2].map(|at| Facts { udp_buffer: Some(WANTED_BUFFER), ..host(at, 1000) });
+        let advice = give(&tuned, &trials);
         assert!(advice[0].starts_with("From node4 to node5, auto moves 0.10 Gbit/s"), "{advice:?}");
         assert!(advice[1].contains("--transport udp") && advice.len() == 2, "{advice:?}");
     }

@@ -12,6 +12,8 @@ use rustix::net::{AddressFamily, SocketType, socket, sockopt};
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
+use super::nic::{self, Queue};
+
 /// What the datagram transports ask for.
 pub const WANTED_BUFFER: u64 = 16 << 20;
 
@@ -27,6 +29,12 @@ pub struct Facts {
     pub udp_buffer: Option<u64>,
     /// The smaller direction of what the kernel lets a connection grow to.
     pub tcp_buffer: Option<u64>,
+    /// `somaxconn`.
+    pub accept_queue: Option<u64>,
+    /// Yama's.
+    pub ptrace_scope: Option<u64>,
+    /// The CPUs' worth of time that a cgroup grants, and the greater number that it may run on.
+    pub cpu_quota: Option<(usize, usize)>,
     pub rdma_devices: Vec<String>,
     pub interfaces: Vec<Interface>,
 }
@@ -39,6 +47,15 @@ pub struct Interface {
     pub prefix: u8,
     pub mtu: Option<u64>,
     pub megabits: Option<u64>,
+    pub queues: Vec<Queue>,
+    pub ignores_udp_ports: bool,
+}
+
+impl Interface {
+    /// ethtool's name for UDP to this address.
+    pub fn udp_flow(&self) -> &'static str {
+        if self.ip.is_ipv4() { "udp4" } else { "udp6" }
+    }
 }
 
 /// The last number in a file of the kernel's.
@@ -57,6 +74,9 @@ impl Facts {
             locked_memory: getrlimit(Resource::Memlock).current,
             udp_buffer: udp_buffer().ok(),
             tcp_buffer: tcp.into_iter().flatten().min(),
+            accept_queue: read_number("/proc/sys/net/core/somaxconn"),
+            ptrace_scope: read_number("/proc/sys/kernel/yama/ptrace_scope"),
+            cpu_quota: cpu_quota(),
             rdma_devices: devices.map(|it| it.file_name().to_string_lossy().into()).collect(),
             interfaces: if_addrs::get_if_addrs()?.into_iter().filter_map(describe).collect(),
         })
@@ -69,13 +89,29 @@ fn describe(interface: if_addrs::Interface) -> Option<Interface> {
     let number = |file| read_number(&format!("/sys/class/net/{}/{file}", interface.name));
     let leads_out =
         interface.is_oper_up() && !interface.is_loopback() && !interface.is_link_local();
-    leads_out.then(|| Interface {
+    let mut described = leads_out.then(|| Interface {
         name: interface.name.clone(),
         ip: interface.ip(),
         prefix: prefixlen,
         mtu: number("mtu"),
         megabits: number("speed"),
-    })
+        queues: nic::queues(&interface.name),
+        ignores_udp_ports: false,
+    })?;
+    described.ignores_udp_ports = nic::ignores_ports(&interface.name, described.udp_flow());
+    Some(described)
+}
+
+#[cfg(target_os = "linux")]
+fn cpu_quota() -> Option<(usize, usize)> {
+    let cpus = rustix::thread::sched_getaffinity(None).ok()?.count() as usize;
+    let granted = std::thread::available_parallelism().ok()?.get();
+    (granted < cpus).then_some((granted, cpus))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn cpu_quota() -> Option<(usize, usize)> {
+    None
 }
 
 fn udp_buffer() -> io::Result<u64> {
@@ -93,10 +129,11 @@ pub fn print(out: &mut impl Write, hosts: &[Facts]) -> io::Result<()> {
     let header = ["", "descriptors", "locked memory", "UDP buffer", "TCP buffer", "networks"];
     let rows = hosts.iter().map(|facts| {
         let networks =
-            facts.interfaces.iter().map(|Interface { name, ip, mtu, megabits, .. }| {
+            facts.interfaces.iter().map(|Interface { name, ip, mtu, megabits, queues, .. }| {
                 let mtu = mtu.map(|mtu| format!(" MTU {mtu}")).unwrap_or_default();
                 let speed = megabits.map(|it| format!(" {} Gbit/s", it as f64 / 1e3));
-                format!("{name} {ip}{mtu}{}", speed.unwrap_or_default())
+                let queue = queues.first().map(|it| format!(" {}", it.kind)).unwrap_or_default();
+                format!("{name} {ip}{mtu}{}{queue}", speed.unwrap_or_default())
             });
         let devices = facts.rdma_devices.iter().map(|device| format!("RDMA {device}"));
         let networks = networks.chain(devices).collect::<Vec<_>>().join(", ");

@@ -5,7 +5,10 @@
 
 mod advice;
 mod facts;
+mod kernel;
 mod measure;
+mod nic;
+mod sentence;
 
 use std::env;
 use std::error::Error;

@@ -13,7 +13,7 @@ use std::str::FromStr;
 const MAX_BYTES: u64 = 16 << 20;
 
 /// One line of a hostfile.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     /// As the remote shell takes it, with `user@` if there is one.
     pub name: String,
@@ -44,7 +44,7 @@ fn parse(text: &str) -> Result<Vec<Entry>, String> {
 }
 
 /// Gives each host the spelling that it first had. Case counts in a user's name and not in a host's.
-pub fn unify_spellings(entries: &mut [Entry]) {
+pub fn unify_spellings<'a>(entries: impl IntoIterator<Item = &'a mut Entry>) {
     let mut first = HashMap::new();
     for Entry { name, .. } in entries {
         let (user, host) = name.rsplit_once('@').unwrap_or(("", name));

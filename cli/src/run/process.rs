@@ -7,6 +7,16 @@ use std::os::unix::ffi::OsStrExt;
 
 use rankwire::launch::{Binding, Job};
 
+use super::mapping::Mapping;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum Forward {
+    /// All that does not describe this host or login, as mpiexec does
+    All,
+    /// Only RANKWIRE_* and what -x names
+    Settings,
+}
+
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Unit {
     /// An even share of the host's CPUs
@@ -30,8 +40,12 @@ enum Unit {
 #[command(next_help_heading = "Ranks")]
 pub struct Args {
     /// Set a variable in every rank, or pass on its value from here
-    #[arg(short = 'x', value_name = "NAME[=VALUE]")]
+    #[arg(short = 'x', long, value_name = "NAME[=VALUE]")]
     export: Vec<OsString>,
+
+    /// Which variables from here go to other hosts [default: all with --mpi, otherwise settings]
+    #[arg(long, value_name = "WHICH")]
+    forward: Option<Forward>,
 
     /// What each rank may run on [default: share, or core with --cpus-per-rank]
     #[arg(long, value_name = "UNIT", ignore_case = true)]
@@ -40,6 +54,14 @@ pub struct Args {
     /// Give each rank this many cores, or hardware threads with --bind-to hwthread
     #[arg(long, value_name = "N")]
     cpus_per_rank: Option<NonZeroUsize>,
+
+    /// Open MPI's way to count hardware threads as CPUs
+    #[arg(long, hide = true)]
+    use_hwthread_cpus: bool,
+
+    /// Print each rank's host and CPUs as it starts
+    #[arg(long)]
+    report_bindings: bool,
 
     /// Begin each line of output with its rank
     #[arg(long)]
@@ -51,7 +73,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn apply(self, mut job: Job) -> Result<Job, String> {
+    pub fn apply(self, mut job: Job, mapping: Mapping, is_mpi: bool) -> Result<Job, String> {
         for word in &self.export {
             let (name, value) = variable(word)?;
             job = job.env(name, value);
@@ -59,12 +81,19 @@ impl Args {
         if let Some(rank) = self.debug_rank {
             job = job.env("RANKWIRE_DEBUG_RANK", rank.to_string());
         }
-        Ok(job.bind(self.binding()?).tag_output(self.tag_output))
+        let job =
+            mapping.spread.into_iter().fold(job.bind(self.binding(mapping)?), Job::spread_over);
+        let job = job.forward_env(self.forward.map_or(is_mpi, |which| which == Forward::All));
+        Ok(job.tag_output(self.tag_output).report_bindings(self.report_bindings))
     }
 
-    fn binding(&self) -> Result<Binding, String> {
-        Ok(match (self.bind_to, self.cpus_per_rank.map(usize::from)) {
-            (None | Some(Unit::Share), None) => Binding::Share,
+    fn binding(&self, mapping: Mapping) -> Result<Binding, String> {
+        let counts_threads = self.use_hwthread_cpus || mapping.counts_threads;
+        let count = self.cpus_per_rank.or(mapping.cpus_per_rank);
+        Ok(match (self.bind_to, count.map(usize::from)) {
+            (None, None) => mapping.spread.unwrap_or(Binding::Share),
+            (Some(Unit::Share), None) => Binding::Share,
+            (None, Some(count)) if counts_threads => Binding::Threads(count),
             (None | Some(Unit::Core), count) => Binding::Cores(count.unwrap_or(1)),
             (Some(Unit::Hwthread), count) => Binding::Threads(count.unwrap_or(1)),
             (Some(_), Some(_)) => Err("--cpus-per-rank goes with --bind-to core or hwthread")?,
@@ -75,7 +104,7 @@ impl Args {
     }
 }
 
-fn variable(word: &OsStr) -> Result<(&OsStr, OsString), String> {
+pub fn variable(word: &OsStr) -> Result<(&OsStr, OsString), String> {
     let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
     let name = parts.next().filter(|name| !name.is_empty());
     let name = name.ok_or_else(|| format!("-x {word:?} names no variable"))?;

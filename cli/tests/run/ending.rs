@@ -66,7 +66,7 @@ fn a_killed_rank_gives_the_job_its_status() {
 #[test]
 fn an_interrupt_ends_ranks_and_their_children_even_if_they_ignore_it() {
     let stubborn = script("trap '' TERM; sleep 600 & echo pid $RANKWIRE_RANK $!; wait");
-    let mut job = start(&mut run("-n 2", &stubborn));
+    let mut job = start(&mut run("-n 2 --grace 1s", &stubborn));
     let pids = job.pids(2);
     job.signal(Signal::TERM);
     let finished = job.finish();

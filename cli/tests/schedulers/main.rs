@@ -3,9 +3,11 @@
 #![cfg(target_os = "linux")]
 
 mod address;
+mod allocation;
 mod beside;
 mod hosts;
 mod mpiexec;
+mod networks;
 mod programs;
 mod slurm;
 

@@ -13,6 +13,8 @@ pub struct Tuning {
     pub max_buffered: usize,
     /// False when the host's ranks outnumber its cores.
     pub spin: bool,
+    /// A quota gives this rank less than a CPU, so polling takes from the time for its work.
+    pub is_rationed: bool,
     /// Keeps a timeline of at most this many events, for `Node::take_batch`.
     pub timeline: Option<usize>,
 }
@@ -25,6 +27,7 @@ impl Default for Tuning {
             max_unexpected: 1 << 22,
             max_buffered: 1 << 30,
             spin: true,
+            is_rationed: false,
             timeline: None,
         }
     }

@@ -107,7 +107,8 @@ impl Shared {
     }
 
     fn new(engine: Engine, spin: bool, report: Report, drive: Drive) -> Arc<Self> {
-        let policy = Policy::new(spin, engine.protocol.port.now);
+        let port = &engine.protocol.port;
+        let policy = Policy::new(spin, port.tuning.is_rationed, port.now);
         let collected = engine.protocol.port.operations.collected.clone();
         let state = Mutex::new(State {
             engine,

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use rankwire_runtime::recovery::{Decision, RankSet, Tally};
 
 use crate::Rank;
+use crate::control::table::Table;
 use crate::control::wire::{Down, End, Stall, Up, clip};
 pub(crate) use blame::Failure;
 use blame::{Failing, Panic, Signs};
@@ -216,9 +217,8 @@ impl Roster {
         let own = now.checked_add(timeout).map(|end| (end, timeout));
         *deadline = own.into_iter().chain(*deadline).min();
         if *endpoints == self.states.len() {
-            let endpoints =
-                self.states.iter_mut().filter_map(|state| state.endpoint.take()).collect();
-            self.announcements.push(Down::Endpoints(endpoints));
+            let endpoints = self.states.iter_mut().filter_map(|state| state.endpoint.take());
+            self.announcements.push(Down::Endpoints(Table::pack(endpoints)));
             self.phase = Phase::Running;
         }
     }

@@ -19,7 +19,7 @@ impl Scene {
     fn running(size: usize) -> Self {
         let mut scene = Self::gathering(size);
         (0..size).rev().for_each(|rank| scene.join(rank).unwrap());
-        let endpoints = (0..size).map(|rank| vec![rank as u8]).collect();
+        let endpoints = Table::pack((0..size).map(|rank| vec![rank as u8]));
         assert_eq!(scene.roster.take_announcements(), [Down::Endpoints(endpoints)]);
         scene
     }
@@ -259,5 +259,6 @@ fn the_allgather_can_be_repeated() {
         let (endpoint, timeout) = (vec![9; rank], Duration::from_secs(5));
         scene.hear(rank, Up::Endpoint { endpoint, timeout });
     }
-    assert_eq!(scene.roster.take_announcements(), [Down::Endpoints(vec![vec![], vec![9]])]);
+    let table = Table::pack([vec![], vec![9]].into_iter());
+    assert_eq!(scene.roster.take_announcements(), [Down::Endpoints(table)]);
 }

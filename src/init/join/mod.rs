@@ -100,21 +100,26 @@ fn join(
     }
     let own = Endpoint::new(settings, ip, opened.addresses());
     let endpoints = member.allgather(own.encode(), settings.start_timeout)?;
-    let endpoints =
-        endpoints.into_iter().enumerate().map(|(rank, bytes)| Endpoint::decode(rank, &bytes));
+    let endpoints = endpoints.iter().enumerate().map(|(rank, bytes)| Endpoint::decode(rank, bytes));
     let endpoints = endpoints.collect::<io::Result<Vec<_>>>()?;
     endpoint::check_agreement(&endpoints, settings)?;
 
     let addresses = endpoints.iter().map(|endpoint| &endpoint.addresses);
-    let allgather = &mut |own| member.allgather(own, settings.start_timeout);
+    let allgather =
+        &mut |own| member.allgather(own, settings.start_timeout).map(|all| all.to_vecs());
     let (transports, peers) =
         opened.connect(rank, endpoint::hosts(&endpoints), addresses, allgather)?;
+    #[cfg(target_os = "linux")]
+    if transports.iter().any(|used| used.profile().name == "shm") {
+        system::yama::admit_fellow_ranks();
+    }
     let mut planning = plan(settings, &endpoints)?;
     if !one_host && endpoints.iter().all(|it| offers_rdma(&it.addresses)) {
         let uses_sockets = transports.iter().any(|used| used.profile().name == "tcp");
         planning.is_rdma = allgather(vec![uses_sockets.into()])?.iter().all(|it| it == &[0]);
     }
     let mut tuning = settings.tuning(endpoint::may_spin(&endpoints, rank));
+    tuning.is_rationed = !tuning.spin && endpoint::is_rationed(&endpoints, rank);
     tuning.timeline =
         settings.trace.as_ref().map(|_| reporter::budget(settings.trace_events, size));
     let sender = member.sender.clone();

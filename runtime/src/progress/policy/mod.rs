@@ -97,9 +97,9 @@ pub(super) enum Next {
 }
 
 impl Policy {
-    pub fn new(has_own_core: bool, now: Instant) -> Self {
+    pub fn new(has_own_core: bool, is_rationed: bool, now: Instant) -> Self {
         Self {
-            times: Times::new(has_own_core),
+            times: Times::new(has_own_core, is_rationed),
             computing: ComputeDetection::new(now),
             untimed_calls: 0,
             crowded_until: now,
@@ -183,7 +183,7 @@ impl Policy {
             wait.idle_since = now;
         }
         let times = &self.times;
-        let spin = if now < self.crowded_until { SPIN_WITHOUT_YIELDING } else { SPIN };
+        let spin = if now < self.crowded_until { SPIN_WITHOUT_YIELDING } else { times.spin };
         if now >= wait.idle_since + spin {
             self.computing.note_sleep();
             return Next::Sleep;

@@ -42,7 +42,7 @@ struct Course {
 impl Caller {
     fn new(has_own_core: bool) -> Self {
         let now = Instant::now();
-        let policy = Policy::new(has_own_core, now);
+        let policy = Policy::new(has_own_core, false, now);
         Self { policy, handover: Handover::new(), alarm: Alarm::default(), now }
     }
 
@@ -91,6 +91,13 @@ fn a_caller_that_shares_its_core_yields_at_once_and_after_each_test() {
     let mut caller = Caller::new(false);
     assert_eq!(caller.wait(100 * US, IDLE, US).first_yield, Some(US));
     assert!(caller.policy.yields_after_test() && !Caller::new(true).policy.yields_after_test());
+}
+
+#[test]
+fn a_caller_under_a_quota_sleeps_early() {
+    let mut caller = Caller::new(false);
+    caller.policy = Policy::new(false, true, caller.now);
+    assert_eq!(caller.wait(10_000 * US, IDLE, Duration::ZERO).slept_after, Some(40 * US));
 }
 
 #[test]

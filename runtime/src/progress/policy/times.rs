@@ -28,6 +28,7 @@ const SHARED_CORE_LEASE: Duration = Duration::from_millis(4);
 pub(super) struct Times {
     /// If not, ranks outnumber cores.
     pub has_own_core: bool,
+    pub spin: Duration,
     pub lease: Duration,
     pub half_lease: Duration,
     pub quarter_lease: Duration,
@@ -35,10 +36,12 @@ pub(super) struct Times {
 }
 
 impl Times {
-    pub fn new(has_own_core: bool) -> Self {
+    pub fn new(has_own_core: bool, is_rationed: bool) -> Self {
         let lease = if has_own_core { LEASE } else { SHARED_CORE_LEASE };
         Self {
             has_own_core,
+            // A quota leaves cores idle, so yielding returns at once and saves none of it.
+            spin: if is_rationed { SPIN_WITHOUT_YIELDING } else { SPIN },
             lease,
             half_lease: lease / 2,
             quarter_lease: lease / 4,

@@ -54,6 +54,22 @@ macro_rules! constants {
 
 pub const MPI_IN_PLACE: usize = usize::MAX;
 pub const MPI_STATUS_IGNORE: usize = 1;
+pub const MPI_BUFFER_AUTOMATIC: usize = usize::MAX - 1;
+
+macro_rules! later_datatypes {
+    ($($name:ident = $value:literal,)*) => {
+        $(pub const $name: MPI_Datatype = MPI_Datatype($value);)*
+
+        /// Those that MPICH has had only since version 5.
+        pub const LATER_DATATYPES: &[(&str, c_int)] = &[$((stringify!($name), $value),)*];
+    };
+}
+
+later_datatypes! {
+    MPI_REAL2 = 0x4c00_0226, MPI_COMPLEX4 = 0x4c00_042e, MPI_INTEGER16 = 0x4c00_1032,
+    MPI_LOGICAL1 = 0x4c00_0147, MPI_LOGICAL2 = 0x4c00_0248, MPI_LOGICAL4 = 0x4c00_0449,
+    MPI_LOGICAL8 = 0x4c00_084a, MPI_LOGICAL16 = 0x4c00_104b, MPIX_BFLOAT16 = 0x4c00_024c,
+}
 
 constants! {
   handles {
@@ -65,6 +81,9 @@ constants! {
     }
     MPI_Win {
         MPI_WIN_NULL = 0x2000_0000,
+    }
+    MPI_Session {
+        MPI_SESSION_NULL = 0x3800_0000,
     }
     MPI_Info {
         MPI_INFO_NULL = 0x1c00_0000, MPI_INFO_ENV = 0x5c00_0001,
@@ -133,6 +152,10 @@ constants! {
         MPI_ERR_VALUE_TOO_LARGE = 77, MPI_ERR_LASTCODE = 0x3fff_ffff,
     }
     integers {
+        MPI_T_ERR_NOT_INITIALIZED = 60, MPI_T_ERR_INVALID_INDEX = 62, MPI_T_ERR_INVALID_HANDLE = 64,
+        MPI_T_ERR_INVALID_SESSION = 67, MPI_T_ERR_INVALID_NAME = 73, MPI_T_ERR_INVALID = 74,
+    }
+    integers {
         MPI_KEYVAL_INVALID = 0x2400_0000, MPI_TAG_UB = 0x6440_0001, MPI_HOST = 0x6440_0003,
         MPI_IO = 0x6440_0005, MPI_WTIME_IS_GLOBAL = 0x6440_0007, MPI_UNIVERSE_SIZE = 0x6440_0009,
         MPI_LASTUSEDCODE = 0x6440_000b, MPI_APPNUM = 0x6440_000d, MPI_WIN_BASE = 0x6600_0001,
@@ -160,7 +183,7 @@ constants! {
         MPI_TYPECLASS_INTEGER = 2, MPI_TYPECLASS_REAL = 1, MPI_UNDEFINED = -32766, MPI_UNEQUAL = 3,
         MPI_VERSION = 4, MPI_WIN_FLAVOR_ALLOCATE = 2, MPI_WIN_FLAVOR_CREATE = 1,
         MPI_WIN_FLAVOR_DYNAMIC = 3, MPI_WIN_FLAVOR_SHARED = 4, MPI_WIN_SEPARATE = 1,
-        MPI_WIN_UNIFIED = 2,
+        MPI_WIN_UNIFIED = 2, MPI_COMBINER_F90_INTEGER = 17,
     }
     integers {
         MPI_MODE_CREATE = 1, MPI_MODE_RDONLY = 2, MPI_MODE_WRONLY = 4, MPI_MODE_RDWR = 8,

@@ -3,12 +3,14 @@
 
 use std::io::{self, Write};
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, OnceLock};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use rankwire::__exit as exit;
 
+use crate::device;
 use crate::prelude::*;
 
 /// How long the program's exit hooks may take after an abort. One that calls MPI would wait for ever.
@@ -19,6 +21,8 @@ pub static STARTED: OnceLock<(ThreadId, c_int)> = OnceLock::new();
 /// The status of the first abort.
 pub static ABORTED: OnceLock<c_int> = OnceLock::new();
 
+static HAS_THREADS: AtomicBool = AtomicBool::new(false);
+
 pub fn seconds() -> f64 {
     static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
     EPOCH.elapsed().as_secs_f64()
@@ -27,7 +31,16 @@ pub fn seconds() -> f64 {
 /// Whether several threads may be inside MPI at once.
 #[inline]
 pub fn has_threads() -> bool {
-    matches!(STARTED.get(), Some((_, MPI_THREAD_MULTIPLE)))
+    HAS_THREADS.load(Ordering::Relaxed)
+}
+
+pub fn allow_threads() {
+    HAS_THREADS.store(true, Ordering::Relaxed);
+}
+
+/// The memory that buffers may lie in, as MPI names it.
+pub fn memory_kinds() -> &'static str {
+    if device::is_supported() { "mpi,system,cuda" } else { "mpi,system" }
 }
 
 /// Ends this rank for an error that is fatal, which ends the job.

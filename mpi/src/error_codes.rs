@@ -2,11 +2,22 @@
 
 use std::sync::atomic::Ordering;
 
-use crate::error::{LAST_CLASS, add, added, class_of, text_of};
+use crate::error::{LAST_CLASS, add, added, class_of, remove, text_of};
 use crate::prelude::*;
 
 fn unknown(code: c_int) -> Error {
     Error::new(MPI_ERR_ARG, format_args!("{code} is not an error code that this call accepts"))
+}
+
+fn remove_added(code: c_int, is_class: bool) -> Result {
+    added(code, |entry| entry.0)
+        .filter(|&class| (class == code) == is_class)
+        .ok_or_else(|| unknown(code))?;
+    remove(code)
+}
+
+fn remove_text(code: c_int) -> Result {
+    added(code, |entry| entry.1.clear()).ok_or_else(|| unknown(code))
 }
 
 export!(
@@ -32,5 +43,29 @@ export!(
     fn MPI_Add_error_string(code: c_int, text: Ptr<c_char>) -> Result {
         let text = text.bytes()?.to_vec();
         added(code, |entry| entry.1 = text).ok_or_else(|| unknown(code))
+    }
+
+    fn MPI_Remove_error_class(class: c_int) -> Result {
+        remove_added(class, true)
+    }
+
+    fn MPI_Remove_error_code(code: c_int) -> Result {
+        remove_added(code, false)
+    }
+
+    fn MPI_Remove_error_string(code: c_int) -> Result {
+        remove_text(code)
+    }
+
+    fn MPIX_Delete_error_class(class: c_int) -> Result {
+        remove_added(class, true)
+    }
+
+    fn MPIX_Delete_error_code(code: c_int) -> Result {
+        remove_added(code, false)
+    }
+
+    fn MPIX_Delete_error_string(code: c_int) -> Result {
+        remove_text(code)
     }
 );

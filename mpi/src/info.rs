@@ -26,6 +26,11 @@ pub fn create(pairs: &[(&str, &str)]) -> Result<MPI_Info> {
     insert(pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect())
 }
 
+pub fn duplicate(info: MPI_Info) -> Result<MPI_Info> {
+    let pairs = lock(&*get(info)?).clone();
+    insert(pairs)
+}
+
 fn find(info: MPI_Info, key: &[u8]) -> Result<Option<Vec<u8>>> {
     Ok(lock(&*get(info)?).iter().find(|pair| pair.0 == key).map(|pair| pair.1.clone()))
 }
@@ -75,9 +80,8 @@ export!(
         info.set(insert(lock(&ENVIRONMENT).clone())?)
     }
 
-    fn MPI_Info_dup(info: MPI_Info, duplicate: Ptr<MPI_Info>) -> Result {
-        let pairs = lock(&*get(info)?).clone();
-        duplicate.set(insert(pairs)?)
+    fn MPI_Info_dup(info: MPI_Info, new: Ptr<MPI_Info>) -> Result {
+        new.set(duplicate(info)?)
     }
 
     fn MPI_Info_free(info: Ptr<MPI_Info>) -> Result {

@@ -1,23 +1,62 @@
 //! Starting and ending MPI.
+//!
+//! A rank joins the job once, in `MPI_Init` or with its first session. It leaves in `MPI_Finalize` if no session
+//! is open then, and otherwise as the process exits.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc;
+use std::sync::{Mutex, MutexGuard, mpsc};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use rankwire::op::BitOr;
 use rankwire::{__exit as exit, ErrorKind};
 
+use crate::common::session::SESSIONS;
 use crate::device;
-use crate::entry::hide_stubs;
-use crate::environment::{ABORTED, STARTED, exit_with_failure, seconds};
+use crate::entry::{hide_stubs, tell_fortran};
+use crate::environment::{ABORTED, STARTED, allow_threads, exit_with_failure, seconds};
 use crate::prelude::*;
 
 /// How long a signal handler's `MPI_Finalize` waits for the engine, which the signal may have caught.
 const ENGINE: Duration = Duration::from_millis(250);
 
 static IS_FINALIZED: AtomicBool = AtomicBool::new(false);
+
+/// Held while the users of the runtime change.
+static MEMBERSHIP: Mutex<Membership> = Mutex::new(Membership::Outside);
+
+#[derive(PartialEq)]
+pub enum Membership {
+    Outside,
+    Joined,
+    Left,
+}
+
+/// Joins the job, unless this rank has. It stays for as long as the result lives.
+pub fn join() -> Result<MutexGuard<'static, Membership>> {
+    let mut membership = lock(&MEMBERSHIP);
+    match *membership {
+        Membership::Outside => start()?,
+        Membership::Joined => {}
+        Membership::Left => fail!(
+            MPI_ERR_OTHER,
+            "MPI_Finalize has ended this rank's part in the job; open the session before that"
+        ),
+    }
+    *membership = Membership::Joined;
+    Ok(membership)
+}
+
+/// Follows the closing of a session.
+pub fn end_session() {
+    let _membership = lock(&MEMBERSHIP);
+    if SESSIONS.all().is_empty()
+        && (STARTED.get().is_none() || IS_FINALIZED.load(Ordering::Relaxed))
+    {
+        request::finish();
+    }
+}
 
 fn init(level: c_int) -> Result {
     if STARTED.get().is_some() {
@@ -26,12 +65,21 @@ fn init(level: c_int) -> Result {
     if !(MPI_THREAD_SINGLE..=MPI_THREAD_MULTIPLE).contains(&level) {
         fail!(MPI_ERR_ARG, "{level} is not a thread level");
     }
+    let _membership = join()?;
+    if level == MPI_THREAD_MULTIPLE || !SESSIONS.all().is_empty() {
+        allow_threads();
+    }
+    STARTED.get_or_init(|| (thread::current().id(), level));
+    Ok(())
+}
+
+fn start() -> Result {
     let world = rankwire::init().wait()?;
     hide_stubs();
     // Looking for the driver would otherwise delay the first message.
     device::is_supported();
     communicator::start(world)?;
-    STARTED.get_or_init(|| (thread::current().id(), level));
+    tell_fortran();
     seconds();
     Ok(())
 }
@@ -67,6 +115,13 @@ fn finalize() -> Result {
     // A plain barrier would match one that the program has left over.
     let world = communicator::get(MPI_COMM_WORLD)?.wire.clone();
     let met = world.allreduce(vec![0_u128], BitOr).wait();
+    let mut membership = lock(&MEMBERSHIP);
+    if !SESSIONS.all().is_empty() {
+        IS_FINALIZED.store(true, Ordering::Relaxed);
+        return Ok(met.map(drop)?);
+    }
+    *membership = Membership::Left;
+    drop(membership);
     request::finish();
     let ended = world.shutdown().wait();
     IS_FINALIZED.store(true, Ordering::Relaxed);

@@ -10,7 +10,7 @@ impl MPI_Status {
     pub const CANCELLED: Self = Self { count_hi_and_cancelled: 1, ..Self::EMPTY };
 
     #[inline]
-    const fn new(source: c_int, tag: c_int, bytes: usize) -> Self {
+    pub const fn new(source: c_int, tag: c_int, bytes: usize) -> Self {
         Self {
             count_lo: bytes as c_int,
             count_hi_and_cancelled: (bytes as u64 >> 32 << 1) as c_int,
@@ -135,6 +135,22 @@ export!(
 
     fn MPI_Status_f2c(integers: Ptr<MPI_Status>, status: Ptr<MPI_Status>) -> Result {
         status.set(integers.get()?)
+    }
+
+    fn MPI_Status_c2f08(from: Ptr<MPI_Status>, to: Ptr<MPI_Status>) -> Result {
+        to.set(from.get()?)
+    }
+
+    fn MPI_Status_f082c(from: Ptr<MPI_Status>, to: Ptr<MPI_Status>) -> Result {
+        to.set(from.get()?)
+    }
+
+    fn MPI_Status_f2f08(from: Ptr<MPI_Status>, to: Ptr<MPI_Status>) -> Result {
+        to.set(from.get()?)
+    }
+
+    fn MPI_Status_f082f(from: Ptr<MPI_Status>, to: Ptr<MPI_Status>) -> Result {
+        to.set(from.get()?)
     }
 
     fn MPI_Status_get_source(status: Ptr<MPI_Status>, source: Ptr<c_int>) -> Result {

@@ -72,6 +72,10 @@ impl<T> Table<T> {
     pub fn remove(&self, handle: c_int) -> Option<Arc<T>> {
         lock(&self.0).remove(handle)
     }
+
+    pub fn all(&self) -> Vec<Arc<T>> {
+        lock(&self.0).values.iter().map(|(_, value)| value.clone()).collect()
+    }
 }
 
 /// An object in use. A predefined one costs no atomic operation.

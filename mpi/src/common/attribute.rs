@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::KIND;
 use crate::prelude::*;
@@ -12,12 +12,36 @@ use crate::prelude::*;
 pub type Copier = unsafe extern "C" fn(c_int, c_int, usize, usize, *mut usize, *mut c_int) -> c_int;
 pub type Deleter = unsafe extern "C" fn(c_int, c_int, usize, usize) -> c_int;
 
+/// What another language's bindings give, to call that language's callbacks. The callback comes first.
+pub type CopyProxy =
+    unsafe extern "C" fn(Copier, c_int, c_int, usize, Form, usize, *mut usize, *mut c_int) -> c_int;
+pub type DeleteProxy = unsafe extern "C" fn(Deleter, c_int, c_int, Form, usize, usize) -> c_int;
+
+/// How a value is set or asked for. The numbers are those that MPICH's bindings pass.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+pub struct Form(c_int);
+
+impl Form {
+    /// From C.
+    pub const POINTER: Self = Self(0);
+    /// Fortran's `INTEGER(KIND=MPI_ADDRESS_KIND)`.
+    pub const ADDRESS: Self = Self(1);
+    /// Fortran's default `INTEGER`.
+    pub const INTEGER: Self = Self(3);
+
+    fn fit(self, value: usize) -> usize {
+        if self == Self::INTEGER { value as c_int as usize } else { value }
+    }
+}
+
 pub struct Key {
     /// The null handle of the objects that it is for.
     kind: c_int,
     copy: Option<Copier>,
     delete: Option<Deleter>,
     state: usize,
+    proxies: OnceLock<(CopyProxy, DeleteProxy)>,
     is_freed: AtomicBool,
 }
 
@@ -28,28 +52,68 @@ struct Attribute {
     handle: c_int,
     /// None for a predefined attribute.
     key: Option<Ref<Key>>,
-    value: usize,
+    form: Form,
+    /// It has an address of its own, since C gets a pointer to an integer that Fortran has set.
+    value: Arc<usize>,
 }
 
 impl Attribute {
+    fn new(handle: c_int, key: Option<Ref<Key>>, form: Form, value: usize) -> Self {
+        Self { handle, key, form, value: form.fit(value).into() }
+    }
+
+    fn seen_as(&self, form: Form) -> usize {
+        if form != Form::POINTER || self.form == Form::POINTER {
+            return form.fit(*self.value);
+        }
+        let is_low_half_last = cfg!(target_endian = "big") && self.form == Form::INTEGER;
+        Arc::as_ptr(&self.value).expose_provenance() + if is_low_half_last { 4 } else { 0 }
+    }
+
     fn delete(&self, object: c_int) -> Result {
-        let Some(&Key { delete: Some(delete), state, .. }) = self.key.as_deref() else {
+        let Some(Key { delete: Some(delete), state, proxies, .. }) = self.key.as_deref() else {
             return Ok(());
         };
-        // SAFETY: the program gave this function for this purpose.
-        Error::of_callback(unsafe { delete(object, self.handle, self.value, state) }, "delete")
+        // SAFETY: the program gave these functions for this purpose.
+        let code = unsafe {
+            match proxies.get() {
+                Some((_, proxy)) => {
+                    proxy(*delete, object, self.handle, self.form, *self.value, *state)
+                }
+                None => delete(object, self.handle, self.seen_as(Form::POINTER), *state),
+            }
+        };
+        Error::of_callback(code, "delete")
     }
 
     fn copy(&self, object: c_int) -> Result<Option<Self>> {
-        let Some(&Key { copy: Some(copy), state, .. }) = self.key.as_deref() else {
+        let Some(Key { copy: Some(copy), state, proxies, .. }) = self.key.as_deref() else {
             return Ok(None);
         };
-        let (mut value, mut is_copied) = (0, 0);
+        let (handle, form, pointer) = (self.handle, self.form, self.seen_as(Form::POINTER));
+        let (mut new, mut is_copied) = (0, 0);
         // SAFETY: as above.
-        let code =
-            unsafe { copy(object, self.handle, state, self.value, &mut value, &mut is_copied) };
+        let code = unsafe {
+            match proxies.get() {
+                Some((proxy, _)) => proxy(
+                    *copy,
+                    object,
+                    handle,
+                    *state,
+                    form,
+                    *self.value,
+                    &mut new,
+                    &mut is_copied,
+                ),
+                None => copy(object, handle, *state, pointer, &mut new, &mut is_copied),
+            }
+        };
         Error::of_callback(code, "copy")?;
-        Ok((is_copied != 0).then(|| Self { value, ..self.clone() }))
+        Ok((is_copied != 0).then(|| match proxies.get() {
+            Some(_) => Self::new(handle, self.key.clone(), form, new),
+            None if new == pointer => self.clone(),
+            None => Self::new(handle, self.key.clone(), Form::POINTER, new),
+        }))
     }
 }
 
@@ -71,8 +135,8 @@ pub struct Attributes(Mutex<Vec<Attribute>>);
 
 impl Attributes {
     /// Sets a predefined attribute, which the program can only read.
-    pub fn preset(&self, handle: c_int, value: usize) {
-        lock(&self.0).push(Attribute { handle, key: None, value });
+    pub fn preset(&self, handle: c_int, form: Form, value: usize) {
+        lock(&self.0).push(Attribute::new(handle, None, form, value));
     }
 
     /// Gives a duplicate of `object` what the copy callbacks say. If one fails, it gets nothing.
@@ -93,15 +157,15 @@ impl Attributes {
         }
     }
 
-    pub fn set(&self, object: c_int, handle: c_int, value: usize) -> Result {
+    pub fn set(&self, object: c_int, handle: c_int, form: Form, value: usize) -> Result {
         let key = Some(key(handle, object)?);
         self.delete(object, handle)?;
-        lock(&self.0).push(Attribute { handle, key, value });
+        lock(&self.0).push(Attribute::new(handle, key, form, value));
         Ok(())
     }
 
-    pub fn value(&self, handle: c_int) -> Option<usize> {
-        self.find(handle).map(|attribute| attribute.value)
+    pub fn value(&self, handle: c_int, form: Form) -> Option<usize> {
+        self.find(handle).map(|attribute| attribute.seen_as(form))
     }
 
     fn find(&self, handle: c_int) -> Option<Attribute> {
@@ -132,7 +196,20 @@ pub fn create_key(
     handle: Ptr<c_int>,
     state: usize,
 ) -> Result {
-    handle.set(KEYS.insert(Key { kind, copy, delete, state, is_freed: false.into() })?)
+    handle.set(KEYS.insert(Key {
+        kind,
+        copy,
+        delete,
+        state,
+        proxies: OnceLock::new(),
+        is_freed: false.into(),
+    })?)
+}
+
+pub fn set_proxies(handle: c_int, proxies: (CopyProxy, DeleteProxy)) -> Result {
+    let key = KEYS.get(handle).ok_or_else(|| Error::bad_handle(MPI_ERR_KEYVAL, "a key", handle))?;
+    key.proxies.get_or_init(|| proxies);
+    Ok(())
 }
 
 pub fn free_key(kind: c_int, handle: Ptr<c_int>) -> Result {

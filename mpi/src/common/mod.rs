@@ -1,8 +1,9 @@
-//! What communicators, windows and datatypes all have: a name, attributes, hints and an error
-//! handler.
+//! What communicators, windows, datatypes and sessions all have: a name, attributes, hints and an
+//! error handler.
 
 pub mod attribute;
 pub mod hints;
+pub mod session;
 
 use std::sync::Mutex;
 
@@ -16,6 +17,8 @@ pub const KIND: c_int = 0x3c00_0000;
 
 pub struct Common {
     pub attributes: Attributes,
+    /// What the program has attached for buffered sends. It is never written.
+    pub buffer: Mutex<Option<(Address, usize)>>,
     pub handler: Mutex<Handler>,
     pub hints: Hints,
     pub name: Mutex<Vec<u8>>,
@@ -24,7 +27,8 @@ pub struct Common {
 impl Common {
     pub fn named(name: &str) -> Self {
         let (handler, name) = (Mutex::new(Handler::FATAL), Mutex::new(name.into()));
-        Self { attributes: Attributes::default(), handler, hints: Hints::default(), name }
+        let (attributes, buffer, hints) = Default::default();
+        Self { attributes, buffer, handler, hints, name }
     }
 
     /// For an object made from this one, which inherits only its error handler.

@@ -49,17 +49,6 @@ fn meet(local: &Group, bridge: MPI_Comm, other: c_int, tag: c_int) -> Result<(u6
     Ok((tag.into(), remote))
 }
 
-/// Runs a call that names its own error handler, and gives it a new object with that handler.
-fn with_handler(
-    handler: MPI_Errhandler,
-    hints: MPI_Info,
-    make: impl FnOnce(Common) -> Result,
-) -> Result {
-    let (handler, common) = (handler::look_up(handler, MPI_COMM_NULL.0)?, Common::default());
-    *lock(&common.handler) = handler;
-    common.hints.update(hints).and_then(|()| make(common)).map_err(|it| it.with_handler(handler))
-}
-
 export!(
     fn MPI_Comm_create_group(
         comm: MPI_Comm,
@@ -79,7 +68,8 @@ export!(
         handler: MPI_Errhandler,
         new: Ptr<MPI_Comm>,
     ) -> Result {
-        with_handler(handler, hints, |common| {
+        handler::with_own(handler, MPI_COMM_NULL.0, |common| {
+            common.hints.update(hints)?;
             join(&*group::get(group)?, None, name.bytes()?, common, new)
         })
     }
@@ -113,7 +103,8 @@ export!(
         handler: MPI_Errhandler,
         new: Ptr<MPI_Comm>,
     ) -> Result {
-        with_handler(handler, hints, |common| {
+        handler::with_own(handler, MPI_COMM_NULL.0, |common| {
+            common.hints.update(hints)?;
             let (local, remote) = (group::get(local)?, group::get(remote)?);
             join(&local, Some(&remote), name.bytes()?, common, new)
         })

@@ -117,8 +117,12 @@ export!(
         new: Ptr<MPI_Comm>,
     ) -> Result {
         let comm = any(comm)?;
-        let joins = joins_its_host(comm.all(), kind, hints)?;
-        split(&comm, first_on_this_host(comm.all()).filter(|_| joins), key, new)?;
+        let colour = match info::text(hints, "mpi_pset_name")?.filter(|_| kind == RESOURCE_GUIDED) {
+            Some(name) => Group::process_set(&name)?.map(|members| members.start),
+            None if joins_its_host(comm.all(), kind, hints)? => first_on_this_host(comm.all()),
+            None => None,
+        };
+        split(&comm, colour, key, new)?;
         if new.get()? != MPI_COMM_NULL {
             common(new.get()?)?.hints.update(hints)?;
         }
@@ -135,6 +139,10 @@ export!(
         let place = ranks.iter().position(|&rank| rank == comm.all().rank());
         let colour = place.map(|_| if comm.inter.is_some() { 0 } else { ranks[0] });
         split(&comm, colour, int(place.unwrap_or(0))?, new)
+    }
+
+    fn MPI_Get_hw_resource_info(resources: Ptr<MPI_Info>) -> Result {
+        resources.set(info::create(&[(HOST[1], "true")])?)
     }
 
     fn MPI_Intercomm_merge(comm: MPI_Comm, is_high: c_int, new: Ptr<MPI_Comm>) -> Result {

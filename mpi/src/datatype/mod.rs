@@ -2,6 +2,7 @@
 
 mod arrays;
 mod constructors;
+mod fortran;
 mod map;
 mod predefined;
 mod recipe;
@@ -30,6 +31,16 @@ pub struct Datatype {
 enum Origin {
     Named(MPI_Datatype),
     Derived(Arc<Recipe>),
+}
+
+impl Origin {
+    /// The handle of a datatype that is never freed.
+    fn permanent(&self) -> Option<MPI_Datatype> {
+        match self {
+            Self::Named(handle) => Some(*handle),
+            Self::Derived(recipe) => recipe.permanent.get().copied(),
+        }
+    }
 }
 
 static MADE: Table<Datatype> = Table::new(MPI_DATATYPE_NULL.0);
@@ -62,9 +73,9 @@ impl Datatype {
 
     /// A handle that the program must free, unless the type is predefined.
     pub fn new_handle(&self) -> Result<MPI_Datatype> {
-        match self.origin {
-            Origin::Named(handle) => Ok(handle),
-            Origin::Derived(_) => insert(self.map.clone(), self.origin.clone(), true),
+        match self.origin.permanent() {
+            Some(handle) => Ok(handle),
+            None => insert(self.map.clone(), self.origin.clone(), true),
         }
     }
 
@@ -72,7 +83,7 @@ impl Datatype {
     pub fn with_handle(&self, visit: impl FnOnce(MPI_Datatype) -> Result) -> Result {
         let handle = self.new_handle()?;
         let result = visit(handle);
-        if let Origin::Derived(_) = self.origin {
+        if self.origin.permanent().is_none() {
             MADE.remove(handle.0);
         }
         result
@@ -143,7 +154,7 @@ export!(
     fn MPI_Type_free(datatype: Ptr<MPI_Datatype>) -> Result {
         let handle = datatype.get()?;
         let freed = get(handle)?;
-        if let Origin::Named(_) = freed.origin {
+        if freed.origin.permanent().is_some() {
             fail!(MPI_ERR_TYPE, "a predefined datatype can't be freed");
         }
         freed.common.attributes.clear(handle.0)?;
@@ -217,20 +228,15 @@ export!(
         upper.set(get(datatype)?.map.bounds.end)
     }
 
-    fn MPI_Type_match_size(class: c_int, size: c_int, datatype: Ptr<MPI_Datatype>) -> Result {
-        datatype.set(match (class, size) {
-            (MPI_TYPECLASS_INTEGER, 1) => MPI_INTEGER1,
-            (MPI_TYPECLASS_INTEGER, 2) => MPI_INTEGER2,
-            (MPI_TYPECLASS_INTEGER, 4) => MPI_INTEGER4,
-            (MPI_TYPECLASS_INTEGER, 8) => MPI_INTEGER8,
-            (MPI_TYPECLASS_REAL, 4) => MPI_REAL4,
-            (MPI_TYPECLASS_REAL, 8) => MPI_REAL8,
-            (MPI_TYPECLASS_REAL, 16) => MPI_REAL16,
-            (MPI_TYPECLASS_COMPLEX, 8) => MPI_COMPLEX8,
-            (MPI_TYPECLASS_COMPLEX, 16) => MPI_COMPLEX16,
-            (MPI_TYPECLASS_COMPLEX, 32) => MPI_COMPLEX32,
-            _ => fail!(MPI_ERR_ARG, "no datatype of class {class} has {size} bytes"),
-        })
+    // MPI lets the pairs that have no name be null.
+    fn MPI_Type_get_value_index(
+        value: MPI_Datatype,
+        index: MPI_Datatype,
+        pair: Ptr<MPI_Datatype>,
+    ) -> Result {
+        get(value).and(get(index))?;
+        let named = predefined::PAIRS.iter().find(|pair| pair.1 == [value, index]);
+        pair.set(named.map_or(MPI_DATATYPE_NULL, |pair| pair.0))
     }
 
     fn MPI_Get_address(location: Address, address: Ptr<Address>) -> Result {

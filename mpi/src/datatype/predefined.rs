@@ -8,7 +8,7 @@ use crate::common::KIND;
 use crate::prelude::*;
 
 /// Each is a C struct of two members.
-const PAIRS: [(MPI_Datatype, [MPI_Datatype; 2]); 9] = [
+pub(super) const PAIRS: [(MPI_Datatype, [MPI_Datatype; 2]); 9] = [
     (MPI_FLOAT_INT, [MPI_FLOAT, MPI_INT]),
     (MPI_DOUBLE_INT, [MPI_DOUBLE, MPI_INT]),
     (MPI_LONG_INT, [MPI_LONG, MPI_INT]),
@@ -22,7 +22,7 @@ const PAIRS: [(MPI_Datatype, [MPI_Datatype; 2]); 9] = [
 
 static NAMED: LazyLock<[Option<Box<Datatype>>; 256]> = LazyLock::new(|| {
     let mut named = [const { None }; 256];
-    for &(name, value) in CONSTANTS {
+    for &(name, value) in CONSTANTS.iter().chain(LATER_DATATYPES) {
         let handle = MPI_Datatype(value);
         if value & KIND == MPI_DATATYPE_NULL.0 && handle != MPI_DATATYPE_NULL {
             named[slot(handle)] = Some(Box::new(Datatype {

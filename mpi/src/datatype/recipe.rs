@@ -1,6 +1,6 @@
 //! The arguments that a datatype was made from, kept so that a program can ask for them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::map::Map;
 use super::{Origin, get, insert};
@@ -15,6 +15,8 @@ pub(super) struct Recipe {
     pub addresses: Vec<MPI_Count>,
     pub large: Vec<MPI_Count>,
     pub datatypes: Vec<Ref<Datatype>>,
+    /// The handle of one of Fortran's kinds, which counts as predefined.
+    pub permanent: OnceLock<MPI_Datatype>,
 }
 
 impl Recipe {

@@ -5,6 +5,7 @@
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod hiding;
 mod symbols;
+mod tool;
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,6 +14,7 @@ use crate::object::handler;
 use crate::prelude::*;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 pub use hiding::hide_stubs;
+pub use symbols::tell_fortran;
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
 pub fn hide_stubs() {}
@@ -26,9 +28,10 @@ pub fn catch(body: impl FnOnce() -> Result) -> Result {
 
 #[cold]
 pub fn raise(function: &str, error: Error, arguments: &[&dyn Any]) -> c_int {
-    let object = arguments.iter().find_map(|argument| match argument.downcast_ref() {
-        Some(&MPI_Win(handle)) => Some(handle),
-        None => argument.downcast_ref().map(|&MPI_Comm(handle)| handle),
+    let object = arguments.iter().find_map(|argument| {
+        let win = argument.downcast_ref().map(|&MPI_Win(handle)| handle);
+        let session = argument.downcast_ref().map(|&MPI_Session(handle)| handle);
+        win.or(session).or(argument.downcast_ref().map(|&MPI_Comm(handle)| handle))
     });
     // What is to be freed comes by a pointer, as the only argument.
     let freed = || match arguments {

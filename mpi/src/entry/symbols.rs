@@ -1,7 +1,8 @@
 //! The symbols that return no error code, and the stubs of what is not implemented.
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering};
 
 use crate::abi::*;
@@ -26,6 +27,7 @@ macro_rules! values {
         };
     )*};
 }
+pub(super) use values;
 
 values! {
     "MPI_Wtime", () -> f64 = environment::seconds();
@@ -55,13 +57,12 @@ values! {
     "MPI_File_fromint", (file: c_int) -> usize = file as usize;
 }
 
-/// A C function may ignore its arguments, and may read a register that holds none.
+/// A C function may ignore its arguments.
 macro_rules! unsupported {
     ($($name:ident)*) => {
         pub(super) const STUBS: &[&str] = &[$(stringify!($name)),*];
         values!($(
-            stringify!($name), (_first: c_int, second: c_int) -> c_int =
-                refuse(stringify!($name), second);
+            stringify!($name), () -> c_int = refuse(stringify!($name));
         )*);
     };
 }
@@ -69,15 +70,16 @@ macro_rules! unsupported {
 include!(concat!(env!("OUT_DIR"), "/stubs.rs"));
 
 #[cold]
-fn refuse(function: &str, second_argument: c_int) -> c_int {
-    let error = Error::new(MPI_ERR_UNSUPPORTED_OPERATION, "Rankwire does not implement it");
-    // The tool interface only ever returns its errors, and a session brings its own handler.
-    if function.starts_with("MPI_T_")
-        || (function == "MPI_Session_init" && second_argument == MPI_ERRORS_RETURN.0)
-    {
-        return error.code(function);
-    }
-    handler::raise(function, error, None)
+fn refuse(function: &str) -> c_int {
+    let is_dynamic = ["_spawn", "_port", "_name", "_accept", "_connect", "_join"];
+    let why = match is_dynamic.iter().any(|part| function.contains(part)) {
+        true => {
+            "Rankwire does not implement spawning or ports, since a job's ranks are fixed; start them \
+             all with `rankwire run`, and link their groups with MPI_Intercomm_create"
+        }
+        false => "Rankwire does not implement it",
+    };
+    handler::raise(function, Error::new(MPI_ERR_UNSUPPORTED_OPERATION, why), None)
 }
 
 /// What another interface's library calls for a stub, which it can't find.
@@ -119,6 +121,32 @@ macro_rules! markers {
 
 markers!(MPI_UNWEIGHTED MPI_WEIGHTS_EMPTY MPI_T_PVAR_ALL_HANDLES);
 markers!(MPI_F_STATUS_IGNORE MPI_F_STATUSES_IGNORE MPI_F08_STATUS_IGNORE MPI_F08_STATUSES_IGNORE);
+
+/// Does what `mpi_f08` of MPICH 4 expects of its C library. The variables are found wherever they are defined.
+pub fn tell_fortran() {
+    // SAFETY: the name is a terminated string.
+    let find =
+        |name: &CStr| NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) });
+    let weights = [
+        (c"MPIR_C_MPI_UNWEIGHTED", &MPI_UNWEIGHTED),
+        (c"MPIR_C_MPI_WEIGHTS_EMPTY", &MPI_WEIGHTS_EMPTY),
+    ];
+    for (name, marker) in weights {
+        if let Some(variable) = find(name) {
+            // SAFETY: the variable is a pointer, which Fortran reads only once MPI has started.
+            unsafe { variable.cast().write(marker.load(Ordering::Relaxed)) };
+        }
+    }
+    let statuses = [
+        (c"MPIR_F08_MPI_STATUS_IGNORE_OBJ", &MPI_F08_STATUS_IGNORE),
+        (c"MPIR_F08_MPI_STATUSES_IGNORE_OBJ", &MPI_F08_STATUSES_IGNORE),
+    ];
+    for (name, marker) in statuses {
+        if let Some(status) = find(name) {
+            marker.store(status.cast().as_ptr(), Ordering::Relaxed);
+        }
+    }
+}
 
 impl Ptr<c_int> {
     /// Whether a graph's weights are `MPI_UNWEIGHTED`.

@@ -21,9 +21,12 @@ const CLASSES: c_int = 1 << 7;
 const KEPT_MESSAGES: usize = 256;
 
 static RECENT: Mutex<VecDeque<(c_int, String)>> = Mutex::new(VecDeque::new());
-/// The program's own classes and codes, which follow `MPI_ERR_LASTCODE`: each one's class and text.
-static ADDED: Mutex<Vec<(c_int, Vec<u8>)>> = Mutex::new(Vec::new());
+/// The program's own classes and codes, which follow `MPI_ERR_LASTCODE`. A removed one leaves a gap.
+static ADDED: Mutex<Vec<Option<Added>>> = Mutex::new(Vec::new());
 pub static LAST_CLASS: AtomicI32 = AtomicI32::new(MPI_ERR_LASTCODE);
+
+/// A class and a text.
+type Added = (c_int, Vec<u8>);
 
 pub struct Error(Box<Details>);
 
@@ -111,7 +114,9 @@ impl Error {
 impl From<rankwire::Error> for Error {
     #[cold]
     fn from(error: rankwire::Error) -> Self {
+        let text = error.to_string();
         let class = match error.kind() {
+            ErrorKind::Invalid if text.contains("is not attached") => MPI_ERR_RMA_RANGE,
             ErrorKind::Invalid => MPI_ERR_ARG,
             ErrorKind::TooSmall => MPI_ERR_TRUNCATE,
             ErrorKind::WrongType | ErrorKind::Corrupt => MPI_ERR_TYPE,
@@ -123,7 +128,6 @@ impl From<rankwire::Error> for Error {
             _ => MPI_ERR_OTHER,
         };
         // Collectives run on packed bytes, whatever the program's datatypes are.
-        let text = error.to_string();
         let counts_bytes = text.contains(" elements") && !text.contains(" elements of");
         Self::new(class, text + if counts_bytes { "; these counts are in bytes" } else { "" })
     }
@@ -144,21 +148,32 @@ fn class_of_errno(errno: Option<c_int>) -> c_int {
 }
 
 fn class_name(class: c_int) -> &'static str {
-    let is_class = |name: &str| name.starts_with("MPI_ERR_") || name == "MPI_SUCCESS";
+    let is_class = |name: &str| name.contains("_ERR_") || name == "MPI_SUCCESS";
     let found = CONSTANTS.iter().find(|&&(name, value)| value == class && is_class(name));
     found.map_or("an unknown class of error", |(name, _)| name)
 }
 
-pub fn added<R>(code: c_int, visit: impl FnOnce(&mut (c_int, Vec<u8>)) -> R) -> Option<R> {
+pub fn added<R>(code: c_int, visit: impl FnOnce(&mut Added) -> R) -> Option<R> {
     let index = usize::try_from(code.checked_sub(MPI_ERR_LASTCODE + 1)?).ok()?;
-    lock(&ADDED).get_mut(index).map(visit)
+    lock(&ADDED).get_mut(index)?.as_mut().map(visit)
 }
 
 pub fn add(class: Option<c_int>) -> c_int {
     let mut added = lock(&ADDED);
     let code = MPI_ERR_LASTCODE + 1 + added.len() as c_int;
-    added.push((class.unwrap_or(code), Vec::new()));
+    added.push(Some((class.unwrap_or(code), Vec::new())));
     code
+}
+
+/// Removes one of the program's classes or codes, unless a text or another code depends on it.
+pub fn remove(code: c_int) -> Result {
+    let (mut added, index) = (lock(&ADDED), (code - MPI_ERR_LASTCODE - 1) as usize);
+    let members = added.iter().flatten().filter(|entry| entry.0 == code).count();
+    if members > 1 || added[index].as_ref().is_some_and(|entry| !entry.1.is_empty()) {
+        fail!(MPI_ERR_ARG, "{code} still has a string or codes; remove those first");
+    }
+    added[index] = None;
+    Ok(())
 }
 
 pub fn class_of(code: c_int) -> Option<c_int> {

@@ -8,6 +8,8 @@ use rankwire::{Communicator, Rank};
 
 use crate::prelude::*;
 
+pub const PROCESS_SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
+
 static GROUPS: Table<Group> = Table::new(MPI_GROUP_NULL.0);
 static EMPTY: LazyLock<Group> = LazyLock::new(|| Group::new([]));
 
@@ -45,6 +47,13 @@ impl Group {
 
     pub fn remote(comm: &Comm) -> Self {
         Self::among(comm.all(), comm.remote())
+    }
+
+    /// The members of one of [`PROCESS_SETS`], whose names may be in either case.
+    pub fn process_set(name: &str) -> Result<Option<Range<Rank>>> {
+        let world = &communicator::predefined()?.private;
+        let mut sets = PROCESS_SETS.iter().zip([0..world.size(), world.rank()..world.rank() + 1]);
+        Ok(sets.find(|set| set.0.eq_ignore_ascii_case(name)).map(|set| set.1))
     }
 
     pub fn members(&self) -> &[Rank] {

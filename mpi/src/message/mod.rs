@@ -2,6 +2,7 @@
 
 mod buffered;
 mod exchange;
+mod partitioned;
 mod probe;
 mod receive;
 mod send;

@@ -64,7 +64,7 @@ impl Outgoing {
                 );
             }
             Mode::Buffered => {
-                buffered::check_room(view.len())?;
+                buffered::check_room(comm, view.len())?;
                 // A dropped send runs on.
                 return self.copy(dest).map(|_| Operation::done());
             }

@@ -1,15 +1,17 @@
 //! The calls on attributes and their keys.
 
-use std::sync::atomic::AtomicI32;
+use std::sync::atomic::{AtomicI32, Ordering};
 
 use super::with_common;
 use crate::common::KIND;
-use crate::common::attribute::{Copier, Deleter, create_key, free_key, key};
+use crate::common::attribute::{
+    Copier, CopyProxy, DeleteProxy, Deleter, Form, create_key, free_key, key, set_proxies,
+};
 use crate::error::LAST_CLASS;
 use crate::prelude::*;
 
-/// The address of the integer that a predefined key has on every communicator.
-fn of_job(handle: c_int) -> Result<Option<usize>> {
+/// The integer that a predefined key has on every communicator, or for C its address.
+fn of_job(handle: c_int, form: Form) -> Result<Option<usize>> {
     static TAG_UB: AtomicI32 = AtomicI32::new(rankwire::MAX_TAG as c_int);
     static HOST: AtomicI32 = AtomicI32::new(MPI_PROC_NULL);
     static IO: AtomicI32 = AtomicI32::new(MPI_ANY_SOURCE);
@@ -23,17 +25,23 @@ fn of_job(handle: c_int) -> Result<Option<usize>> {
         MPI_UNIVERSE_SIZE => return Ok(None),
         _ => return key(handle, MPI_COMM_NULL.0).map(|_| None),
     };
-    Ok(Some(integer.as_ptr().expose_provenance()))
+    Ok(Some(match form {
+        Form::POINTER => integer.as_ptr().expose_provenance(),
+        _ => integer.load(Ordering::Relaxed) as usize,
+    }))
 }
 
-fn set(object: c_int, handle: c_int, value: usize) -> Result {
-    with_common(object, |common| common.attributes.set(object, handle, value))
+fn set(object: c_int, handle: c_int, value: usize, form: Form) -> Result {
+    with_common(object, |common| common.attributes.set(object, handle, form, value))
 }
 
-fn get(object: c_int, handle: c_int, value: Ptr<usize>, is_set: Ptr<c_int>) -> Result {
-    let found = match with_common(object, |common| Ok(common.attributes.value(handle)))? {
+fn get(object: c_int, handle: c_int, value: Ptr<usize>, is_set: Ptr<c_int>, form: Form) -> Result {
+    // Fortran's name for a predefined key is one more than C's, which is odd.
+    let is_predefined = [MPI_TAG_UB, MPI_WIN_BASE].contains(&(handle & !0xf | 1));
+    let handle = if is_predefined { (handle - 1) | 1 } else { handle };
+    let found = match with_common(object, |common| Ok(common.attributes.value(handle, form)))? {
         Some(value) => Some(value),
-        None if object & KIND == MPI_COMM_NULL.0 => of_job(handle)?,
+        None if object & KIND == MPI_COMM_NULL.0 => of_job(handle, form)?,
         None => key(handle, object).map(|_| None)?,
     };
     is_set.set(found.is_some().into())?;
@@ -99,19 +107,19 @@ export!(
     }
 
     fn MPI_Comm_set_attr(object: MPI_Comm, key: c_int, value: usize) -> Result {
-        set(object.0, key, value)
+        set(object.0, key, value, Form::POINTER)
     }
 
     fn MPI_Win_set_attr(object: MPI_Win, key: c_int, value: usize) -> Result {
-        set(object.0, key, value)
+        set(object.0, key, value, Form::POINTER)
     }
 
     fn MPI_Type_set_attr(object: MPI_Datatype, key: c_int, value: usize) -> Result {
-        set(object.0, key, value)
+        set(object.0, key, value, Form::POINTER)
     }
 
     fn MPI_Attr_put(object: MPI_Comm, key: c_int, value: usize) -> Result {
-        set(object.0, key, value)
+        set(object.0, key, value, Form::POINTER)
     }
 
     fn MPI_Comm_get_attr(
@@ -120,7 +128,7 @@ export!(
         value: Ptr<usize>,
         is_set: Ptr<c_int>,
     ) -> Result {
-        get(object.0, key, value, is_set)
+        get(object.0, key, value, is_set, Form::POINTER)
     }
 
     fn MPI_Win_get_attr(
@@ -129,7 +137,7 @@ export!(
         value: Ptr<usize>,
         is_set: Ptr<c_int>,
     ) -> Result {
-        get(object.0, key, value, is_set)
+        get(object.0, key, value, is_set, Form::POINTER)
     }
 
     fn MPI_Type_get_attr(
@@ -138,11 +146,11 @@ export!(
         value: Ptr<usize>,
         is_set: Ptr<c_int>,
     ) -> Result {
-        get(object.0, key, value, is_set)
+        get(object.0, key, value, is_set, Form::POINTER)
     }
 
     fn MPI_Attr_get(object: MPI_Comm, key: c_int, value: Ptr<usize>, is_set: Ptr<c_int>) -> Result {
-        get(object.0, key, value, is_set)
+        get(object.0, key, value, is_set, Form::POINTER)
     }
 
     fn MPI_Comm_delete_attr(object: MPI_Comm, key: c_int) -> Result {
@@ -159,5 +167,54 @@ export!(
 
     fn MPI_Attr_delete(object: MPI_Comm, key: c_int) -> Result {
         delete(object.0, key)
+    }
+);
+
+// What MPICH's bindings for other languages call. A value is always as wide as a pointer.
+export!(
+    fn MPII_Keyval_set_proxy(key: c_int, copy: CopyProxy, delete: DeleteProxy) -> Result {
+        set_proxies(key, (copy, delete))
+    }
+
+    fn MPII_Comm_set_attr(object: MPI_Comm, key: c_int, value: usize, form: Form) -> Result {
+        set(object.0, key, value, form)
+    }
+
+    fn MPII_Comm_get_attr(
+        object: MPI_Comm,
+        key: c_int,
+        value: Ptr<usize>,
+        is_set: Ptr<c_int>,
+        form: Form,
+    ) -> Result {
+        get(object.0, key, value, is_set, form)
+    }
+
+    fn MPII_Win_set_attr(object: MPI_Win, key: c_int, value: usize, form: Form) -> Result {
+        set(object.0, key, value, form)
+    }
+
+    fn MPII_Win_get_attr(
+        object: MPI_Win,
+        key: c_int,
+        value: Ptr<usize>,
+        is_set: Ptr<c_int>,
+        form: Form,
+    ) -> Result {
+        get(object.0, key, value, is_set, form)
+    }
+
+    fn MPII_Type_set_attr(object: MPI_Datatype, key: c_int, value: usize, form: Form) -> Result {
+        set(object.0, key, value, form)
+    }
+
+    fn MPII_Type_get_attr(
+        object: MPI_Datatype,
+        key: c_int,
+        value: Ptr<usize>,
+        is_set: Ptr<c_int>,
+        form: Form,
+    ) -> Result {
+        get(object.0, key, value, is_set, form)
     }
 );

@@ -10,7 +10,7 @@ static CALLBACKS: Table<Callback> = Table::new(MPI_ERRHANDLER_NULL.0);
 static MADE: std::sync::Mutex<Vec<((usize, usize), MPI_Errhandler)>> =
     std::sync::Mutex::new(Vec::new());
 
-pub fn look_up(handle: MPI_Errhandler, object: c_int) -> Result<Handler> {
+fn look_up(handle: MPI_Errhandler, object: c_int) -> Result<Handler> {
     let callback = match handle {
         MPI_ERRORS_ARE_FATAL | MPI_ERRORS_ABORT | MPI_ERRORS_RETURN => None,
         _ => Some(
@@ -20,6 +20,17 @@ pub fn look_up(handle: MPI_Errhandler, object: c_int) -> Result<Handler> {
         ),
     };
     Ok(Handler { handle, callback, object })
+}
+
+/// Runs a call that names its own error handler, and gives it a new object with that handler.
+pub fn with_own(
+    handler: MPI_Errhandler,
+    null: c_int,
+    make: impl FnOnce(Common) -> Result,
+) -> Result {
+    let (handler, common) = (look_up(handler, null)?, Common::default());
+    *lock(&common.handler) = handler;
+    make(common).map_err(|error| error.with_handler(handler))
 }
 
 fn of(object: c_int) -> Result<Handler> {
@@ -141,6 +152,31 @@ export!(
 
     fn MPI_Win_call_errhandler(win: MPI_Win, code: c_int) -> Result {
         call("MPI_Win_call_errhandler", win.0, code)
+    }
+
+    fn MPI_Session_create_errhandler(call: Option<Plain>, handler: Ptr<MPI_Errhandler>) -> Result {
+        create(call.map(Callback::Plain), handler)
+    }
+
+    fn MPIX_Session_create_errhandler_x(
+        call: Option<WithState>,
+        _destructor: Address,
+        state: usize,
+        handler: Ptr<MPI_Errhandler>,
+    ) -> Result {
+        create(call.map(|call| Callback::WithState(call, state)), handler)
+    }
+
+    fn MPI_Session_set_errhandler(session: MPI_Session, handler: MPI_Errhandler) -> Result {
+        set(session.0, handler)
+    }
+
+    fn MPI_Session_get_errhandler(session: MPI_Session, handler: Ptr<MPI_Errhandler>) -> Result {
+        handler.set(of(session.0)?.handle)
+    }
+
+    fn MPI_Session_call_errhandler(session: MPI_Session, code: c_int) -> Result {
+        call("MPI_Session_call_errhandler", session.0, code)
     }
 
     fn MPI_Errhandler_free(handler: Ptr<MPI_Errhandler>) -> Result {

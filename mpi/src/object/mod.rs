@@ -4,14 +4,15 @@ mod attribute;
 pub mod handler;
 mod hints;
 
-use crate::common::KIND;
+use crate::common::{KIND, session};
 use crate::prelude::*;
 
-/// Visits a window, a datatype or a communicator.
+/// Visits a window, a datatype, a session or a communicator.
 pub fn with_common<R>(object: c_int, visit: impl FnOnce(&Common) -> Result<R>) -> Result<R> {
     match object & KIND {
         kind if kind == MPI_WIN_NULL.0 => visit(&window::get(MPI_Win(object))?.common),
         kind if kind == MPI_DATATYPE_NULL.0 => visit(&datatype::get(MPI_Datatype(object))?.common),
+        kind if kind == MPI_SESSION_NULL.0 => visit(&session::get(MPI_Session(object))?.common),
         _ => visit(&*communicator::common(MPI_Comm(object))?),
     }
 }
@@ -24,6 +25,13 @@ fn set_name(object: c_int, name: Ptr<c_char>) -> Result {
 }
 
 fn get_name(object: c_int, name: Ptr<c_char>, len: Ptr<c_int>) -> Result {
+    // The null handles have names too.
+    if object == object & KIND
+        && let Some((null, _)) =
+            CONSTANTS.iter().find(|constant| constant.1 == object && constant.0.ends_with("_NULL"))
+    {
+        return len.set(int(name.put_text(null, MPI_MAX_OBJECT_NAME as usize)?)?);
+    }
     with_common(object, |common| {
         len.set(int(name.put_text(&*lock(&common.name), MPI_MAX_OBJECT_NAME as usize)?)?)
     })

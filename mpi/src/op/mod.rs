@@ -1,6 +1,8 @@
 //! Reduction operations: the predefined ones, which the engine runs, and the program's own.
 
 mod predefined;
+#[cfg(target_arch = "x86_64")]
+mod quad;
 mod user;
 #[cfg(target_arch = "x86_64")]
 mod x87;
@@ -59,6 +61,22 @@ fn reduce_local(left: &View, right: &View, operator: Operator) -> Result {
 
 pub fn commutative<T: Element>(op: impl Fn(T, T) -> T + Send + Sync + 'static) -> OnBytes {
     OnBytes::of(Custom::new(op).commutative())
+}
+
+/// The sum or the product of complex numbers whose parts have this arithmetic.
+fn complex<T: Element + Copy>(
+    op: MPI_Op,
+    add: fn(T, T) -> T,
+    subtract: fn(T, T) -> T,
+    multiply: fn(T, T) -> T,
+) -> Option<OnBytes> {
+    match op {
+        MPI_SUM => Some(commutative::<[T; 2]>(move |[a, b], [c, d]| [add(a, c), add(b, d)])),
+        MPI_PROD => Some(commutative::<[T; 2]>(move |[a, b], [c, d]| {
+            [subtract(multiply(a, c), multiply(b, d)), add(multiply(a, d), multiply(b, c))]
+        })),
+        _ => None,
+    }
 }
 
 export!(

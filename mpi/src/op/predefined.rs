@@ -1,9 +1,9 @@
 //! Which of Rankwire's operations each predefined operation is, on each predefined datatype.
 
 use rankwire::op::*;
-use rankwire::{Complex, Element, f16};
+use rankwire::{Complex, Element, bf16, f16};
 
-use super::commutative;
+use super::{commutative, complex};
 use crate::prelude::*;
 
 pub fn name_of(op: MPI_Op) -> Result<&'static str> {
@@ -72,7 +72,11 @@ fn on(basic: MPI_Datatype, op: MPI_Op) -> Option<OnBytes> {
         MPIX_C_FLOAT16 if op == MPI_LXOR => Some(commutative(|a: f16, b: f16| {
             u8::from((a != f16::ZERO) != (b != f16::ZERO)).into()
         })),
-        MPIX_C_FLOAT16 => {
+        MPIX_BFLOAT16 => {
+            among!(bf16: MPI_SUM Sum, MPI_PROD Product, MPI_MIN SkipNan(Min), MPI_MAX SkipNan(Max))
+        }
+        MPI_COMPLEX4 => complex(op, |a: f16, b| a + b, |a, b| a - b, |a, b| a * b),
+        MPIX_C_FLOAT16 | MPI_REAL2 => {
             among!(f16: MPI_SUM Sum, MPI_PROD Product, MPI_MIN SkipNan(Min), MPI_MAX SkipNan(Max))
         }
         MPI_CHAR if std::ffi::c_char::MIN == 0 => integer!(u8),
@@ -86,8 +90,14 @@ fn on(basic: MPI_Datatype, op: MPI_Op) -> Option<OnBytes> {
         | MPI_COUNT => integer!(i64),
         MPI_UNSIGNED_LONG | MPI_UNSIGNED_LONG_LONG | MPI_UINT64_T => integer!(u64),
         MPI_BYTE => among!(u8: MPI_BAND BitAnd, MPI_BOR BitOr, MPI_BXOR BitXor),
-        MPI_C_BOOL | MPI_CXX_BOOL => among!(u8: MPI_LAND And, MPI_LOR Or, MPI_LXOR Xor),
-        MPI_LOGICAL => among!(i32: MPI_LAND And, MPI_LOR Or, MPI_LXOR Xor),
+        MPI_INTEGER16 => integer!(i128),
+        MPI_C_BOOL | MPI_CXX_BOOL | MPI_LOGICAL1 => {
+            among!(u8: MPI_LAND And, MPI_LOR Or, MPI_LXOR Xor)
+        }
+        MPI_LOGICAL2 => among!(i16: MPI_LAND And, MPI_LOR Or, MPI_LXOR Xor),
+        MPI_LOGICAL | MPI_LOGICAL4 => among!(i32: MPI_LAND And, MPI_LOR Or, MPI_LXOR Xor),
+        MPI_LOGICAL8 => among!(i64: MPI_LAND And, MPI_LOR Or, MPI_LXOR Xor),
+        MPI_LOGICAL16 => among!(i128: MPI_LAND And, MPI_LOR Or, MPI_LXOR Xor),
         MPI_C_COMPLEX | MPI_CXX_FLOAT_COMPLEX | MPI_COMPLEX | MPI_COMPLEX8 => {
             among!(Complex<f32>: MPI_SUM Sum, MPI_PROD Product)
         }
@@ -101,6 +111,8 @@ fn on(basic: MPI_Datatype, op: MPI_Op) -> Option<OnBytes> {
         MPI_DOUBLE_INT => located::<(f64, i32)>(op),
         MPI_2REAL => located::<(f32, f32)>(op),
         MPI_2DOUBLE_PRECISION => located::<(f64, f64)>(op),
+        #[cfg(target_arch = "x86_64")]
+        MPI_REAL16 | MPI_COMPLEX32 => super::quad::on(basic, op),
         #[cfg(target_arch = "x86_64")]
         _ => super::x87::on(basic, op),
         #[cfg(not(target_arch = "x86_64"))]

@@ -5,7 +5,7 @@ use std::arch::asm;
 
 use rankwire::op::OnBytes;
 
-use super::commutative as of;
+use super::{commutative as of, complex};
 use crate::prelude::*;
 
 /// Ten bytes of value and six of padding.
@@ -26,10 +26,7 @@ pub(super) fn on(basic: MPI_Datatype, op: MPI_Op) -> Option<OnBytes> {
         }
         (MPI_LONG_DOUBLE_INT, MPI_MINLOC) => of(|a, b| first_by(is_less, a, b)),
         (MPI_LONG_DOUBLE_INT, MPI_MAXLOC) => of(|a, b| first_by(|x, y| is_less(y, x), a, b)),
-        (_, MPI_SUM) if is_complex => of::<[Real; 2]>(|[a, b], [c, d]| [add(a, c), add(b, d)]),
-        (_, MPI_PROD) if is_complex => of::<[Real; 2]>(|[a, b], [c, d]| {
-            [subtract(multiply(a, c), multiply(b, d)), add(multiply(a, d), multiply(b, c))]
-        }),
+        _ if is_complex => return complex(op, add, subtract, multiply),
         _ => return None,
     })
 }

@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::general::General;
 use super::operation::block_until;
 use super::{Completion, Effort, retire, wait, with_operation};
 use crate::prelude::*;
@@ -119,14 +120,14 @@ fn report_each(
 }
 
 fn finish_any(
-    handles: &mut [MPI_Request],
     survey: &Survey,
     index: Ptr<c_int>,
     status: Ptr<MPI_Status>,
+    complete: impl FnOnce(usize) -> Result<Option<Completion>>,
 ) -> Result {
     index.set(survey.first()?)?;
     match survey.ended.first() {
-        Some(&(index, _)) => report(retire(&mut handles[index])?, status),
+        Some(&(index, _)) => report(complete(index)?, status),
         None if survey.pending == 0 => report(None, status),
         None => Ok(()),
     }
@@ -141,6 +142,15 @@ fn finish_some(handles: &mut [MPI_Request], survey: &Survey, statuses: Ptr<MPI_S
 fn peek(handle: MPI_Request, effort: Effort<'_>) -> Result<Option<MPI_Status>> {
     Ok(with_operation(handle, |operation| operation.advance(effort))?
         .unwrap_or(Some(MPI_Status::EMPTY)))
+}
+
+/// What a request that has ended would report, which leaves it as it is.
+fn preview(handle: MPI_Request) -> Result<Option<Completion>> {
+    if let Some(general) = General::of(handle) {
+        return Ok(Some(general.query()));
+    }
+    let status = with_operation(handle, |operation| operation.advance(Effort::Check))?.flatten();
+    Ok(status.map(|status| Completion { status, result: Ok(()) }))
 }
 
 export!(
@@ -159,9 +169,49 @@ export!(
         flag: Ptr<c_int>,
         status: Ptr<MPI_Status>,
     ) -> Result {
-        let found = peek(request, Effort::Test)?;
-        flag.set(found.is_some().into())?;
-        found.map_or(Ok(()), |found| status.report(found))
+        let has_ended = peek(request, Effort::Test)?.is_some();
+        flag.set(has_ended.into())?;
+        if has_ended { report(preview(request)?, status) } else { Ok(()) }
+    }
+
+    fn MPI_Request_get_status_all(
+        count: c_int,
+        requests: Ptr<MPI_Request>,
+        flag: Ptr<c_int>,
+        statuses: Ptr<MPI_Status>,
+    ) -> Result {
+        let handles = requests.slice(length(count)?)?;
+        if Survey::of(handles, usize::MAX, Effort::Test)?.pending > 0 {
+            return flag.set(0);
+        }
+        flag.set(1)?;
+        report_each(0..handles.len(), statuses, |at| preview(handles[at]))
+    }
+
+    fn MPI_Request_get_status_any(
+        count: c_int,
+        requests: Ptr<MPI_Request>,
+        index: Ptr<c_int>,
+        flag: Ptr<c_int>,
+        status: Ptr<MPI_Status>,
+    ) -> Result {
+        let handles = requests.slice(length(count)?)?;
+        let survey = Survey::of(handles, 1, Effort::Test)?;
+        flag.set((!survey.must_wait()).into())?;
+        finish_any(&survey, index, status, |at| preview(handles[at]))
+    }
+
+    fn MPI_Request_get_status_some(
+        count: c_int,
+        requests: Ptr<MPI_Request>,
+        ended: Ptr<c_int>,
+        indices: Ptr<c_int>,
+        statuses: Ptr<MPI_Status>,
+    ) -> Result {
+        let handles = requests.slice(length(count)?)?;
+        let survey = Survey::of(handles, usize::MAX, Effort::Test)?;
+        survey.list(ended, indices)?;
+        report_each(survey.ended.iter().map(|ended| ended.0), statuses, |at| preview(handles[at]))
     }
 
     fn MPI_Waitall(count: c_int, requests: Ptr<MPI_Request>, statuses: Ptr<MPI_Status>) -> Result {
@@ -191,7 +241,7 @@ export!(
         status: Ptr<MPI_Status>,
     ) -> Result {
         let handles = requests.slice_mut(length(count)?)?;
-        finish_any(handles, &Survey::wait(handles, 1)?, index, status)
+        finish_any(&Survey::wait(handles, 1)?, index, status, |at| retire(&mut handles[at]))
     }
 
     fn MPI_Testany(
@@ -204,7 +254,7 @@ export!(
         let handles = requests.slice_mut(length(count)?)?;
         let survey = Survey::of(handles, 1, Effort::Test)?;
         flag.set((!survey.must_wait()).into())?;
-        finish_any(handles, &survey, index, status)
+        finish_any(&survey, index, status, |at| retire(&mut handles[at]))
     }
 
     fn MPI_Waitsome(

@@ -4,28 +4,54 @@
 //! while the program's code runs.
 
 mod completion;
+mod general;
 mod operation;
 mod orphans;
 
+use std::any::Any;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{mem, thread};
 
 use crate::environment;
 use crate::prelude::*;
 use crate::table::Slots;
-pub use operation::{Completion, Effort, Operation, Room, Running};
-pub use orphans::finish_orphans;
+use general::General;
+pub use operation::{Completion, Effort, Held, Operation, Rest, Room, Running};
+pub use orphans::{adopt, finish_orphans};
 
 /// Stands for every operation that ended well as it started, as most small sends do.
 pub const DONE: MPI_Request = MPI_Request(0x6c00_0001);
 
-type Starter = Arc<Mutex<dyn FnMut() -> Result<Operation> + Send>>;
+/// What starts a persistent request.
+pub trait Persistent: Any + Send + Sync {
+    fn start(self: Arc<Self>) -> Result<Operation>;
+}
+
+impl<F: Fn() -> Result<Operation> + Send + Sync + 'static> Persistent for F {
+    fn start(self: Arc<Self>) -> Result<Operation> {
+        self()
+    }
+}
+
+/// Of a request that is more than one operation.
+enum Kind {
+    Persistent(Arc<dyn Persistent>),
+    General(Arc<General>),
+}
 
 struct Entry {
     comm: Ref<Comm>,
     state: State,
-    /// What makes it persistent.
-    starter: Option<Starter>,
+    kind: Option<Box<Kind>>,
+}
+
+impl Entry {
+    fn persistent(&self) -> Option<Arc<dyn Persistent>> {
+        match self.kind.as_deref()? {
+            Kind::Persistent(persistent) => Some(persistent.clone()),
+            Kind::General(_) => None,
+        }
+    }
 }
 
 enum State {
@@ -48,16 +74,27 @@ pub fn start(comm: &Ref<Comm>, operation: Operation) -> Result<MPI_Request> {
 #[inline(always)]
 pub fn insert(comm: Ref<Comm>, operation: Operation) -> Result<MPI_Request> {
     let mut requests = lock(&REQUESTS);
-    requests.insert(Entry { comm, state: State::Active(operation), starter: None }).map(MPI_Request)
+    requests.insert(Entry { comm, state: State::Active(operation), kind: None }).map(MPI_Request)
 }
 
-pub fn persistent(
-    comm: &Ref<Comm>,
-    starter: impl FnMut() -> Result<Operation> + Send + 'static,
-) -> Result<MPI_Request> {
-    let starter: Option<Starter> = Some(Arc::new(Mutex::new(starter)));
-    let entry = Entry { comm: comm.clone(), state: State::Inactive, starter };
+pub fn persistent(comm: &Ref<Comm>, starter: impl Persistent) -> Result<MPI_Request> {
+    let kind = Some(Kind::Persistent(Arc::new(starter)).into());
+    let entry = Entry { comm: comm.clone(), state: State::Inactive, kind };
     lock(&REQUESTS).insert(entry).map(MPI_Request)
+}
+
+/// Visits what starts a persistent request, which must be a `P`. An error is raised on its communicator.
+pub fn with_persistent<P: Persistent>(
+    handle: MPI_Request,
+    what: &str,
+    visit: impl FnOnce(&P) -> Result,
+) -> Result {
+    let (comm, found) = with_entry(handle, |entry| (entry.comm.clone(), entry.persistent()))?;
+    let result = match found.as_deref().and_then(|found| (found as &dyn Any).downcast_ref()) {
+        Some(found) => visit(found),
+        None => Err(Error::new(MPI_ERR_REQUEST, format_args!("the request is not {what}"))),
+    };
+    result.map_err(|error| error.on(&comm))
 }
 
 #[inline]
@@ -108,7 +145,7 @@ fn wait(
     let status = if *handle == DONE {
         MPI_Status::EMPTY
     } else if let requests = held.get_or_insert_with(|| lock(&REQUESTS))
-        && let Some(Entry { state: State::Active(operation), starter: None, .. }) =
+        && let Some(Entry { state: State::Active(operation), kind: None, .. }) =
             requests.get_mut(handle.0)
         && let Some(status) = operation.take_received()
     {
@@ -123,16 +160,20 @@ fn wait(
 }
 
 fn block(handle: &mut MPI_Request) -> Result<Option<Completion>> {
-    // Stay in the table while waiting, where another thread's `MPI_Cancel` can find it.
     if environment::has_threads() {
-        operation::block_until(|waker| {
-            match with_operation(*handle, |operation| operation.advance(Effort::Poll(waker))) {
-                Ok(Some(None)) => None,
-                ended => Some(ended),
-            }
-        })?;
+        wait_in_table(*handle)?;
     }
     retire(handle)
+}
+
+/// Waits where another call, such as another thread's `MPI_Cancel`, can find the request.
+fn wait_in_table(handle: MPI_Request) -> Result {
+    operation::block_until(|waker| {
+        match with_operation(handle, |operation| operation.advance(Effort::Poll(waker))) {
+            Ok(Some(None)) => None,
+            ended => Some(ended.map(drop)),
+        }
+    })
 }
 
 #[inline]
@@ -147,8 +188,13 @@ fn retire(handle: &mut MPI_Request) -> Result<Option<Completion>> {
     }
     let mut requests = lock(&REQUESTS);
     let entry = requests.get_mut(handle.0).ok_or_else(|| bad(*handle))?;
+    if let Some(Kind::General(general)) = entry.kind.as_deref() {
+        let general = general.clone();
+        drop(requests);
+        return general.retire(handle).map(Some);
+    }
     let (comm, state) = (entry.comm.clone(), mem::replace(&mut entry.state, State::Inactive));
-    if entry.starter.is_none() {
+    if entry.kind.is_none() {
         requests.remove(mem::replace(handle, MPI_REQUEST_NULL).0);
     }
     drop(requests);
@@ -160,10 +206,10 @@ fn retire(handle: &mut MPI_Request) -> Result<Option<Completion>> {
 fn restart(handle: MPI_Request) -> Result {
     let (comm, starter) = with_entry(handle, |entry| {
         let is_inactive = matches!(entry.state, State::Inactive);
-        (entry.comm.clone(), entry.starter.clone().filter(|_| is_inactive))
+        (entry.comm.clone(), entry.persistent().filter(|_| is_inactive))
     })?;
     let refusal = || Error::new(MPI_ERR_REQUEST, "the request is active, or not persistent");
-    let started = starter.ok_or_else(refusal).and_then(|starter| (*lock(&starter))());
+    let started = starter.ok_or_else(refusal).and_then(Persistent::start);
     let operation = started.map_err(|error| error.on(&comm))?;
     with_entry(handle, |entry| entry.state = State::Active(operation))
 }
@@ -185,12 +231,19 @@ export!(
     }
 
     fn MPI_Cancel(request: Ptr<MPI_Request>) -> Result {
+        if let Some(general) = General::of(request.get()?) {
+            return general.ask_to_cancel();
+        }
         let found = with_operation(request.get()?, Operation::cancel)?;
         found.ok_or_else(|| Error::new(MPI_ERR_REQUEST, "the request is null or inactive"))
     }
 
     fn MPI_Request_free(request: Ptr<MPI_Request>) -> Result {
         let handle = request.get()?;
+        if let Some(general) = General::of(handle) {
+            request.set(MPI_REQUEST_NULL)?;
+            return general.release(handle);
+        }
         if handle != DONE {
             let entry = lock(&REQUESTS).remove(handle.0).ok_or_else(|| bad(handle))?;
             if let State::Active(operation) = entry.state {

@@ -87,8 +87,8 @@ pub trait Running: Send {
 
     fn cancel(&mut self) {}
 
-    /// Has `key` queued once it is worth advancing.
-    fn report_to(&mut self, queue: &CompletionQueue, key: usize);
+    /// Has `key` queued once it is worth advancing. It is not called if there is no [`Rest`].
+    fn report_to(&mut self, _queue: &CompletionQueue, _key: usize) {}
 
     fn rest(&self) -> Rest {
         Rest::Anything
@@ -105,7 +105,7 @@ pub enum Rest {
 }
 
 /// A request that can be waited for in place.
-struct Held<T>(Option<Request<T>>);
+pub struct Held<T>(Option<Request<T>>);
 
 impl<T> Held<T> {
     #[inline]
@@ -121,6 +121,10 @@ impl<T> Held<T> {
             Effort::Poll(waker) => poll(Pin::new(self.0.as_mut()?), waker),
             Effort::Wait => self.0.take().map(Request::wait),
         }
+    }
+
+    pub fn into_request(self) -> Option<Request<T>> {
+        self.0
     }
 
     pub fn cancel(&mut self) {

@@ -17,7 +17,7 @@ static ORPHANS: Mutex<Slab<Operation>> = Mutex::new(Slab::new());
 static ENDED: LazyLock<CompletionQueue> = LazyLock::new(CompletionQueue::default);
 static HAS_ORPHANS: AtomicBool = AtomicBool::new(false);
 
-pub(super) fn adopt(mut operation: Operation) {
+pub fn adopt(mut operation: Operation) {
     if operation.rest() != Rest::Nothing {
         let mut orphans = lock(&ORPHANS);
         HAS_ORPHANS.store(true, Ordering::Relaxed);

@@ -3,6 +3,7 @@
 
 mod access;
 mod direct;
+mod dynamic;
 mod epoch;
 mod exotic;
 mod locks;
@@ -15,6 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use rankwire::op::And;
 use rankwire::{Communicator, Foreign, Rank, Window};
 
+use crate::common::attribute::Form;
 use crate::communicator::checked_rank;
 use crate::group::Group;
 use crate::prelude::*;
@@ -39,17 +41,12 @@ pub struct Win {
     /// Whether any access has gone to its owner.
     has_asked: AtomicBool,
     flushes: AtomicU32,
-    /// What the predefined attributes point to.
-    facts: Box<Facts>,
+    flavour: c_int,
+    base: Address,
+    /// What was attached with no bytes.
+    empty_regions: Mutex<Vec<Address>>,
     /// Leaked unless the window is closed, since other ranks can reach it until then.
     memory: ManuallyDrop<Option<Mapping>>,
-}
-
-struct Facts {
-    size: MPI_Aint,
-    unit: c_int,
-    flavour: c_int,
-    model: c_int,
 }
 
 /// This rank's part of a window that is being made.
@@ -87,7 +84,7 @@ fn create(
     find: impl FnOnce(&Communicator, usize) -> Result<Part>,
 ) -> Result<usize> {
     let comm = communicator::get(comm)?;
-    let Ok(len) = usize::try_from(size) else { fail!(MPI_ERR_SIZE, "the size is {size} bytes") };
+    let len = checked(size)?;
     let Ok(unit @ 1..) = c_int::try_from(unit) else {
         fail!(MPI_ERR_DISP, "the unit of displacements is {unit} bytes");
     };
@@ -97,20 +94,20 @@ fn create(
     let wire = comm.wire.duplicate().wait()?;
     let Part { base, flavour, memory, shared } = find(&wire, len)?;
     let memory = ManuallyDrop::new(memory);
-    let part = View::new(base, size as i64, MPI_BYTE)?;
-    if part.is_on_device() {
-        fail!(MPI_ERR_BUFFER, "a window can't lie in a GPU's memory");
-    }
-    let part = part.lend::<u8>()?;
+    let part = part(base, size)?.lend::<u8>()?;
     let units = wire.allgather(vec![unit as usize], vec![0; wire.size()]);
-    let (bytes, locks) = (wire.window(part).wait()?, Locks::new(&wire)?);
+    let mut bytes = wire.window(part).wait()?;
+    if flavour == MPI_WIN_FLAVOR_DYNAMIC {
+        bytes = bytes.into_dynamic();
+    }
+    // No rank passes this before all have come.
+    let locks = Locks::new(&wire)?;
 
-    let facts = Box::new(Facts { size, unit, flavour, model: MPI_WIN_UNIFIED });
-    common.attributes.preset(MPI_WIN_BASE, base.get());
-    common.attributes.preset(MPI_WIN_SIZE, address(&facts.size));
-    common.attributes.preset(MPI_WIN_DISP_UNIT, address(&facts.unit));
-    common.attributes.preset(MPI_WIN_CREATE_FLAVOR, address(&facts.flavour));
-    common.attributes.preset(MPI_WIN_MODEL, address(&facts.model));
+    common.attributes.preset(MPI_WIN_BASE, Form::POINTER, base.get());
+    common.attributes.preset(MPI_WIN_SIZE, Form::ADDRESS, len);
+    common.attributes.preset(MPI_WIN_DISP_UNIT, Form::INTEGER, unit as usize);
+    common.attributes.preset(MPI_WIN_CREATE_FLAVOR, Form::INTEGER, flavour as usize);
+    common.attributes.preset(MPI_WIN_MODEL, Form::INTEGER, MPI_WIN_UNIFIED as usize);
     let (units, epochs) = (units.wait()?.1, Mutex::default());
     let made = Win {
         common,
@@ -122,15 +119,25 @@ fn create(
         shared,
         has_asked: false.into(),
         flushes: 0.into(),
-        facts,
+        flavour,
+        base,
+        empty_regions: Mutex::default(),
         memory,
     };
     win.set(MPI_Win(WINDOWS.insert(made)?))?;
     Ok(base.get())
 }
 
-fn address<T>(value: &T) -> usize {
-    std::ptr::from_ref(value).expose_provenance()
+fn checked(size: MPI_Aint) -> Result<usize> {
+    size.try_into().map_err(|_| Error::new(MPI_ERR_SIZE, format_args!("the size is {size} bytes")))
+}
+
+fn part(base: Address, size: MPI_Aint) -> Result<View> {
+    let part = View::new(base, checked(size)? as i64, MPI_BYTE)?;
+    if part.is_on_device() {
+        fail!(MPI_ERR_BUFFER, "a window can't lie in a GPU's memory");
+    }
+    Ok(part)
 }
 
 /// Ranks that talk through shared memory map each other's parts, if they can.
@@ -203,6 +210,12 @@ export!(
         create(comm, (size, unit.into()), hints, win, |_, _| Ok(part)).map(drop)
     }
 
+    fn MPI_Win_create_dynamic(hints: MPI_Info, comm: MPI_Comm, win: Ptr<MPI_Win>) -> Result {
+        let base = Address::of(std::ptr::null_mut());
+        let part = Part { base, flavour: MPI_WIN_FLAVOR_DYNAMIC, memory: None, shared: None };
+        create(comm, (0, 1), hints, win, |_, _| Ok(part)).map(drop)
+    }
+
     #[large]
     fn MPI_Win_allocate(
         size: MPI_Aint,
@@ -236,16 +249,20 @@ export!(
         base: Ptr<usize>,
     ) -> Result {
         let win = get(win)?;
-        let Some(bases) =
-            win.shared.as_ref().filter(|_| win.facts.flavour == MPI_WIN_FLAVOR_SHARED)
-        else {
-            fail!(MPI_ERR_RMA_FLAVOR, "the window does not come from MPI_Win_allocate_shared");
+        if win.flavour == MPI_WIN_FLAVOR_DYNAMIC {
+            fail!(MPI_ERR_RMA_FLAVOR, "a dynamic window has no parts to ask about");
+        }
+        // A part that this rank can't load from counts as empty.
+        let reachable = |rank: Rank| match &win.shared {
+            Some(bases) => (bases[rank], win.bytes.len(rank)),
+            None if rank == win.wire.rank() => (win.base.get(), win.bytes.len(rank)),
+            None => (0, 0),
         };
-        let first_with_memory = || (0..bases.len()).find(|&rank| win.bytes.len(rank) > 0);
+        let first_with_memory = || (0..win.wire.size()).find(|&rank| reachable(rank).1 > 0);
         let rank = win.target(rank)?.or_else(first_with_memory).unwrap_or(0);
-        size.set(win.bytes.len(rank) as MPI_Aint)?;
+        size.set(reachable(rank).1 as MPI_Aint)?;
         unit.set(int(win.units[rank])?)?;
-        base.set(bases[rank])
+        base.set(reachable(rank).0)
     }
 
     fn MPI_Win_free(win: Ptr<MPI_Win>) -> Result {

@@ -5,8 +5,8 @@
 
 #include "collective.h"
 
-#pragma weak MPI_Barrier_init
-#pragma weak PMPI_Session_init
+#pragma weak MPI_Comm_spawn
+#pragma weak PMPI_Open_port
 #pragma weak MPI_Isendrecv
 
 static double processor_time_of_messages(void) {
@@ -86,15 +86,15 @@ static void callbacks(void) {
 }
 
 static void probes(void) {
-    MPI_Session session;
-    CHECK(class_of(MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session)) == MPI_ERR_UNSUPPORTED_OPERATION);
-    CHECK(!dlsym(RTLD_DEFAULT, "MPI_Session_init") && dlsym(RTLD_DEFAULT, "MPI_Isendrecv"));
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    CHECK(class_of(MPI_Close_port("port")) == MPI_ERR_UNSUPPORTED_OPERATION);
+    CHECK(!dlsym(RTLD_DEFAULT, "MPI_Close_port") && dlsym(RTLD_DEFAULT, "MPI_Isendrecv"));
     /* What is loaded later still links to the missing functions. */
     CHECK(dlopen("libmpichfort.so.12", RTLD_NOW));
 }
 
 __attribute__((constructor)) static void probe_before_init(void) {
-    if (!strcmp(getenv("CASE"), "probes")) CHECK(!MPI_Barrier_init && !PMPI_Session_init && MPI_Isendrecv);
+    if (!strcmp(getenv("CASE"), "probes")) CHECK(!MPI_Comm_spawn && !PMPI_Open_port && MPI_Isendrecv);
 }
 
 static void truncated(const char *function) {

@@ -54,3 +54,35 @@ fn a_fatal_error_in_a_status_names_the_function_the_peer_and_the_cause() {
         assert!(code == Some(17) && is_clear, "{function}: {code:?} {errors}");
     }
 }
+
+/// Each case of `recent.c`, as a test.
+macro_rules! recent {
+    ($($test:ident $case:literal,)*) => {$(
+        #[test]
+        fn $test() {
+            let Some(program) = compile("cases/recent.c", &["-D_GNU_SOURCE"]) else { return };
+            let printed = output(rankwire(2, "shm").arg(program).env("CASE", $case));
+            assert_eq!(printed.matches("finalized").count(), 2);
+        }
+    )*};
+}
+
+recent! {
+    ranks_start_persistent_collectives_in_any_order "persistent",
+    partitions_arrive_one_by_one_and_need_no_call_of_the_receiver "partitions",
+    a_put_outside_attached_memory_writes_nothing_and_fails_its_flush "unattached",
+    fortrans_widest_kinds_are_reduced "kinds",
+    c_and_fortran_read_each_others_attributes "attributes",
+    the_additions_of_mpi_4_1_work "additions",
+    the_tool_interface_starts_and_has_no_variables "tools",
+    a_port_is_refused_in_words "ports",
+}
+
+#[test]
+fn sessions_work_before_after_and_without_mpi_init() {
+    let Some(program) = compile("cases/sessions.c", &[]) else { return };
+    for arguments in [&[][..], &["init"]] {
+        let (code, printed, errors) = outcome(rankwire(3, "tcp").arg(&program).args(arguments));
+        assert_eq!((code, &*printed, &*errors), (Some(0), &*"sum 3\n".repeat(6), ""));
+    }
+}

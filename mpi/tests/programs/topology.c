@@ -120,5 +120,7 @@ static void run(void) {
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     CHECK(class_of(MPI_Cartdim_get(WORLD, out)) == MPI_ERR_TOPOLOGY);
     CHECK(class_of(MPI_Cart_create(WORLD, 1, (int[]){size + 1}, (int[]){0}, 0, &grid)) == MPI_ERR_ARG);
+    int even[3] = {0};
+    MPI_Dims_create(5040, 3, even), show("even dims", even, 3);
     CHECK(class_of(MPI_Dims_create(7, 2, (int[]){2, 0})) == MPI_ERR_DIMS);
 }

@@ -5,18 +5,20 @@
 
 use std::sync::Arc;
 
-use super::Rma;
 use super::nic::{self, NicSupport};
 use super::part::Part;
+use super::{Attached, Rma};
 use crate::base::{Fault, Group, Map, Rank};
 use crate::request::{Callback, OpId, Started};
 use crate::transport::TransportTable;
-use crate::wire::{Frame, RemoteFrame, WindowId};
+use crate::wire::{Frame, RemoteFrame, Violation, WindowId};
 
 pub(super) struct Exposed {
     /// Keeps the part within reach of the NIC, so it is dropped first.
     registration: Option<Box<dyn Send>>,
     pub part: Box<dyn Part>,
+    /// What stands in for the part, in a dynamic window.
+    pub attached: Option<Attached>,
     group: Arc<Group>,
     /// The peers that have not released it.
     pub users: Map<Rank, ()>,
@@ -27,7 +29,29 @@ pub(super) struct Exposed {
     closing: Option<OpId>,
 }
 
+impl Exposed {
+    /// Nothing if the access is refused.
+    #[inline]
+    pub fn find(
+        &mut self,
+        origin: Rank,
+        start: usize,
+        len: usize,
+    ) -> Result<Option<&mut [u8]>, Violation> {
+        if let Some(attached) = &mut self.attached {
+            return Ok(attached.find(origin, start, len));
+        }
+        let bytes = self.part.bytes().get_mut(start..).and_then(|rest| rest.get_mut(..len));
+        bytes.map(Some).ok_or("an access outside a window")
+    }
+}
+
 impl super::Remote {
+    /// Makes the window a dynamic one, if it was not.
+    pub fn attached(&mut self, window: WindowId) -> Option<&mut Attached> {
+        Some(self.windows.get_mut(&window)?.attached.get_or_insert_default())
+    }
+
     /// If windows are being closed, the peers that have yet to release them.
     pub fn closing_awaits(&self) -> Option<impl Iterator<Item = Rank>> {
         let closing = self.windows.values().filter(|exposed| exposed.closing.is_some());
@@ -56,6 +80,7 @@ impl Rma<'_> {
         let exposed = Exposed {
             registration,
             part,
+            attached: None,
             group: group.clone(),
             users: active.map(|&peer| (peer, ())).collect(),
             holds: 1,

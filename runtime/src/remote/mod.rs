@@ -11,6 +11,7 @@
 //!
 //! The rank that makes an access is its *origin*.
 
+mod attached;
 mod chunks;
 mod lifetime;
 mod nic;
@@ -28,6 +29,7 @@ use crate::request::ChunkEnd;
 use crate::transfer::{Arrival, Port};
 use crate::transport::{Access, RemoteKey, TransportTable};
 use crate::wire::{ChunkLabel, RemoteFrame, Violation, WindowId};
+pub(crate) use attached::Attached;
 pub(crate) use nic::NicSupport;
 pub(crate) use origin::{Action, Order};
 pub(crate) use part::{Elements, Home, plain};

@@ -394,6 +394,12 @@ impl Rma<'_> {
 
     #[cold]
     pub(super) fn refusal(&self, owner: Rank) -> Fault {
+        let is_dynamic = self.remote.windows.values().any(|exposed| exposed.attached.is_some());
+        if is_dynamic && self.port.membership.is_active(owner) {
+            let what =
+                "has refused an access, since this rank reached for memory that is not attached";
+            return self.port.membership.blame(owner, ErrorKind::Invalid, what);
+        }
         let what = "no longer serves this window: it is leaving the job, or failed to make it";
         self.port.membership.blame(owner, ErrorKind::PeerLeft, what)
     }

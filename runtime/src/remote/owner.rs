@@ -50,9 +50,7 @@ impl Remote {
         let Some(exposed) = exposed.filter(|exposed| exposed.users.contains_key(&origin)) else {
             return Ok(None);
         };
-        let start = usize::try_from(at.offset).ok();
-        let bytes = start.and_then(|start| exposed.part.bytes().get_mut(start..)?.get_mut(..len));
-        bytes.map(Some).ok_or("an access outside a window")
+        exposed.find(origin, usize::try_from(at.offset).unwrap_or(usize::MAX), len)
     }
 
     /// Applies an atomic, and returns the old value's bytes and their number.

@@ -156,7 +156,13 @@ impl Remote {
         let (part, mut offset) = (exposed.part.bytes(), at.offset as usize);
         self.fetched.clear();
         for packed in (0..size).step_by(len) {
-            let own = part.get_mut(offset..).and_then(|rest| rest.get_mut(..len));
+            let own = match &mut exposed.attached {
+                None => part.get_mut(offset..).and_then(|rest| rest.get_mut(..len)),
+                Some(attached) => match attached.find(origin, offset, len) {
+                    None => return Ok(None),
+                    found => found,
+                },
+            };
             let (own, row) = (own.ok_or("an access outside a window")?, packed..packed + len);
             match <&[u8; 8]>::try_from(&*own) {
                 _ if !fetches => {}

@@ -1,5 +1,7 @@
 //! Ranks arranged in a Cartesian grid.
 
+use std::cmp::Reverse;
+
 use crate::api::{Communicator, Request};
 use crate::base::{Fault, Rank, Result};
 use crate::collective::Neighbours;
@@ -148,22 +150,57 @@ fn complete(dims: &[usize], ranks: usize) -> Result<Vec<usize>, Fault> {
     let mut given = dims.iter().filter(|&&len| len > 0);
     let left = given.try_fold(ranks, |left, &len| (left % len == 0).then_some(left / len));
     let free = dims.iter().filter(|&&len| len == 0).count();
-    let Some(mut chosen) = left.and_then(|left| factors(left, free, left)) else {
+    let Some(mut chosen) = left.and_then(|left| factors(left, free)) else {
         return Err(Fault::invalid(format_args!("{ranks} ranks don't fill a grid of {dims:?}")));
     };
     Ok(dims.iter().map(|&len| if len > 0 { len } else { chosen.pop().unwrap_or(1) }).collect())
 }
 
-/// At most `count` factors of `product`, in rising order, whose greatest is as small as can be and
-/// at most `limit`.
-fn factors(product: usize, count: usize, limit: usize) -> Option<Vec<usize>> {
-    if product == 1 {
-        return Some(Vec::new());
+/// At most `count` factors of `product`, in rising order, which ones make up to that count. The greatest is as
+/// close to the least as can be, and among equals the lesser ones are as great as can be, as in MPICH.
+fn factors(product: usize, count: usize) -> Option<Vec<usize>> {
+    let low = Vec::from_iter((1..=product.isqrt()).filter(|&it| product.is_multiple_of(it)));
+    let high = low.iter().rev().map(|low| product / low);
+    let mut divisors = Vec::from_iter(low.iter().copied().chain(high).skip(1));
+    divisors.dedup();
+    let mut search = Search { count, chosen: Vec::new(), best: None };
+    search.extend(product, &divisors);
+    search.best.map(|(_, Reverse((_, factors)))| factors)
+}
+
+struct Search {
+    count: usize,
+    /// In falling order.
+    chosen: Vec<usize>,
+    /// The spread, and then how many factors there are, and those in rising order.
+    best: Option<(usize, Reverse<(usize, Vec<usize>)>)>,
+}
+
+impl Search {
+    /// Tries all ways to make `rest` of these divisors, but for those that can't be best.
+    fn extend(&mut self, rest: usize, divisors: &[usize]) {
+        let left = self.count - self.chosen.len();
+        if rest == 1 {
+            let least = self.chosen.last().filter(|_| left == 0).unwrap_or(&1);
+            let spread = self.chosen.first().map_or(0, |greatest| greatest - least);
+            let rising = Vec::from_iter(self.chosen.iter().rev().copied());
+            let found = (spread, Reverse((rising.len(), rising)));
+            self.best = self.best.take().into_iter().chain([found]).min();
+            return;
+        }
+        let power = |base: usize, exponent: usize| base.saturating_pow(exponent.min(64) as u32);
+        for (index, &factor) in divisors.iter().enumerate() {
+            if power(factor, left) < rest || !rest.is_multiple_of(factor) {
+                continue;
+            }
+            let greatest = *self.chosen.first().unwrap_or(&factor);
+            let least = self.best.as_ref().map_or(0, |best| greatest.saturating_sub(best.0));
+            if power(least, left - 1) > rest / factor {
+                return;
+            }
+            self.chosen.push(factor);
+            self.extend(rest / factor, &divisors[..=index]);
+            self.chosen.pop();
+        }
     }
-    let fewer = count.checked_sub(1)?;
-    (2..=limit.min(product)).filter(|&factor| product.is_multiple_of(factor)).find_map(|greatest| {
-        let mut rest = factors(product / greatest, fewer, greatest)?;
-        rest.push(greatest);
-        Some(rest)
-    })
 }

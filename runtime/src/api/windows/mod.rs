@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::PoisonError;
 
 mod directory;
+mod dynamic;
 #[cfg(target_os = "linux")]
 mod segment;
 #[cfg(target_os = "linux")]

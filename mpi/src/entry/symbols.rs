@@ -85,7 +85,7 @@ fn refuse(function: &str) -> c_int {
 /// What another interface's library calls for a stub, which it can't find.
 #[unsafe(no_mangle)]
 extern "C" fn MPIR_Refuse(function: Ptr<std::ffi::c_char>) -> c_int {
-    refuse(&function.text().unwrap_or_default(), 0)
+    refuse(&function.text().unwrap_or_default())
 }
 
 /// The logical values of MPICH 5's Fortran bindings, which are gfortran's.

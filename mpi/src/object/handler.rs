@@ -10,7 +10,7 @@ static CALLBACKS: Table<Callback> = Table::new(MPI_ERRHANDLER_NULL.0);
 static MADE: std::sync::Mutex<Vec<((usize, usize), MPI_Errhandler)>> =
     std::sync::Mutex::new(Vec::new());
 
-fn look_up(handle: MPI_Errhandler, object: c_int) -> Result<Handler> {
+pub fn look_up(handle: MPI_Errhandler, object: c_int) -> Result<Handler> {
     let callback = match handle {
         MPI_ERRORS_ARE_FATAL | MPI_ERRORS_ABORT | MPI_ERRORS_RETURN => None,
         _ => Some(

@@ -13,7 +13,7 @@ fn a_failure_ends_the_job_and_names_its_cause() {
         ("skips-barrier", 35, "MPI_ERR_NOT_SAME"),
         ("abort-zero", 1, "MPI_Abort with code 256"),
         ("bad-rank", 6, "rank 1: MPI_Send: there is no rank 9"),
-        ("unsupported", 44, "MPI_Open_port: Rankwire does not implement it"),
+        ("unsupported", 44, "MPI_Open_port: Rankwire does not implement spawning or ports"),
         ("vanish", 15, "rank 0: MPI_Barrier: barrier failed: rank 1"),
         ("early", 1, "MPI_Init has not been called"),
         ("late", 15, "this rank has shut down"),

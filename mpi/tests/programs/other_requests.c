@@ -56,6 +56,8 @@ static int poll(void *state, MPI_Status *status) {
     return ++work->polls == 3 ? MPI_Grequest_complete(work->request) : MPI_SUCCESS;
 }
 
+static int wait_for(int count, void **states, double timeout, MPI_Status *status) { return poll(states[0], status); }
+
 static void *finish(void *work) {
     usleep(2000);
     MPI_Grequest_complete(((struct work *)work)->request);
@@ -92,7 +94,7 @@ static void general(void) {
     MPI_Grequest_complete(work.request);
     say("freed early: %d frees", work.frees);
 
-    MPIX_Grequest_start(query, release, cancel, poll, NULL, &work, &work.request);
+    MPIX_Grequest_start(query, release, cancel, poll, wait_for, &work, &work.request);
     for (copy = work.request; copy != MPI_REQUEST_NULL;) MPI_Test(&copy, &flag, &status);
     say("polled: %d times, %d frees", work.polls, work.frees);
 }

@@ -3,6 +3,7 @@
 
 mod faults;
 mod footprint;
+mod yama;
 
 use rankwire::Communicator;
 use rankwire::testing::Ranks;

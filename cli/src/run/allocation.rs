@@ -1,12 +1,12 @@
 //! The hosts that a batch system has given to the script in which `rankwire run` stands.
 
-use std::env;
 use std::ffi::OsString;
+use std::{env, fs};
 
 use super::hostfile::{self, Entry};
 use super::hostlist;
 
-/// Variables that name a file with a line for each slot: PBS's and LSF's. The script runs on its first.
+/// Variables that name a file with a line for each slot: PBS's and LSF's.
 const NODE_FILES: [&str; 2] = ["PBS_NODEFILE", "LSB_DJOB_HOSTFILE"];
 
 /// A remote shell for Slurm, whose nodes often refuse ssh. The step has all that the job has on its
@@ -43,14 +43,15 @@ impl Allocation {
         if is_task || is_rank.iter().any(Option::is_some) {
             return Ok(Self::default());
         }
-        if let Some(list) = text("SLURM_JOB_NODELIST") {
-            return Self::of_slurm(&list);
+        let mut allocation = match text("SLURM_JOB_NODELIST") {
+            Some(list) => Self::of_slurm(&list)?,
+            None => Self { entries: of_other_systems()?, slurm_nodes: Vec::new() },
+        };
+        // Scripts for MPICH may set this in place of giving -f.
+        if let Some(path) = text("HYDRA_HOST_FILE") {
+            allocation.entries = hostfile::read(path.as_ref())?;
         }
-        let Some(path) = NODE_FILES.into_iter().find_map(text) else { return Ok(Self::default()) };
-        let mut entries = hostfile::read(path.as_ref())?;
-        let here = entries[0].name.clone();
-        entries.iter_mut().filter(|it| it.name == here).for_each(|it| it.name = "localhost".into());
-        Ok(Self { entries, slurm_nodes: Vec::new() })
+        Ok(allocation)
     }
 
     fn of_slurm(list: &str) -> Result<Self, String> {
@@ -79,4 +80,26 @@ impl Allocation {
             ["sh", "-c", SRUN].map(OsString::from).into()
         })
     }
+}
+
+/// These run the script on the first host, so it needs no remote shell whatever its name.
+fn of_other_systems() -> Result<Vec<Entry>, String> {
+    let mut entries = match (NODE_FILES.into_iter().find_map(text), text("PE_HOSTFILE")) {
+        (Some(path), _) => hostfile::read(path.as_ref())?,
+        (None, Some(path)) => {
+            of_grid_engine(&path).map_err(|cause| format!("PE_HOSTFILE {path}: {cause}"))?
+        }
+        (None, None) => Vec::new(),
+    };
+    let here = entries.first().map(|entry| entry.name.clone()).unwrap_or_default();
+    entries.iter_mut().filter(|it| it.name == here).for_each(|it| it.name = "localhost".into());
+    Ok(entries)
+}
+
+/// Each line is a host, its slots, and words that don't matter here.
+fn of_grid_engine(path: &str) -> Result<Vec<Entry>, String> {
+    let entry =
+        |line: &str| Vec::from_iter(line.split_whitespace().take(2)).join(" slots=").parse();
+    let lines = fs::read_to_string(path).map_err(|error| error.to_string())?;
+    lines.lines().filter(|line| !line.trim().is_empty()).map(entry).collect()
 }

@@ -136,4 +136,11 @@ fn a_batch_jobs_hosts_are_used_by_its_script_and_not_by_its_tasks() {
     job("SLURM_JOB_NODELIST=a[1-", "-n 1").assert_verdict(&["SLURM_JOB_NODELIST", "--hosts"]);
     let pbs = format!("PBS_NODEFILE={}", nodes.path().display());
     assert_eq!(job(&pbs, "--").lines(), ["0host1", "1host3", "2host1"]);
+    fs::write(&nodes, "first 1 all.q@first UNDEFINED\n10.77.0.3 2 all.q@third UNDEFINED\n")
+        .unwrap();
+    let grid = pbs.replace("PBS_NODEFILE", "PE_HOSTFILE");
+    assert_eq!(job(&grid, "--").lines(), ["0host1", "1host3", "2host3"]);
+    fs::write(&nodes, "10.77.0.3:2\n").unwrap();
+    let hydra = pbs.replace("PBS_NODEFILE", "HYDRA_HOST_FILE");
+    assert_eq!(job(&hydra, "--").lines(), ["0host3", "1host3"]);
 }

@@ -58,7 +58,7 @@ fn a_batch_script_runs_on_its_nodes_through_srun() {
     let batch = format!(
         "#!/bin/sh
          export MODULE=loaded
-         {0} run sh -c 'echo $RANKWIRE_RANK saw $(hostname) $SLURM_LOCALID $SLURM_CPUS_PER_TASK $MODULE'
+         {0} run sh -c 'echo $RANKWIRE_RANK saw $(hostname) $SLURM_LOCALID $SLURM_CPUS_PER_TASK/$SLURM_CPUS_ON_NODE $MODULE'
          {0} run {program}
          touch finished\n",
         *RANKWIRE
@@ -67,7 +67,8 @@ fn a_batch_script_runs_on_its_nodes_through_srun() {
     on(1, "sbatch --nodes=2 --ntasks=3 --cpus-per-task=2 --output=said job").lines();
     eventually("the script ends", || folder.path().join("finished").exists());
     let output = fs::read_to_string(folder.path().join("said")).unwrap();
-    let places = ["0 saw host1 0 2 loaded", "1 saw host1 1 2 loaded", "2 saw host2 0 2 loaded"];
+    let places =
+        ["0 saw host1 0 2/4 loaded", "1 saw host1 1 2/4 loaded", "2 saw host2 0 2/2 loaded"];
     let mut expected = [places, SUM_OF_THREE].concat();
     expected.sort_unstable();
     assert_eq!(said(&output), expected, "{output}");

@@ -30,6 +30,7 @@ impl Format {
             }
             MPI_COMPLEX
             | MPI_DOUBLE_COMPLEX
+            | MPI_COMPLEX4
             | MPI_COMPLEX8
             | MPI_COMPLEX16
             | MPI_COMPLEX32

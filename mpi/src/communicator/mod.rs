@@ -127,6 +127,13 @@ fn entry(comm: MPI_Comm) -> Result<Ref<Entry>> {
     COMMS.get(comm.0).ok_or_else(|| Error::bad_handle(MPI_ERR_COMM, "a communicator", comm.0))
 }
 
+/// Gives an entry its handle, which its inherited error handler is then called with.
+pub fn insert(entry: Arc<Entry>) -> Result<c_int> {
+    let handle = COMMS.insert(entry.clone())?;
+    lock(&entry.common.handler).object = handle;
+    Ok(handle)
+}
+
 impl Comm {
     /// With a boundary, it is an intercommunicator between the ranks below that and the rest.
     pub fn new(all: Communicator, boundary: Option<Rank>, common: Arc<Common>) -> Self {
@@ -205,7 +212,7 @@ impl Comm {
     /// Gives the program a handle for it.
     pub fn register(self, handle: Ptr<MPI_Comm>) -> Result {
         let entry = Entry { common: self.common.clone(), comm: Arc::new(self).into() };
-        handle.set(MPI_Comm(COMMS.insert(entry)?))
+        handle.set(MPI_Comm(insert(entry.into())?))
     }
 }
 

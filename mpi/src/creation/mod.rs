@@ -24,7 +24,7 @@ fn duplicate(comm: MPI_Comm, hints: MPI_Info, new: Ptr<MPI_Comm>) -> Result<Oper
     new.set(MPI_COMM_NULL)?;
     common.hints.update(hints)?;
     let entry = Arc::new(Entry { common: common.clone(), comm: OnceLock::new() });
-    let handle = COMMS.insert(entry.clone())?;
+    let handle = communicator::insert(entry.clone())?;
     let copied = parent.common.attributes.copy_to(comm.0, &common.attributes, handle);
     copied.inspect_err(|_| _ = COMMS.remove(handle))?;
     new.set(MPI_Comm(handle))?;

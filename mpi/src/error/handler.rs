@@ -9,6 +9,8 @@ pub type Plain = unsafe extern "C" fn(*mut c_int, *mut c_int, ...);
 pub type WithState = unsafe extern "C" fn(c_int, c_int, usize);
 pub type OfFile = unsafe extern "C" fn(*mut MPI_File, *mut c_int, ...);
 pub type OfFileWithState = unsafe extern "C" fn(MPI_File, c_int, usize);
+/// What MPICH 4's C++ bindings give. It takes the kind of object, pointers to that and to the code, and the function.
+pub type Proxy = unsafe extern "C" fn(c_int, *mut c_int, *mut c_int, usize);
 
 #[derive(Clone, Copy)]
 pub enum Callback {
@@ -16,6 +18,7 @@ pub enum Callback {
     WithState(WithState, usize),
     OfFile(OfFile),
     OfFileWithState(OfFileWithState, usize),
+    Proxied { proxy: Proxy, function: usize, is_of_file: bool },
 }
 
 impl Callback {
@@ -23,6 +26,7 @@ impl Callback {
         match self {
             Self::Plain(function) => (function as usize, 0),
             Self::WithState(function, state) => (function as usize, state),
+            Self::Proxied { function, .. } => (function, 0),
             Self::OfFile(function) => (function as usize, 0),
             Self::OfFileWithState(function, state) => (function as usize, state),
         }
@@ -55,6 +59,15 @@ impl Handler {
             Some(Callback::OfFileWithState(function, state)) => unsafe {
                 function(file, code, state)
             },
+            Some(Callback::Proxied { proxy, function, is_of_file }) => {
+                let (kind, object) = match object & MPI_WIN_NULL.0 {
+                    _ if is_of_file => (1, (&raw mut file).cast()),
+                    0 => (0, &raw mut object),
+                    _ => (2, &raw mut object),
+                };
+                // SAFETY: as above.
+                unsafe { proxy(kind, object, &mut code, function) }
+            }
             None if self.handle == MPI_ERRORS_RETURN => {}
             None => abort(),
         }

@@ -1,23 +1,26 @@
 //! Setting an object's error handler, and raising an error on the right one.
 
+use std::sync::Mutex;
+
 use super::with_common;
-use crate::error::handler::{Callback, Handler, Plain, WithState};
+use crate::error::handler::{Callback, Handler, Plain, Proxy, WithState};
 use crate::prelude::*;
 use crate::{environment, error};
 
-static CALLBACKS: Table<Callback> = Table::new(MPI_ERRHANDLER_NULL.0);
+static CALLBACKS: Table<Mutex<Callback>> = Table::new(MPI_ERRHANDLER_NULL.0);
 /// One handle for each function, however often the program makes and frees it.
-static MADE: std::sync::Mutex<Vec<((usize, usize), MPI_Errhandler)>> =
-    std::sync::Mutex::new(Vec::new());
+static MADE: Mutex<Vec<((usize, usize), MPI_Errhandler)>> = Mutex::new(Vec::new());
+
+fn made(handle: MPI_Errhandler) -> Result<Ref<Mutex<Callback>>> {
+    CALLBACKS
+        .get(handle.0)
+        .ok_or_else(|| Error::bad_handle(MPI_ERR_ARG, "an error handler", handle.0))
+}
 
 pub fn look_up(handle: MPI_Errhandler, object: c_int) -> Result<Handler> {
     let callback = match handle {
         MPI_ERRORS_ARE_FATAL | MPI_ERRORS_ABORT | MPI_ERRORS_RETURN => None,
-        _ => Some(
-            *CALLBACKS
-                .get(handle.0)
-                .ok_or_else(|| Error::bad_handle(MPI_ERR_ARG, "an error handler", handle.0))?,
-        ),
+        _ => Some(*lock(&*made(handle)?)),
     };
     Ok(Handler { handle, callback, object })
 }
@@ -77,7 +80,7 @@ pub fn create(callback: Option<Callback>, handler: Ptr<MPI_Errhandler>) -> Resul
     if let Some(&(_, known)) = made.iter().find(|entry| entry.0 == callback.identity()) {
         return handler.set(known);
     }
-    let handle = MPI_Errhandler(CALLBACKS.insert(callback)?);
+    let handle = MPI_Errhandler(CALLBACKS.insert(Mutex::new(callback))?);
     made.push((callback.identity(), handle));
     handler.set(handle)
 }
@@ -177,6 +180,15 @@ export!(
 
     fn MPI_Session_call_errhandler(session: MPI_Session, code: c_int) -> Result {
         call("MPI_Session_call_errhandler", session.0, code)
+    }
+
+    fn MPII_Errhandler_set_cxx(handler: MPI_Errhandler, proxy: Proxy) -> Result {
+        let made = made(handler)?;
+        let mut callback = lock(&made);
+        let is_of_file =
+            matches!(*callback, Callback::OfFile(_) | Callback::Proxied { is_of_file: true, .. });
+        *callback = Callback::Proxied { proxy, function: callback.identity().0, is_of_file };
+        Ok(())
     }
 
     fn MPI_Errhandler_free(handler: Ptr<MPI_Errhandler>) -> Result {

@@ -8,19 +8,21 @@ mod user;
 mod x87;
 
 use std::ffi::c_void;
+use std::sync::OnceLock;
 
 use rankwire::Element;
 use rankwire::op::{Custom, OnBytes};
 
 use crate::prelude::*;
 pub use predefined::{name_of, predefined};
-use user::{Destructor, Function, WithState};
+use user::{Destructor, Function, Proxy, WithState};
 pub use user::{Operand, UserOp};
 
 static OPS: Table<Defined> = Table::new(MPI_OP_NULL.0);
 
 struct Defined {
     function: Function,
+    proxy: OnceLock<Proxy>,
     commutes: bool,
 }
 
@@ -40,7 +42,11 @@ pub fn get(op: MPI_Op, datatype: MPI_Datatype) -> Result<Operator> {
 
 fn create(function: Option<Function>, commutes: c_int, op: Ptr<MPI_Op>) -> Result {
     let Some(function) = function else { fail!(MPI_ERR_ARG, "the function is null") };
-    op.set(MPI_Op(OPS.insert(Defined { function, commutes: commutes != 0 })?))
+    op.set(MPI_Op(OPS.insert(Defined {
+        function,
+        proxy: OnceLock::new(),
+        commutes: commutes != 0,
+    })?))
 }
 
 fn reduce_local(left: &View, right: &View, operator: Operator) -> Result {
@@ -105,6 +111,13 @@ export!(
     ) -> Result {
         let function = function.map(|function| Function::WithState(function, state, destructor));
         create(function, commutes, op)
+    }
+
+    fn MPII_Op_set_cxx(op: MPI_Op, proxy: Proxy) -> Result {
+        let defined =
+            OPS.get(op.0).ok_or_else(|| Error::bad_handle(MPI_ERR_OP, "an operation", op.0))?;
+        defined.proxy.get_or_init(|| proxy);
+        Ok(())
     }
 
     fn MPI_Op_free(op: Ptr<MPI_Op>) -> Result {

@@ -12,6 +12,9 @@ use crate::prelude::*;
 pub(super) type WithState = unsafe extern "C" fn(*mut c_void, *mut c_void, i64, c_int, usize);
 pub(super) type Destructor = unsafe extern "C" fn(usize);
 
+/// What MPICH 4's C++ bindings give. The program's function comes last.
+pub(super) type Proxy = unsafe extern "C" fn(*mut c_void, *mut c_void, c_int, c_int, usize);
+
 pub(super) enum Function {
     Int(unsafe extern "C" fn(*mut c_void, *mut c_void, *mut c_int, *mut c_int)),
     Large(unsafe extern "C" fn(*mut c_void, *mut c_void, *mut i64, *mut c_int)),
@@ -81,7 +84,12 @@ impl UserOp {
         match self.defined.function {
             _ if count == 0 => {}
             // SAFETY: the program promised a function for `count` elements of this datatype.
-            Function::Int(op) => unsafe { op(left, right, &mut int(count)?, &mut handle) },
+            Function::Int(op) => unsafe {
+                match self.defined.proxy.get() {
+                    Some(proxy) => proxy(left, right, int(count)?, handle, op as usize),
+                    None => op(left, right, &mut int(count)?, &mut handle),
+                }
+            },
             // SAFETY: as above.
             Function::Large(op) => unsafe { op(left, right, &mut int(count)?, &mut handle) },
             // SAFETY: as above.

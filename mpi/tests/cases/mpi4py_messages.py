@@ -56,17 +56,29 @@ assert half.allreduce(rank) == sum(ranks[rank % 2 :: 2])
 half.Free()
 
 try:
-    MPI.File.Open(world, "nothing")
+    MPI.File.Open(world, "/no/such/folder/nothing")
     raise AssertionError("a file was opened")
 except MPI.Exception as error:
-    assert error.Get_error_class() == MPI.ERR_UNSUPPORTED_OPERATION and "MPI_File_open" in str(error)
+    assert error.Get_error_class() == MPI.ERR_NO_SUCH_FILE and "MPI_File_open" in str(error)
 
-for probe in (MPI.COMM_SELF.Barrier_init, MPI.Session.Init):
-    try:
-        probe()
-        raise AssertionError("a missing function worked")
-    except NotImplementedError:
-        pass
+try:
+    MPI.Open_port()
+    raise AssertionError("a port was opened")
+except MPI.Exception as error:
+    assert error.Get_error_class() == MPI.ERR_UNSUPPORTED_OPERATION and "MPI_Open_port" in str(error)
+
+session = MPI.Session.Init()
+everyone = MPI.Intracomm.Create_from_group(session.Create_group("mpi://WORLD"))
+assert everyone.allreduce(1) == size
+everyone.Free()
+session.Finalize()
+
+inter = world.Split(rank % 2).Create_intercomm(0, world, 1 - rank % 2)
+assert inter.allgather(rank) == list(ranks[1 - rank % 2 :: 2])
+barrier = inter.Barrier_init()
+barrier.Start()
+barrier.Wait()
+barrier.Free()
 
 duplicate, request = world.Idup()
 request.Wait()

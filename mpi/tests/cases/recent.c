@@ -150,6 +150,23 @@ static void additions(void) {
     CHECK(pair == MPI_DOUBLE_INT);
 }
 
+static MPI_Comm blamed;
+
+static void blame(MPI_Comm *comm, int *code, ...) { blamed = *comm; }
+
+static void inherited(void) {
+    int two[2] = {0};
+    MPI_Comm child;
+    MPI_Errhandler handler;
+    MPI_Request request;
+    MPI_Comm_create_errhandler(blame, &handler);
+    MPI_Comm_set_errhandler(WORLD, handler);
+    MPI_Comm_dup(WORLD, &child);
+    MPI_Irecv(two, 1, MPI_INT, !rank, 0, child, &request);
+    MPI_Send((int[]){1, 2}, 2, MPI_INT, !rank, 0, child);
+    CHECK(class_of(MPI_Wait(&request, MPI_STATUS_IGNORE)) == MPI_ERR_TRUNCATE && blamed == child);
+}
+
 static void tools(void) {
     int provided, count = 1;
     CHECK(MPI_T_cvar_get_num(&count) == MPI_T_ERR_NOT_INITIALIZED);
@@ -176,6 +193,7 @@ static void run(void) {
     CASE(kinds);
     CASE(attributes);
     CASE(additions);
+    CASE(inherited);
     CASE(tools);
     CASE(ports);
     CHECK(!"a known case");

@@ -74,6 +74,7 @@ recent! {
     fortrans_widest_kinds_are_reduced "kinds",
     c_and_fortran_read_each_others_attributes "attributes",
     the_additions_of_mpi_4_1_work "additions",
+    an_inherited_handler_is_told_the_communicator_that_failed "inherited",
     the_tool_interface_starts_and_has_no_variables "tools",
     a_port_is_refused_in_words "ports",
 }

@@ -17,7 +17,7 @@ use clap::{CommandFactory, Parser};
 enum Command {
     /// Start a program's ranks, on this host or on several
     Run(run::Args),
-    /// Run one rank of an MPICH program on Rankwire, under another launcher: srun rankwire mpi ./program
+    /// Run one rank of an MPI program on Rankwire, under another launcher: srun rankwire mpi ./program
     Mpi(mpi::Args),
     /// Measure a job; start it like any program: rankwire run -n 2 rankwire bench latency
     Bench(bench::Args),

@@ -29,7 +29,7 @@ pub struct Args {
     #[command(flatten)]
     program: program::Args,
 
-    /// The program was built against MPICH: run it on Rankwire's MPI library
+    /// The program was built for MPICH, Open MPI or MPI 5's interface: run it on Rankwire's MPI library
     #[arg(long, conflicts_with = "copy")]
     mpi: bool,
 

@@ -61,6 +61,12 @@ fn the_mpi_library_has_no_circles() {
 }
 
 #[test]
+fn the_other_mpi_interfaces_have_no_circles() {
+    check("mpi/table/src", Rules::default());
+    check("mpi/translation/src", Rules::default());
+}
+
+#[test]
 fn the_transports_have_no_circles() {
     check("transports/src", Rules::default());
 }

@@ -143,7 +143,8 @@ fn every_symbol_of_open_mpis_interface_links_and_has_its_size() {
     theirs.extend(of_open_mpi("libmpi_mpifh.so.40"));
     let is_public = |name: &str| {
         let name = name.trim_start_matches(['P', 'p']);
-        let is_c = ["MPI_", "MPIX_"].iter().any(|it| name.starts_with(it)) && name.contains(char::is_lowercase);
+        let is_c = ["MPI_", "MPIX_"].iter().any(|it| name.starts_with(it))
+            && name.contains(char::is_lowercase);
         // Of Fortran's several spellings, only gfortran's is offered.
         let is_fortran = name.starts_with("mpi") && name.ends_with('_') && !name.ends_with("__");
         (is_c && !name.ends_with("_f") && !name.ends_with("_f08"))

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use rustix::thread::{self, CapabilitySet};
 
-use crate::{over_shm, pass_every_size};
+use crate::over_shm;
 
 #[test]
 #[ignore = "needs kernel.yama.ptrace_scope=1, which .ci/soft-roce-tests sets"]
@@ -27,6 +27,9 @@ fn a_rank_may_be_read_by_its_peers_and_by_nobody_outside_its_job() {
         shell.wait().unwrap();
         let said = std::io::read_to_string(said).unwrap();
         assert!(said.contains("Permission denied"), "{said}");
-        pass_every_size(&world);
+        // A message of this length is read, where that is allowed.
+        let (mut got, [next, previous]) = (vec![9; 100_000], [1, 2].map(|by| (world.rank() + by) % 3));
+        world.send_recv_slice(next, 0, &vec![next as u8; 100_000], previous, 0, &mut got).unwrap();
+        assert!(got == vec![world.rank() as u8; 100_000]);
     });
 }

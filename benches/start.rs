@@ -93,7 +93,7 @@ fn host(index: usize, size: usize, hub: SocketAddr) -> Result<()> {
     let rank = |rank| {
         let (own, mut count, mut right) = (endpoint(rank), 0, 0);
         barrier.wait();
-        let joined = stand_in::join((rank, size), hub, key(), own.clone(), |entry| {
+        let joined = stand_in::join((rank, size), hub, key(), own.clone(), &mut |entry| {
             right += usize::from(count == rank && entry == own);
             right += usize::from(count == size - 1 && entry == last);
             count += 1;

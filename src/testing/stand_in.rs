@@ -30,8 +30,8 @@ pub fn join(
     hub: SocketAddr,
     key: JobKey,
     endpoint: Vec<u8>,
-    each: impl FnMut(&[u8]),
-) -> io::Result<impl Sized> {
+    each: &mut dyn FnMut(&[u8]),
+) -> io::Result<impl Sized + use<>> {
     let Settings { start_timeout, liveness_timeout, .. } = Settings::new();
     let ticket = Ticket { rank, size, hub, key };
     let host = crate::system::hostname();

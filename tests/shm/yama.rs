@@ -28,7 +28,8 @@ fn a_rank_may_be_read_by_its_peers_and_by_nobody_outside_its_job() {
         let said = std::io::read_to_string(said).unwrap();
         assert!(said.contains("Permission denied"), "{said}");
         // A message of this length is read, where that is allowed.
-        let (mut got, [next, previous]) = (vec![9; 100_000], [1, 2].map(|by| (world.rank() + by) % 3));
+        let (mut got, [next, previous]) =
+            (vec![9; 100_000], [1, 2].map(|by| (world.rank() + by) % 3));
         world.send_recv_slice(next, 0, &vec![next as u8; 100_000], previous, 0, &mut got).unwrap();
         assert!(got == vec![world.rank() as u8; 100_000]);
     });

@@ -1,5 +1,7 @@
 //! The calls on attributes and their keys.
 
+use std::env;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use super::with_common;
@@ -16,11 +18,18 @@ fn of_job(handle: c_int, form: Form) -> Result<Option<usize>> {
     static HOST: AtomicI32 = AtomicI32::new(MPI_PROC_NULL);
     static IO: AtomicI32 = AtomicI32::new(MPI_ANY_SOURCE);
     static ZERO: AtomicI32 = AtomicI32::new(0);
+    static PROGRAM: LazyLock<AtomicI32> = LazyLock::new(|| {
+        // From `rankwire run`, or from Open MPI's launcher.
+        let text =
+            ["RANKWIRE_PROGRAM", "OMPI_MCA_orte_app_num"].into_iter().flat_map(env::var).next();
+        text.and_then(|text| text.parse().ok()).unwrap_or(0).into()
+    });
     let integer = match handle {
         MPI_TAG_UB => &TAG_UB,
         MPI_HOST => &HOST,
         MPI_IO => &IO,
-        MPI_WTIME_IS_GLOBAL | MPI_APPNUM => &ZERO,
+        MPI_WTIME_IS_GLOBAL => &ZERO,
+        MPI_APPNUM => &PROGRAM,
         MPI_LASTUSEDCODE => &LAST_CLASS,
         MPI_UNIVERSE_SIZE => return Ok(None),
         _ => return key(handle, MPI_COMM_NULL.0).map(|_| None),

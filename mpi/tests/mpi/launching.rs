@@ -121,3 +121,15 @@ fn ranks_on_other_hosts_get_the_library_or_are_refused() {
     assert_ran_on_rankwire(&output(&mut job("--mpi -n 4 --hosts 10.77.0.1,10.77.0.2")), 4);
     assert_refused(&mut job("-n 2 --hosts 10.77.0.2 --ports 61000-61002"), "--mpi");
 }
+
+#[test]
+fn several_programs_share_one_world_and_know_their_numbers_as_under_mpiexec() {
+    let Some(program) = compile("cases/appnum.c", &[]) else { return };
+    for mut job in [rankwire(1, "shm"), crate::support::mpich(1)] {
+        let said = output(job.arg(&program).args(["a", ":", "-n", "2"]).arg(&program));
+        let mut lines = Vec::from_iter(said.lines());
+        lines.sort_unstable();
+        let later = [1, 2].map(|rank| format!("{rank} of 3: program 1, 0 arguments"));
+        assert_eq!(lines, ["0 of 3: program 0, 1 arguments", &later[0], &later[1]]);
+    }
+}

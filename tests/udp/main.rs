@@ -1,6 +1,8 @@
 //! Real processes over UDP, on networks that lose datagrams, swallow large ones or go silent.
 #![cfg(target_os = "linux")]
 
+mod stock;
+
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use std::{env, process, thread};
@@ -8,7 +10,9 @@ use std::{env, process, thread};
 use rankwire::Result;
 use rankwire::testing::Ranks;
 use rankwire_test_support::Stopped;
-use rankwire_test_support::scenario::{Scenario, assert_repeated, exchange, finish, shell};
+use rankwire_test_support::scenario::{
+    Scenario, assert_repeated, exchange, finish, interface_counter, shell,
+};
 
 const DRIVERS: &[&str] = &["udp", "udp-plain"];
 
@@ -54,10 +58,7 @@ fn a_path_that_stops_carrying_jumbo_frames_goes_on_at_the_smaller_size() {
     done"#;
     Scenario { hosts: 2, loss_per_mille: 1, prepare }.run(DRIVERS, |world| {
         exchange(world, 3)?;
-        let counter = |name| {
-            let path = format!("/sys/class/net/eth0/statistics/{name}");
-            std::fs::read_to_string(path).unwrap().trim().parse::<u64>().unwrap()
-        };
+        let counter = |name| interface_counter("eth0", name);
         assert!(counter("rx_bytes") / counter("rx_packets") > 1514, "jumbo frames were not used");
         world.barrier().wait()?;
         if world.rank() == 0 {
@@ -65,6 +66,20 @@ fn a_path_that_stops_carrying_jumbo_frames_goes_on_at_the_smaller_size() {
         }
         world.barrier().wait()?;
         exchange(world, 3)
+    });
+}
+
+#[test]
+fn an_mtu_just_under_that_of_jumbo_frames_is_used() {
+    let prepare = r#"for i in 1 2; do
+        ip -n "$TESTBED-$i" link set eth0 mtu 8950
+        ip -n "$TESTBED-switch" link set "port$i" mtu 8950
+    done"#;
+    Scenario { hosts: 2, loss_per_mille: 1, prepare }.run(&["udp"], |world| {
+        exchange(world, 3)?;
+        let counter = |name| interface_counter("eth0", name);
+        assert!(counter("rx_bytes") / counter("rx_packets") > 3000, "jumbo frames were not used");
+        Ok(())
     });
 }
 

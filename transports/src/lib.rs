@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 mod address;
+#[cfg(target_os = "linux")]
+mod datagrams;
 mod priority;
 #[cfg(all(target_os = "linux", feature = "quic"))]
 pub mod quic;

@@ -201,6 +201,7 @@ impl Protocol {
                 self.port.on_ack(peer, credits, arrived, eager)?
             }
             Frame::LowLatency => self.port.on_low_latency(peer),
+            Frame::Room { bytes } => self.port.on_room(peer, bytes),
             Frame::Lossy => self.port.on_loss(peer),
             Frame::Export { handle, offset } => self.port.on_export(peer, handle, offset)?,
             Frame::Spoiled { transfer } => self.port.on_spoiled(peer, transfer),
@@ -259,7 +260,11 @@ impl Protocol {
         let arrival = self.port.on_rts(peer, envelope, offer);
         match envelope.label {
             Label::Chunk(label) => self.rma().on_chunk_announced(label, arrival)?,
-            _ => self.on_arrival(arrival),
+            _ => {
+                let order = arrival.order;
+                self.on_arrival(arrival);
+                self.port.fetch_crowded_out(peer, order);
+            }
         }
         Ok(())
     }

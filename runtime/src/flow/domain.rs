@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 use std::time::{Duration, Instant};
 
 use super::Neighbours;
+use super::room::Room;
 use super::window::{CongestionWindow, QUIET_DELAY};
 use crate::base::{Peer, Rank, Tuning};
 use crate::transport::{Profile, TransportTable};
@@ -24,6 +25,8 @@ pub(crate) struct Domain {
     /// Large eager bytes that may still be on their way, where later ones can be pushed instead. They
     /// are outside the window, so that no ack has to be sent for them alone.
     pub eager_unconfirmed: usize,
+    /// Where these peers' eager messages arrive in one buffer.
+    pub room: Option<Room>,
     /// Peers with matched messages that need more grants.
     pub wanting: Vec<Rank>,
     /// Peers whose grants wait for room in the outgoing window, in the order of their turns.
@@ -101,6 +104,22 @@ impl Domain {
             round_trip.next_probe = now;
         }
         incoming.set_round_trip(round_trip.get());
+    }
+
+    /// Whether a large eager message fits the window, and the peer's buffer.
+    pub fn admits_eager(&mut self, peer: Rank, len: usize, now: Instant) -> bool {
+        let fits = |room: &Room| room.admits(peer, self.outgoing.bytes_with(peer) + len, now);
+        self.room.as_ref().is_none_or(fits)
+            && self.outgoing.admits(self.eager_unconfirmed + len, now)
+    }
+
+    /// One sender's queue stands in its own host, and that of several in the switch.
+    pub fn limit_incoming_queue(&mut self) {
+        let (first, streams) = (self.wanting.first().copied(), self.neighbours.streams());
+        let has_several = self.wanting.len() > 1
+            || streams > 0
+            || self.incoming.peers().any(|peer| Some(peer) != first);
+        self.incoming.share_port((self.is_behind_nic && has_several).then_some(streams + 1));
     }
 
     pub fn forget(&mut self, peer: Rank) {
@@ -202,6 +221,7 @@ impl Domains {
                     profile,
                     peers: 0,
                     eager_unconfirmed: 0,
+                    room: None,
                     wanting: Vec::new(),
                     granted: VecDeque::new(),
                     pieces_granted: 0,
@@ -219,6 +239,13 @@ impl Domains {
         });
         let routes: Box<[_]> = routes.collect();
         routes.iter().for_each(|&route| domains[usize::from(route)].peers += 1);
+        for Domain { profile, peers: count, room, incoming, .. } in &mut domains {
+            let Some(buffer) = profile.shared_buffer else { continue };
+            // One transport has a domain on this host and one off it.
+            let part = buffer / (peers.len() - 1).max(1) * *count;
+            *room = Some(Room::new(part, *count, profile.eager_limit));
+            incoming.can_overflow = true;
+        }
         let has_network = domains.iter().any(|domain| !domain.profile.is_memory);
         let is_polled =
             |Domain { profile, .. }: &Domain| !profile.is_memory && !profile.runs_in_kernel;

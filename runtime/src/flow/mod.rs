@@ -2,6 +2,7 @@
 
 mod domain;
 mod neighbours;
+mod room;
 mod window;
 
 pub(crate) use domain::{Domain, Domains};

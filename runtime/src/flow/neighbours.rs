@@ -27,6 +27,10 @@ impl Neighbours {
         !self.streaming.is_empty()
     }
 
+    pub fn streams(&self) -> usize {
+        self.streaming.len()
+    }
+
     pub fn note_streaming(&mut self, peer: Rank, now: Instant) {
         self.streaming.retain(|&(other, _)| other != peer);
         self.streaming.push((peer, now));

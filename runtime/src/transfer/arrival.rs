@@ -64,6 +64,7 @@ impl Port {
         self.exports.extend(state.next_export.take().map(|export| (order, export)));
         if offer.is_deferred {
             state.deferred_messages.add(order, offer, envelope.len as usize);
+            self.lend_room(peer, envelope.len as usize);
         }
         Arrival { peer, envelope, order, payload: Payload::Announced(offer) }
     }

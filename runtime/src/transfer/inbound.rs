@@ -183,6 +183,7 @@ impl Port {
         if self.domains[index].wanting.is_empty() {
             return;
         }
+        self.domains[index].limit_incoming_queue();
         let Domain { incoming: window, outgoing, .. } = &mut self.domains[index];
         window.two_way = !self.outbound.is_empty() || outgoing.in_flight() > 0;
         window.set_aside_stalled(self.now);

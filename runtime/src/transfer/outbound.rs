@@ -186,7 +186,7 @@ impl Port {
         }
         let (credit, domain) = (self.links.credit, self.domains.of(peer));
         let link = self.links.get(peer);
-        if (paced && !domain.outgoing.admits(domain.eager_unconfirmed + len, self.now))
+        if (paced && !domain.admits_eager(peer, len, self.now))
             || link.spend_credits(len, credit).is_none()
         {
             return false;

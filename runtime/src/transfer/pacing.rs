@@ -134,6 +134,23 @@ impl Port {
         }
     }
 
+    /// Lets a peer send its next message of this length eagerly, if only our buffer kept it from that.
+    pub(super) fn lend_room(&mut self, peer: Rank, len: usize) {
+        let domain = self.domains.of(peer);
+        if (SMALL + 1..=domain.profile.eager_limit).contains(&len)
+            && let Some(bytes) =
+                domain.room.as_mut().and_then(|room| room.lend(peer, len, self.now))
+        {
+            self.links.send(peer, Frame::Room { bytes: bytes as u32 });
+        }
+    }
+
+    pub fn on_room(&mut self, peer: Rank, bytes: u32) {
+        if let Some(room) = &mut self.domains.of(peer).room {
+            room.borrow(peer, bytes as usize, self.now);
+        }
+    }
+
     pub(super) fn send_probe(&mut self, peer: Rank) {
         let round_trip = self.domains.of(peer).begin_probe(peer, self.now);
         // The peer can't know that it is idle without the ack.

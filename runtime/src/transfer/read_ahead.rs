@@ -10,7 +10,7 @@ use slab::Slab;
 
 use super::Port;
 use super::inbound::Offer;
-use crate::base::{Block, Fault, Rank};
+use crate::base::{Block, Fault, Rank, SMALL};
 use crate::peer::credit_cost;
 use crate::request::Owner;
 use crate::wire::{Frame, MAX_BATCH};
@@ -74,6 +74,23 @@ impl Port {
         state.deferred_messages.misses -= 1;
         if state.deferred_messages.misses == 0 {
             self.read_ahead(peer);
+        }
+    }
+
+    /// Fetches a message that has no receive yet and is within its sender's credits, where a shared
+    /// buffer may be all that kept it from being eager. Its sender must not have to wait for the receive.
+    pub fn fetch_crowded_out(&mut self, peer: Rank, order: u64) {
+        let Some(state) = self.peers.find(peer).filter(|_| self.domains.of(peer).room.is_some())
+        else {
+            return;
+        };
+        let Deferred { waiting, held, .. } = &state.deferred_messages;
+        let held = held + self.links.find(peer).map_or(0, |link| link.credits_held);
+        if let Some(&(transfer, len)) = waiting.get(&order)
+            && len > SMALL
+            && held + credit_cost(len) <= self.links.credit
+        {
+            self.ask_for_batch(peer, &[(order, transfer, len)]);
         }
     }
 

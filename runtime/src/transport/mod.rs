@@ -219,6 +219,9 @@ pub struct Profile {
     /// Whether the kernel delivers and acknowledges by itself. While a program computes between short
     /// exchanges, polls may then pause for some milliseconds.
     pub runs_in_kernel: bool,
+    /// Where all peers' priority lanes arrive in one buffer that drops what doesn't fit, the payload
+    /// that it holds. Large eager messages are then kept within that, as bulk is within `max_window`.
+    pub shared_buffer: Option<usize>,
 }
 
 impl Profile {
@@ -234,6 +237,7 @@ impl Profile {
             is_memory: false,
             holds_bulk: false,
             runs_in_kernel: false,
+            shared_buffer: None,
         }
     }
 }

@@ -20,7 +20,7 @@ pub(crate) use remote::{
 pub(crate) use signature::{Algorithm, Kind, Operator, Signature, digest};
 
 /// Changes whenever a frame's layout or meaning does. Ranks compare it when they meet.
-pub const WIRE_VERSION: u32 = 3;
+pub const WIRE_VERSION: u32 = 4;
 
 /// What a peer did wrong.
 pub(crate) type Violation = &'static str;
@@ -103,6 +103,8 @@ pub(crate) enum Frame<'a> {
     Spoiled { transfer: u64 },
     /// The receiver has read that.
     SpoilKnown { transfer: u64 },
+    /// For a while, this much more than an even share of the sender's buffer may be sent to it eagerly.
+    Room { bytes: u32 },
 }
 
 /// Follows the ranks that wait for each other, to find out whether held sends cause a deadlock.

@@ -4,6 +4,7 @@
 //! on silence: a stopped rank can't be told from a dead path, so that is left to the engine.
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -34,11 +35,23 @@ pub struct QuicLink {
     pub unread: bool,
     /// When to fire a timer of quinn's that is set too far ahead.
     early_timeout: Option<Instant>,
+    /// How far the connection's clock has been put forward for those. quinn's time must never go back.
+    lead: Duration,
 }
 
 impl QuicLink {
     pub fn new(peer: Rank, (handle, connection): (ConnectionHandle, Connection)) -> Self {
-        Self { handle, connection, peer, is_open: false, unread: false, early_timeout: None }
+        let (early_timeout, lead) = (None, Duration::ZERO);
+        Self { handle, connection, peer, is_open: false, unread: false, early_timeout, lead }
+    }
+
+    /// The time on the connection's clock.
+    pub fn time(&self, now: Instant) -> Instant {
+        now + self.lead
+    }
+
+    pub fn remote_address(&self) -> SocketAddr {
+        self.connection.remote_address()
     }
 
     /// Whether we are the client, and the handshake has not ended.
@@ -107,7 +120,12 @@ impl QuicLink {
         now: Instant,
         inbox: &mut dyn Inbox,
     ) -> io::Result<bool> {
-        let Self { connection, peer, is_open, .. } = self;
+        let now = self.time(now);
+        let Self { connection, peer, is_open, lead, .. } = self;
+        // An ack for a packet from before the clock was put forward measures that jump, and not the path.
+        if !lead.is_zero() && connection.rtt() > LONGEST_PAUSE / 4 {
+            connection.path_changed(now);
+        }
         let urgent = if *is_open { lanes.write_priority(*peer, connection, inbox)? } else { 0 };
         let (mut sent, allowance) = (0, urgent + BULK_PER_TURN);
         while sent < allowance && !socket.is_blocked() {
@@ -128,7 +146,9 @@ impl QuicLink {
     }
 
     pub fn deadline(&mut self, now: Instant) -> Option<Instant> {
-        let (timer, limit) = (self.connection.poll_timeout(), now + LONGEST_PAUSE);
+        let timer =
+            self.connection.poll_timeout().map(|at| at.checked_sub(self.lead).unwrap_or(now));
+        let limit = now + LONGEST_PAUSE;
         self.early_timeout =
             timer.filter(|&timer| timer > limit).and(self.early_timeout.or(Some(limit)));
         self.early_timeout.or(timer)
@@ -136,12 +156,15 @@ impl QuicLink {
 
     pub fn expire(&mut self, now: Instant) {
         let timer = self.early_timeout.take().and(self.connection.poll_timeout());
-        self.connection.handle_timeout(timer.unwrap_or(now));
+        self.lead +=
+            timer.map_or(Duration::ZERO, |at| at.saturating_duration_since(self.time(now)));
+        self.connection.handle_timeout(self.time(now));
         self.unread = true;
     }
 
     /// Tells the peer once, and waits for no answer.
     pub fn close(mut self, endpoint: &mut QuicEndpoint, socket: &mut Socket, now: Instant) {
+        let now = self.time(now);
         self.connection.close(now, 0_u8.into(), Bytes::new());
         socket.send(|batch| self.connection.poll_transmit(now, 1, batch));
         self.abandon(endpoint);

@@ -75,11 +75,18 @@ impl Quic {
         let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
         // A copy of the right size, since a packet that comes early is kept with all its memory.
         let (mut bytes, mut last) = (BytesMut::from(bytes), None);
+        let stamp = self.peers.time_at(meta.addr, now);
         while !bytes.is_empty() {
             let datagram = bytes.split_to(meta.stride.clamp(1, bytes.len()));
             let mut unsent_reply = Vec::new();
-            match self.endpoint.inner.handle(now, meta.addr, None, ecn, datagram, &mut unsent_reply)
-            {
+            match self.endpoint.inner.handle(
+                stamp,
+                meta.addr,
+                None,
+                ecn,
+                datagram,
+                &mut unsent_reply,
+            ) {
                 Some(DatagramEvent::ConnectionEvent(handle, event)) => {
                     let rank = *last.insert(self.endpoint.owner(handle));
                     if let Some(link) = &mut self.peers.touch(rank).link {
@@ -187,7 +194,10 @@ impl Quic {
 impl Transport for Quic {
     fn profile(&self) -> Profile {
         let mut profile = Profile::new("quic");
-        profile.max_window = self.socket.capacity.min(tuning::LANE_WINDOW as usize / 2);
+        // Both lanes arrive in one buffer.
+        let eager = self.socket.capacity / 3;
+        profile.max_window = (self.socket.capacity - eager).min(tuning::LANE_WINDOW as usize / 2);
+        profile.shared_buffer = Some(eager);
         profile
     }
 

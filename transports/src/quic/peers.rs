@@ -2,8 +2,9 @@
 //!
 //! An idle peer is in neither the queue nor the timers, so it costs a poll nothing.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
+use std::net::SocketAddr;
 use std::time::Instant;
 
 use rankwire_runtime::Rank;
@@ -43,12 +44,20 @@ pub struct Peers {
     peers: Vec<Option<Box<Peer>>>,
     pub queue: VecDeque<Rank>,
     timers: BTreeSet<(Instant, Rank)>,
+    /// The peers whose link's clock has ever run ahead.
+    ahead: HashMap<SocketAddr, Rank>,
 }
 
 impl Peers {
     pub fn new(size: usize) -> Self {
         let peers = std::iter::repeat_with(|| None).take(size).collect();
-        Self { addresses: vec![None; size], peers, queue: VecDeque::new(), timers: BTreeSet::new() }
+        Self {
+            addresses: vec![None; size],
+            peers,
+            queue: VecDeque::new(),
+            timers: BTreeSet::new(),
+            ahead: HashMap::new(),
+        }
     }
 
     pub fn is_known(&self, rank: Rank) -> bool {
@@ -57,6 +66,12 @@ impl Peers {
 
     pub fn link(&self, rank: Rank) -> Option<&QuicLink> {
         self.peers.get(rank)?.as_ref()?.link.as_ref()
+    }
+
+    /// The time on the clock of the link that this address sends on.
+    pub fn time_at(&self, sender: SocketAddr, now: Instant) -> Instant {
+        let link = self.ahead.get(&sender).and_then(|&rank| self.link(rank));
+        link.map_or(now, |link| link.time(now))
     }
 
     /// The peer, which is also queued for the next flush.
@@ -95,6 +110,8 @@ impl Peers {
             self.set_timer(rank, None);
             if let Some(link) = &mut self.touch(rank).link {
                 link.expire(now);
+                let sender = (link.time(now) > now).then(|| link.remote_address());
+                self.ahead.extend(sender.map(|sender| (sender, rank)));
             }
         }
     }

@@ -11,9 +11,9 @@ use quinn_proto::Transmit;
 use quinn_udp::{EcnCodepoint, RecvMeta, UdpSocketState};
 use rankwire_runtime::os::{Interest, Poller};
 use rankwire_runtime::transport::Setup;
-use rustix::net::sockopt;
 
 use super::tuning::{MAX_DATAGRAM, MIN_DATAGRAM};
+use crate::datagrams;
 
 /// Asked for in both directions, and cut by the kernel to `rmem_max` and `wmem_max`. It takes memory
 /// only while it holds datagrams.
@@ -24,8 +24,6 @@ const MAX_BATCH: usize = 65_507;
 
 /// The largest GRO batch.
 const MAX_ARRIVAL: usize = 64 << 10;
-
-const ETHERNET_MTU: u32 = 1500;
 
 pub struct Socket {
     socket: UdpSocket,
@@ -51,8 +49,7 @@ impl Socket {
         poller.add(&socket, 0, Interest::READ)?;
         Ok(Self {
             local: socket.local_addr()?,
-            // The kernel charges a lone 1472-byte datagram 2304 bytes, or more with some drivers.
-            capacity: state.recv_buffer_size((&socket).into())? / 2,
+            capacity: datagrams::capacity(state.recv_buffer_size((&socket).into())?),
             socket,
             state,
             poller,
@@ -131,16 +128,8 @@ impl Socket {
 
 /// The largest datagram that the route's first hop carries. Nothing is sent.
 pub fn largest_datagram(from: IpAddr, to: SocketAddr) -> io::Result<u16> {
-    let look_up = || {
-        let probe = UdpSocket::bind((from, 0))?;
-        probe.connect(to)?;
-        let mtu = if to.is_ipv4() { sockopt::ip_mtu(&probe) } else { sockopt::ipv6_mtu(&probe) };
-        io::Result::Ok(mtu?)
-    };
-    // A missing route may come back, so it is no reason to fail.
-    let mtu = look_up().unwrap_or(ETHERNET_MTU);
-    let headers = if to.is_ipv4() { 28 } else { 48 };
-    let least = u32::from(MIN_DATAGRAM) + headers;
+    let (mtu, headers) = (datagrams::route_mtu(from, to), datagrams::headers(from));
+    let least = usize::from(MIN_DATAGRAM) + headers;
     if mtu < least {
         return Err(io::Error::other(format!(
             "the route's MTU is {mtu} and QUIC needs {least}; raise it, or use tcp"

@@ -217,14 +217,26 @@ fn datagrams_that_are_lost_changed_or_repeated_change_no_byte() {
 }
 
 #[test]
-fn a_path_that_carries_less_than_its_first_hop_works_at_the_smaller_size() {
-    let (mut pair, relay) = Pair::relayed();
-    pair.ranks[0].send_bulk(1, vec![5; 2 << 20].into());
-    pair.ranks[1].recv_bulk(0, vec![0; 2 << 20].into());
-    pair.run_until(|pair| {
-        relay.forward(|datagram| usize::from(datagram.len() <= 1472));
-        pair.heard[1].bulk == vec![5; 2 << 20]
-    });
+fn a_path_that_carries_less_than_its_first_hop_gets_nearly_its_own_size() {
+    for (carried, least) in [(1200, 1200), (1472, 1400), (4172, 3930), (8922, 8680)] {
+        let ((mut pair, relay), mut last) = (Pair::relayed(), Vec::new());
+        for round in 1..=8 {
+            pair.ranks[0].send_bulk(1, vec![5; 1 << 18].into());
+            pair.ranks[1].recv_bulk(0, vec![0; 1 << 18].into());
+            let rested = pair.now + Duration::from_millis(20);
+            last.clear();
+            pair.run_until(|pair| {
+                relay.forward(|datagram| {
+                    last.push(datagram.len());
+                    usize::from(datagram.len() <= carried)
+                });
+                pair.heard[1].bulk.len() == round << 18 && pair.now > rested
+            });
+        }
+        assert!(pair.heard[1].bulk == vec![5; 2 << 20]);
+        let size = last.into_iter().max().unwrap();
+        assert!((least..=carried).contains(&size), "{size} of {carried}");
+    }
 }
 
 #[test]
@@ -263,6 +275,31 @@ fn a_long_cut_costs_a_second_more_before_and_after_first_contact() {
         });
         assert!(pair.now - mended < Duration::from_secs(3), "{:?}", pair.now - mended);
     }
+}
+
+#[test]
+fn a_links_clock_never_goes_back_and_a_long_stop_leaves_it_no_slower() {
+    let mut pair = Pair::new(V4);
+    let time_to_send = |pair: &mut Pair| {
+        let (began, before) = (pair.now, pair.heard[1].bulk.len());
+        pair.ranks[0].send_bulk(1, vec![5; 2 << 20].into());
+        pair.ranks[1].recv_bulk(0, vec![0; 2 << 20].into());
+        pair.run_until(|pair| pair.heard[1].bulk.len() > before);
+        pair.now - began
+    };
+    let at_first = time_to_send(&mut pair);
+    pair.say(0, b"!");
+    let mut clock = pair.now;
+    for _ in 0..300 {
+        pair.now += Duration::from_millis(100);
+        pair.ranks[0].poll(pair.now, &mut pair.heard[0]);
+        pair.ranks[0].flush(pair.now, &mut pair.heard[0]);
+        let time = pair.ranks[0].peers.time_at(pair.ranks[1].socket.local, pair.now);
+        assert!(std::mem::replace(&mut clock, time) < time);
+    }
+    assert!(clock > pair.now + Duration::from_secs(60));
+    let afterwards = time_to_send(&mut pair);
+    assert!(afterwards < 5 * at_first, "{afterwards:?} against {at_first:?}");
 }
 
 #[test]

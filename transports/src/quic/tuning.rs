@@ -42,8 +42,10 @@ pub fn for_lan(largest: u16) -> Arc<TransportConfig> {
         .max_ack_delay(Some(ACK_DELAY))
         .reordering_threshold(1_u8.into());
     let mut discovery = MtuDiscoveryConfig::default();
-    // One probe, of the route's size. A search takes nine for each connection with jumbo frames.
-    discovery.minimum_change(largest.saturating_sub(MIN_DATAGRAM).max(1));
+    // The search halves its way up to the route's size, in four probes or in seven with jumbo frames.
+    // Where a switch carries less, it ends within twice this step of that.
+    let range = largest.saturating_sub(MIN_DATAGRAM);
+    discovery.minimum_change((range / 64).max(32).min(range).max(1));
     // An overflowing queue drops only full packets, which quinn can take for a smaller MTU.
     discovery.upper_bound(largest).black_hole_cooldown(Duration::from_secs(1));
 

@@ -66,6 +66,8 @@ impl Conditions {
             profile,
         };
         conditions.profile.holds_bulk = random.bool();
+        let is_shared = !conditions.profile.holds_bulk && random.bool();
+        conditions.profile.shared_buffer = is_shared.then(|| 1 << random.u32(14..=20));
         conditions
     }
 }

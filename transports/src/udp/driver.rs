@@ -59,9 +59,9 @@ impl Driver {
         self.sockets.each_ref().map(|socket| socket.port)
     }
 
-    /// How many bulk bytes can wait in the socket without loss.
-    pub fn bulk_capacity(&self) -> usize {
-        self.sockets[Lane::Bulk as usize].capacity
+    /// How many bytes can wait in a lane's socket without loss.
+    pub fn capacity(&self, lane: Lane) -> usize {
+        self.sockets[lane as usize].capacity
     }
 
     pub fn outbox(&mut self, lane: Lane) -> &mut Outbox {
@@ -117,14 +117,20 @@ impl Driver {
     }
 
     /// Hands up to `limit` arrivals on the priority socket to `take`, and counts them.
-    pub fn receive_priority(&mut self, limit: usize, take: impl FnMut(&[u8])) -> usize {
-        self.receive_plainly(Lane::Priority, limit, take)
+    pub fn receive_priority(&mut self, limit: usize, mut take: impl FnMut(&[u8])) -> usize {
+        let (socket, space) =
+            (&self.sockets[Lane::Priority as usize], &mut self.space.buffers()[0]);
+        (0..limit).map_while(|_| socket.receive(space).map(&mut take)).count()
     }
 
-    /// Hands a few arrivals on the bulk socket to `take`, and counts them.
-    pub fn receive_bulk(&mut self, take: impl FnMut(&[u8])) -> usize {
+    /// Hands a few arrivals on the bulk socket to `take`, with whether each bears a congestion mark, and
+    /// counts them.
+    pub fn receive_bulk(&mut self, mut take: impl FnMut(&[u8], bool)) -> usize {
         let Some(ring) = self.rings.current() else {
-            let count = self.receive_plainly(Lane::Bulk, BUFFERS, take);
+            let (socket, space) =
+                (&self.sockets[Lane::Bulk as usize], &mut self.space.buffers()[0]);
+            let receive = |_| socket.receive_with_mark(space).map(|it| take(it.0, it.1));
+            let count = (0..BUFFERS).map_while(receive).count();
             self.rings.note_batches(count);
             return count;
         };
@@ -134,11 +140,6 @@ impl Driver {
             // Some may have been handed over before the error.
             1
         })
-    }
-
-    fn receive_plainly(&mut self, lane: Lane, limit: usize, mut take: impl FnMut(&[u8])) -> usize {
-        let (socket, space) = (&self.sockets[lane as usize], &mut self.space.buffers()[0]);
-        (0..limit).map_while(|_| socket.receive(space).map(&mut take)).count()
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {

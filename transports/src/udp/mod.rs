@@ -5,6 +5,7 @@
 
 mod address;
 mod driver;
+mod marks;
 mod protocol;
 mod ring;
 mod rings;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 use rankwire_runtime::Rank;
 use rankwire_runtime::transport::{Inbox, JobKey, Profile, Setup, Sink, Source, Transport};
 
+use crate::datagrams;
 use address::Address;
 use driver::Driver;
 use protocol::{Endpoint, LANES, Lane, Nanos};
@@ -77,6 +79,7 @@ impl Udp {
         let address = Address { nonce: fastrand::u64(..), ports: driver.ports(), ip: setup.ip };
         let mut endpoint = Endpoint::new(rank, setup.size, address.token(setup.rank, &setup.key));
         endpoint.patience = setup.patience.as_nanos().try_into().unwrap_or(Nanos::MAX);
+        endpoint.share = driver.capacity(Lane::Priority) / setup.size.saturating_sub(1).max(1);
         Ok(Self {
             endpoint,
             driver,
@@ -124,7 +127,12 @@ impl Udp {
 
         self.polls_until_bulk = self.polls_until_bulk.saturating_sub(1);
         if self.endpoint.expects_bulk() || self.polls_until_bulk == 0 {
-            let bulk = self.driver.receive_bulk(|bytes| self.endpoint.handle(bytes, now, inbox));
+            let bulk = self.driver.receive_bulk(|bytes, is_marked| {
+                if is_marked {
+                    self.endpoint.note_mark(bytes);
+                }
+                self.endpoint.handle(bytes, now, inbox)
+            });
             self.polls_until_bulk = if bulk == 0 { IDLE_BULK_POLLS } else { 0 };
             count += bulk;
         }
@@ -136,7 +144,8 @@ impl Transport for Udp {
     fn profile(&self) -> Profile {
         let mut profile =
             Profile::new(if self.driver.rings.in_use() { "udp" } else { "udp-plain" });
-        profile.max_window = self.driver.bulk_capacity();
+        profile.max_window = self.driver.capacity(Lane::Bulk);
+        profile.shared_buffer = Some(self.driver.capacity(Lane::Priority));
         profile
     }
 
@@ -152,6 +161,10 @@ impl Transport for Udp {
         let address = self.address.parse_peer(address).map_err(|why| refuse(&why))?;
         if !self.routes.add(peer, address) {
             return Err(refuse("the job has no such rank"));
+        }
+        if self.endpoint.first_hop.is_none() && address.ip != self.address.ip {
+            let mtu = datagrams::route_mtu(self.address.ip, address.socket(Lane::Bulk));
+            self.endpoint.first_hop = Some(mtu.saturating_sub(datagrams::headers(address.ip)));
         }
         self.endpoint.add_peer(peer, address.token(peer, &self.key));
         Ok(())

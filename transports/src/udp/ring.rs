@@ -13,12 +13,13 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
 use std::sync::atomic::{AtomicU16, Ordering};
 
-use io_uring::types::{BufRingEntry, Fd};
+use io_uring::types::{BufRingEntry, Fd, RecvMsgOut};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode};
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
 use socket2::SockAddr;
 
+use super::marks::{self, CONTROL};
 use super::protocol::{GsoBatch, Outbox};
 use super::socket::{MAX_ARRIVAL, Outcome, Segmentation};
 
@@ -42,10 +43,12 @@ pub struct Ring {
     provided: Provided,
     armed: bool,
     messages: Vec<SendMessage>,
+    /// Says how much room an arrival's control messages get.
+    layout: Box<libc::msghdr>,
 }
 
-// SAFETY: the pointers in `messages` are used only during `send`, and `provided` owns its page. If
-// another thread enters the ring, the kernel refuses it with an error.
+// SAFETY: the pointers in `messages` are used only during `send`, those in `layout` are null, and
+// `provided` owns its page. If another thread enters the ring, the kernel refuses it with an error.
 unsafe impl Send for Ring {}
 
 impl Ring {
@@ -64,22 +67,27 @@ impl Ring {
         unsafe {
             ring.submitter().register_buf_ring_with_flags(address, BUFFERS as u16, GROUP, 0)
         }?;
-        let mut opened = Self { ring, provided, armed: false, messages: Vec::new() };
+        // SAFETY: all zeros is an empty `msghdr`.
+        let mut layout: Box<libc::msghdr> = Box::new(unsafe { std::mem::zeroed() });
+        layout.msg_controllen = CONTROL as _;
+        let mut opened = Self { ring, provided, armed: false, messages: Vec::new(), layout };
         // A sandbox may forbid this call alone.
         opened.enter(0, EnterFlags::empty())?;
         Ok(opened)
     }
 
-    /// Hands each waiting arrival to `take`, and counts them. With none, it makes no system call.
+    /// Hands each waiting arrival to `take`, with whether it bears a congestion mark, and counts them.
+    /// With none, it makes no system call.
     pub fn receive(
         &mut self,
         socket: BorrowedFd<'_>,
         space: &mut [[u8; MAX_ARRIVAL]; BUFFERS],
-        mut take: impl FnMut(&[u8]),
+        mut take: impl FnMut(&[u8], bool),
     ) -> io::Result<usize> {
         if !self.armed {
-            let entry = opcode::RecvMulti::new(Fd(socket.as_raw_fd()), GROUP).build();
-            // SAFETY: the entry points to no memory.
+            let entry =
+                opcode::RecvMsgMulti::new(Fd(socket.as_raw_fd()), &*self.layout, GROUP).build();
+            // SAFETY: the entry points only to `layout`, which lives as long as the ring and is only read.
             unsafe { self.ring.submission().push(&entry.user_data(RECEIVE)) }
                 .map_err(io::Error::other)?;
             self.armed = true;
@@ -102,7 +110,11 @@ impl Ring {
         }
         self.provided.take_back(count);
 
-        space.iter().zip(&lens[..count]).for_each(|(buffer, &len)| take(&buffer[..len]));
+        for (buffer, &len) in space.iter().zip(&lens[..count]) {
+            if let Ok(arrival) = RecvMsgOut::parse(&buffer[..len], &self.layout) {
+                take(arrival.payload_data(), marks::is_marked(arrival.control_data()));
+            }
+        }
         entered.and(failure.map_or(Ok(count), Err))
     }
 

@@ -13,18 +13,16 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use socket2::{Domain, MsgHdr, SockAddr, Type};
 
+use super::marks::{self, CONTROL, CONTROL_HEADER};
 use super::protocol::{GsoBatch, Lane};
+use crate::{datagrams, priority};
 
 /// Asked for in both directions, and cut by the kernel to `rmem_max` and `wmem_max`. It is 1.3 ms
 /// of a 100 Gbit link, and takes memory only while it holds datagrams.
 const BUFFER: usize = 16 << 20;
 
-/// DSCP, shifted into the traffic class: AF41 for the priority lane, and best effort for bulk, so
-/// that it competes with other traffic as an equal.
-const TRAFFIC_CLASS: [u32; 2] = [34 << 2, 0];
-
-/// The largest GRO batch.
-pub const MAX_ARRIVAL: usize = 64 << 10;
+/// The largest GRO batch, and a page for what io_uring puts before it.
+pub const MAX_ARRIVAL: usize = 68 << 10;
 
 /// The result of sending a GSO batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,16 +53,13 @@ impl Outcome {
 /// The control message that has the kernel or the NIC cut a batch into datagrams.
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
-pub struct Segmentation([u8; Self::HEADER + 8]);
+pub struct Segmentation([u8; CONTROL_HEADER + 8]);
 
 impl Segmentation {
-    /// The kernel's `cmsghdr`: a length, a level and a type.
-    const HEADER: usize = size_of::<usize>() + 2 * size_of::<c_int>();
-
     pub fn new(segment: usize) -> Self {
-        let mut bytes = [0; Self::HEADER + 8];
+        let mut bytes = [0; CONTROL_HEADER + 8];
         let (length, rest) = bytes.split_at_mut(size_of::<usize>());
-        length.copy_from_slice(&(Self::HEADER + 2).to_ne_bytes());
+        length.copy_from_slice(&(CONTROL_HEADER + 2).to_ne_bytes());
         rest[..4].copy_from_slice(&libc::SOL_UDP.to_ne_bytes());
         rest[4..8].copy_from_slice(&libc::UDP_SEGMENT.to_ne_bytes());
         rest[8..10].copy_from_slice(&(segment as u16).to_ne_bytes());
@@ -93,10 +88,8 @@ impl Socket {
         inner.set_send_buffer_size(BUFFER)?;
         // "Probe" forbids fragments and ignores ICMP: the protocol finds the path's MTU itself.
         if address.is_ipv4() {
-            inner.set_tos_v4(TRAFFIC_CLASS[lane as usize])?;
             set_option(&inner, libc::SOL_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)?;
         } else {
-            inner.set_tclass_v6(TRAFFIC_CLASS[lane as usize])?;
             set_option(&inner, libc::SOL_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE)?;
         }
         let segments = set_option(&inner, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
@@ -105,9 +98,18 @@ impl Socket {
             tracing::info!(gso = segments, gro = joins, "this kernel lacks a UDP offload");
         }
         inner.bind(&address.into())?;
+        // Bulk is best effort, so that it competes with other traffic as an equal.
+        match (lane, address.is_ipv4()) {
+            (Lane::Priority, _) => priority::raise(&inner)?,
+            (Lane::Bulk, true) => {
+                inner.set_tos_v4(marks::CAPABLE).and(inner.set_recv_tos_v4(true))?
+            }
+            (Lane::Bulk, false) => {
+                inner.set_tclass_v6(marks::CAPABLE).and(inner.set_recv_tclass_v6(true))?
+            }
+        }
         let port = inner.local_addr()?.as_socket().map_or(0, |local| local.port());
-        // The kernel charges a lone 1472-byte datagram 2304 bytes, or more with some drivers.
-        let capacity = inner.recv_buffer_size()? / 2;
+        let capacity = datagrams::capacity(inner.recv_buffer_size()?);
         Ok(Self { inner, port, segments, capacity })
     }
 
@@ -144,6 +146,19 @@ impl Socket {
     pub fn receive<'a>(&self, space: &'a mut [u8]) -> Option<&'a [u8]> {
         let (len, _) = rustix::net::recv(&self.inner, &mut *space, RecvFlags::empty()).ok()?;
         Some(&space[..len])
+    }
+
+    /// The same, and whether it bears a congestion mark.
+    pub fn receive_with_mark<'a>(&self, space: &'a mut [u8]) -> Option<(&'a [u8], bool)> {
+        let mut control = [0; CONTROL];
+        let mut part = libc::iovec { iov_base: space.as_mut_ptr().cast(), iov_len: space.len() };
+        // SAFETY: all zeros is an empty `msghdr`.
+        let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
+        (header.msg_iov, header.msg_iovlen) = (&raw mut part, 1);
+        (header.msg_control, header.msg_controllen) = (control.as_mut_ptr().cast(), CONTROL as _);
+        // SAFETY: the header describes `space` and `control`, which are borrowed for the call.
+        let len = unsafe { libc::recvmsg(self.inner.as_raw_fd(), &raw mut header, 0) };
+        Some((&space[..usize::try_from(len).ok()?], marks::is_marked(&control)))
     }
 }
 

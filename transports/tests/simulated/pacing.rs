@@ -256,3 +256,86 @@ fn a_burst_of_medium_messages_waits_for_no_round_trip() {
     });
     assert!(outcome.results[1].unwrap() < 15 * MS, "{:?}", outcome.results[1]);
 }
+
+#[test]
+fn eight_senders_at_a_hundred_gigabits_fill_the_link_and_not_a_port_of_two_megabytes() {
+    const COUNT: usize = 16;
+    let simulation = Simulation::new(1, 9).conditions(link(100 * GIGABIT, 5 * US));
+    let outcome = simulation.run(async |world, clock| {
+        if world.rank() > 0 {
+            send_stream(&world, 0, COUNT, 4 * MIB);
+            return 0.0;
+        }
+        let (mut buffers, mut began) = (vec![vec![0_u8; 4 * MIB]; 8], Duration::ZERO);
+        for round in 0..COUNT {
+            began = if round == COUNT / 2 { clock.now() } else { began };
+            let posted =
+                buffers.drain(..).zip(1..).map(|(into, from)| world.recv_into(from, 0, into));
+            for receive in posted.collect::<Vec<_>>() {
+                buffers.push(receive.await.unwrap().data);
+            }
+        }
+        (COUNT / 2 * 32 * MIB) as f64 / (clock.now() - began).as_secs_f64()
+    });
+    let rate = outcome.results[0].unwrap();
+    assert!(rate > 0.9 * (100 * GIGABIT) as f64, "{rate:.3e} B/s");
+    assert!(outcome.counters.deepest_port_queue < 2_000_000, "{:?}", outcome.counters);
+}
+
+/// With the buffers that Linux gives a UDP socket by default.
+fn stock_datagrams() -> Conditions {
+    let mut conditions = Conditions::gigabit();
+    let profile = &mut conditions.profile;
+    (profile.holds_bulk, profile.max_window, profile.shared_buffer) =
+        (false, 186_368, Some(186_368));
+    conditions
+}
+
+#[test]
+fn a_crowds_eager_messages_fit_a_shared_buffer_and_still_fill_the_link() {
+    const LEN: usize = 64 << 10;
+    const ROUNDS: usize = 4;
+    let outcome = Simulation::new(1, 32).conditions(stock_datagrams()).run(async |world, _| {
+        for _ in 0..ROUNDS {
+            let all = vec![0; if world.rank() == 0 { 32 * LEN } else { 0 }];
+            world.gather(0, vec![1_u8; LEN], all).await.unwrap();
+            world.barrier().await.unwrap();
+        }
+    });
+    assert!(outcome.counters.priority_bytes < (ROUNDS * 186_368) as u64, "{:?}", outcome.counters);
+    let wire = (ROUNDS * 31 * LEN) as f64 / GIGABIT as f64;
+    assert!(outcome.elapsed.as_secs_f64() < 1.1 * wire, "{:?}", outcome.elapsed);
+}
+
+#[test]
+fn regular_partners_in_a_large_job_still_send_eagerly_to_a_shared_buffer() {
+    const LEN: usize = 16 << 10;
+    let outcome = Simulation::new(1, 32).conditions(stock_datagrams()).run(async |world, _| {
+        let partners = [(world.rank() + 1) % 32, (world.rank() + 31) % 32];
+        for _ in 0..10 {
+            let receives = partners.map(|from| world.recv::<u8>(from, 0));
+            partners.into_iter().for_each(|to| send_stream(&world, to, 1, LEN));
+            for receive in receives {
+                receive.await.unwrap();
+            }
+        }
+    });
+    // Only the first of each pair's messages is announced.
+    assert_eq!(outcome.counters.bulk_bytes, (32 * 2 * LEN) as u64);
+}
+
+#[test]
+fn a_send_that_a_shared_buffer_kept_from_being_eager_does_not_wait_for_its_receive() {
+    let outcome = Simulation::new(1, 32).conditions(stock_datagrams()).run(async |world, clock| {
+        match world.rank() {
+            0 => drop(world.send(1, 0, vec![7_u8; 64 << 10]).await.unwrap()),
+            1 => {
+                clock.sleep(100 * MS).await;
+                assert_eq!(world.recv::<u8>(0, 0).await.unwrap().data, [7; 64 << 10]);
+            }
+            _ => {}
+        }
+        clock.now()
+    });
+    assert!(outcome.results[0].unwrap() < 2 * MS, "{:?}", outcome.results[0]);
+}

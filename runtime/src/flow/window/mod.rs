@@ -19,6 +19,9 @@ pub(super) const QUIET_DELAY: Duration = Duration::from_micros(1500);
 const LOW_LATENCY_DELAY: Duration = Duration::from_micros(150);
 /// The queue that it may build where a switch drops packets. At a gigabit it fits a port of 128 KiB.
 const SHALLOW_DELAY: Duration = Duration::from_micros(800);
+/// The queue that several senders may build, however fast the link. A switch has 16 to 32 MB for all of
+/// its ports. This is 84 us at 100 Gbit, and no limit below 3 Gbit.
+const PORT_QUEUE: usize = 1 << 20;
 /// How long a run of small messages keeps the window short.
 pub(crate) const LOW_LATENCY_PERIOD: Duration = Duration::from_millis(4);
 /// Where the window is fixed there is no queue, and a small message waits only for the piece being
@@ -41,6 +44,9 @@ const LONGEST_SAMPLE: Duration = Duration::from_millis(50);
 const SAMPLES: usize = 6;
 /// A peer's bytes stop counting when none has arrived for this many times the expected delay.
 const PATIENCE: u32 = 3;
+/// Where they could overflow a buffer if they came after all, that must happen this often: for 100 ms.
+/// Counting lapses and not the time allows for this rank having lost its own core, with their bytes unread.
+const MAX_LAPSES: u8 = 22;
 
 /// A flow lags if its bytes take this many times as long as the link needs.
 const LAG: f64 = 2.5;
@@ -49,6 +55,8 @@ const LAG: f64 = 2.5;
 struct Flow {
     bytes: usize,
     moved_at: Instant,
+    /// How often it has been found silent since then, and when last.
+    lapses: (u8, Instant),
     stalled: bool,
     /// Its last bytes came at well under the link's rate.
     lags: bool,
@@ -72,6 +80,11 @@ struct Size {
 pub(crate) struct CongestionWindow {
     floor: usize,
     max: usize,
+    /// Bytes beyond `max` may be dropped.
+    pub can_overflow: bool,
+    /// The bytes that fill the path with no queue, and the most that may queue.
+    path: usize,
+    max_queue: usize,
     rates: [f64; SAMPLES],
     round_trip: Duration,
     quiet: Size,
@@ -107,6 +120,9 @@ impl CongestionWindow {
         let mut window = Self {
             floor,
             max,
+            can_overflow: false,
+            path: 0,
+            max_queue: max,
             rates: [rate; SAMPLES],
             round_trip: Duration::ZERO,
             quiet: Size::default(),
@@ -127,6 +143,20 @@ impl CongestionWindow {
     }
 
     fn size(&self, now: Instant) -> Size {
+        let Size { window, piece } = self.timed_size(now);
+        if window <= self.path + self.max_queue {
+            return Size { window, piece };
+        }
+        let most = (self.max_queue / PIECES).next_multiple_of(PAGE);
+        Size { window: self.path + self.max_queue, piece: piece.min(most) }
+    }
+
+    /// Limits the queue to what a switch's port holds for this many ranks of the host, or lifts that.
+    pub fn share_port(&mut self, ranks: Option<usize>) {
+        self.max_queue = ranks.map_or(self.max, |ranks| (PORT_QUEUE / ranks).max(FLOOR));
+    }
+
+    fn timed_size(&self, now: Instant) -> Size {
         let full = match (now < self.low_latency_until, self.two_way) {
             (true, _) => return self.low_latency,
             _ if now < self.shallow_until => self.shallow,
@@ -152,6 +182,10 @@ impl CongestionWindow {
 
     pub fn in_flight(&self) -> usize {
         self.in_flight
+    }
+
+    pub fn bytes_with(&self, peer: Rank) -> usize {
+        self.flows.get(&peer).map_or(0, |flow| flow.bytes)
     }
 
     /// What is in flight with a peer that lags, and zero for any other.
@@ -208,6 +242,7 @@ impl CongestionWindow {
         let flow = self.flows.entry(peer).or_insert(Flow {
             bytes: 0,
             moved_at: now,
+            lapses: (0, now),
             stalled: false,
             lags: false,
         });
@@ -224,6 +259,7 @@ impl CongestionWindow {
             return false;
         };
         flow.bytes -= bytes;
+        flow.lapses = (0, now);
         self.ramp = self.ramp.map(|ramp| ramp + bytes).filter(|&ramp| ramp < self.both_ways.window);
         let is_late = |since| now > since + fair_time;
         // It starts to lag when the link idles, and stops when it alone fills that.
@@ -254,17 +290,23 @@ impl CongestionWindow {
     /// Stops counting the peers that have gone silent, so that they hold nobody else up.
     pub fn set_aside_stalled(&mut self, now: Instant) {
         let patience = self.patience();
+        let granted = || self.flows.values().map(|flow| flow.bytes).sum::<usize>();
+        let window = self.quiet.window.min(self.path + self.max_queue);
+        let is_tight = self.can_overflow && granted() + window > self.max;
         for flow in self.flows.values_mut() {
-            if !flow.stalled && now >= flow.moved_at + patience {
-                flow.stalled = true;
-                self.in_flight -= flow.bytes;
+            if !flow.stalled && now >= flow.lapses.1 + patience {
+                flow.lapses = (flow.lapses.0 + 1, now);
+                if !is_tight || flow.lapses.0 >= MAX_LAPSES {
+                    flow.stalled = true;
+                    self.in_flight -= flow.bytes;
+                }
             }
         }
     }
 
     pub fn next_stall(&self) -> Option<Instant> {
         let moving = self.flows.values().filter(|flow| !flow.stalled);
-        moving.map(|flow| flow.moved_at + self.patience()).min()
+        moving.map(|flow| flow.lapses.1).min().map(|since| since + self.patience())
     }
 
     fn patience(&self) -> Duration {
@@ -316,6 +358,7 @@ impl CongestionWindow {
         let both_ways = Size { window: size(2 * agreed).window, ..size(agreed) };
         (self.quiet, self.low_latency, self.both_ways, self.shallow) =
             (size(QUIET_DELAY), size(LOW_LATENCY_DELAY), both_ways, size(SHALLOW_DELAY));
+        self.path = (self.rate() * self.round_trip.mul_f64(HEADROOM).as_secs_f64()) as usize;
         if self.floor == self.max {
             self.low_latency.piece = self.low_latency.piece.min(LOW_LATENCY_COPY);
         }

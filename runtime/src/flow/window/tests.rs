@@ -68,3 +68,20 @@ fn ends_that_measure_slightly_different_rates_agree_while_bulk_flows_both_ways()
     });
     assert_eq!(pieces_in_window, [(84 << 10, 4); 3]);
 }
+
+#[test]
+fn a_silent_peers_bytes_count_for_longer_where_they_could_overflow_a_buffer() {
+    for (max, can_overflow, looks) in [(200_000, false, 1), (4 << 20, true, 1), (200_000, true, 22)]
+    {
+        let mut now = Instant::now();
+        let mut window = CongestionWindow::paced(max, 1, now);
+        window.can_overflow = can_overflow;
+        window.depart(1, 64_000, now);
+        for _ in 0..looks {
+            assert!(!window.is_stalled(1));
+            now = window.next_stall().unwrap() + Duration::from_secs(1);
+            window.set_aside_stalled(now);
+        }
+        assert!(window.is_stalled(1) && window.in_flight() == 0);
+    }
+}

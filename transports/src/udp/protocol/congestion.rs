@@ -1,8 +1,8 @@
 //! How many bytes a lane may have in the network.
 //!
-//! The window grows and shrinks like TCP's, but only for loss that looks like congestion: loss
-//! while a queue stands, loss in a row, or heavy loss. Light loss on a path with no queue is a bad cable, and
-//! slowing down would not cure it. Grants keep most traffic well inside this window.
+//! The window grows and shrinks like TCP's, but only for a switch's mark, and for loss that looks like
+//! congestion: loss while a queue stands, loss in a row, or heavy loss. Light loss on a path with no queue
+//! is a bad cable, and slowing down would not cure it. Grants keep most traffic well inside this window.
 
 use super::Nanos;
 use super::round_trip::Queue;
@@ -12,6 +12,8 @@ const INITIAL: usize = 144 << 10;
 
 /// Eleven datagrams: enough for the later ones to reveal the loss of one.
 const MIN: usize = 16 << 10;
+/// The least where so many peers share a buffer that `MIN` from each would overflow it.
+const CROWDED_MIN: usize = 2 * STEP;
 
 /// What TCP adds in a round trip.
 const STEP: usize = 1448;
@@ -24,6 +26,7 @@ const HEAVY_LOSS: f32 = 0.03;
 #[derive(Debug)]
 pub struct Congestion {
     window: usize,
+    least: usize,
     /// The window doubles every round trip until the first back-off.
     starting: bool,
     /// Bytes delivered towards the next step.
@@ -37,10 +40,11 @@ pub struct Congestion {
 }
 
 impl Congestion {
-    pub fn new() -> Self {
+    pub fn new(share: usize) -> Self {
         let window = INITIAL;
         Self {
             window,
+            least: share.clamp(CROWDED_MIN, MIN),
             starting: true,
             earned: 0,
             peak: 0,
@@ -82,10 +86,17 @@ impl Congestion {
     pub fn lost(&mut self, sent_at: Nanos, queue: Queue, now: Nanos) {
         self.loss_rate += (1.0 - self.loss_rate) / LOSS_MEMORY;
         let in_a_row = std::mem::replace(&mut self.last_was_lost, true);
-        let congested = in_a_row || queue == Queue::Standing || self.loss_rate > HEAVY_LOSS;
-        if congested && self.backed_off < Some(sent_at) {
+        if in_a_row || queue == Queue::Standing || self.loss_rate > HEAVY_LOSS {
+            self.back_off(sent_at, now);
+        }
+    }
+
+    /// Shrinks the window, once in a round trip, because of a datagram that was sent at that time.
+    pub fn back_off(&mut self, sent_at: Nanos, now: Nanos) {
+        if self.backed_off < Some(sent_at) {
             // CUBIC's factor.
-            self.window = (self.window.min(self.peak.max(self.window / 2)) * 7 / 10).max(MIN);
+            self.window =
+                (self.window.min(self.peak.max(self.window / 2)) * 7 / 10).max(self.least);
             (self.starting, self.earned, self.peak) = (false, 0, 0);
             self.backed_off = Some(now);
         }

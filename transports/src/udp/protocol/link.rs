@@ -45,20 +45,23 @@ pub struct UdpLink {
 }
 
 impl UdpLink {
-    pub fn new(peer: Rank, stamp: Stamp) -> Self {
+    pub fn new(peer: Rank, stamp: Stamp, first_hop: usize, share: usize) -> Self {
         // A random start makes wrapping common, so that a bug in it would show.
         let first = Serial(stamp.token as u32);
         Self {
             peer,
             stamp,
-            senders: LANES.map(|lane| Sender::new(lane, first)),
+            senders: [
+                Sender::new(Lane::Priority, first, share),
+                Sender::new(Lane::Bulk, first, usize::MAX),
+            ],
             receivers: LANES.map(Receiver::new),
             unacked: StreamBuffer::default(),
             out_of_order: StreamBuffer::default(),
             sources: Pieces::new(),
             sinks: Pieces::new(),
             refused: false,
-            path: PathMtu::new(),
+            path: PathMtu::new(first_hop),
             size_echo: None,
             heard: false,
             failed: false,
@@ -84,6 +87,10 @@ impl UdpLink {
     pub fn send_bulk(&mut self, source: Source) {
         self.senders[Lane::Bulk as usize].extend(source.len());
         self.sources.push(source);
+    }
+
+    pub fn note_mark(&mut self) {
+        self.receivers[Lane::Bulk as usize].is_marked = true;
     }
 
     pub fn handle(&mut self, datagram: &Datagram<'_>, now: Nanos, inbox: &mut dyn Inbox) {
@@ -182,8 +189,9 @@ impl UdpLink {
 
     /// Writes one batch. Call only if [`Self::has_output`].
     pub fn transmit(&mut self, lane: Lane, now: Nanos, outbox: &mut Outbox) {
-        if self.senders[lane as usize].has_backlog() {
-            for &size in self.path.search(now) {
+        let sender = &self.senders[lane as usize];
+        if sender.has_backlog() {
+            for size in self.path.search(now, sender.round_trip.timeout()) {
                 outbox.close();
                 outbox.push(self.peer, self.stamp, |writer| writer.size_probe(size));
                 outbox.close();

@@ -64,6 +64,10 @@ pub struct Endpoint {
     token: u64,
     /// No link fails sooner than this.
     pub patience: Nanos,
+    /// The largest datagram that leaves for other hosts, which is the first size to try.
+    pub first_hop: Option<usize>,
+    /// How much of a priority socket's buffer there is for each peer.
+    pub share: usize,
     peers: Vec<Peer>,
     /// For each lane, the peers that may have output, in turn.
     ready: [VecDeque<Rank>; 2],
@@ -84,6 +88,8 @@ impl Endpoint {
             rank,
             token,
             patience: 0,
+            first_hop: None,
+            share: usize::MAX,
             peers: (0..size).map(|_| Peer::Absent).collect(),
             ready: Default::default(),
             timed: Vec::new(),
@@ -101,7 +107,8 @@ impl Endpoint {
     fn link(&mut self, peer: Rank) -> Option<&mut UdpLink> {
         let slot = self.peers.get_mut(peer)?;
         if let Peer::Idle { token } = *slot {
-            let link = UdpLink::new(peer, Stamp { token, from: self.rank });
+            let first_hop = self.first_hop.unwrap_or(path::MAX_SIZE);
+            let link = UdpLink::new(peer, Stamp { token, from: self.rank }, first_hop, self.share);
             let entry = Entry { link, ready: [false; 2], timed: false, expecting: false };
             *slot = Peer::Open(Box::new(entry));
         }
@@ -199,6 +206,12 @@ impl Endpoint {
             link.handle(&next, now, inbox);
         }
         self.update_lists(peer);
+    }
+
+    /// Notes that bulk which is about to be handled bears a congestion mark.
+    pub fn note_mark(&mut self, mut bytes: &[u8]) {
+        let sender = wire::parse(self.token, &mut bytes).map(|first| first.from as Rank);
+        sender.and_then(|peer| self.link(peer)).into_iter().for_each(UdpLink::note_mark);
     }
 
     pub fn has_output(&self, lane: Lane) -> bool {

@@ -1,23 +1,27 @@
 //! The largest datagram that reaches a peer.
 //!
 //! A size is used only after a padded probe of that size was echoed, so a path that silently drops
-//! jumbo frames costs nothing. If the size in use stops arriving, the search starts again.
+//! jumbo frames costs nothing. A search tries the route's own size first, and then narrows the gap
+//! between what passes and what doesn't, to the byte. If the size in use stops arriving, it starts again.
 
 use super::wire::DATA_OVERHEAD;
 use super::{MILLISECOND, Nanos, SECOND};
 
 /// Fits every path that can carry IPv6, as in QUIC.
 pub const BASE_SIZE: usize = 1200;
+/// A jumbo frame of 9000 bytes, less the headers of IPv4 and UDP.
 pub const MAX_SIZE: usize = 8972;
+/// The same for a standard frame, over IPv6 and IPv4. Most switches that drop jumbo frames pass these.
+const STANDARD_SIZES: [usize; 2] = [1452, 1472];
 
-/// UDP payloads for MTUs of 1400 (tunnels), 1450 (VXLAN), 1500 and 9000, over IPv6 and IPv4.
-const SIZES: [usize; 8] = [BASE_SIZE, 1352, 1402, 1422, 1452, 1472, 8952, MAX_SIZE];
+/// Each round cuts the gap into this many parts, so that seven rounds close any.
+const PARTS: usize = 4;
 
 /// Searches repeat, since probes get lost too, at pauses that grow fourfold between these.
 const FIRST_PAUSE: Nanos = 2 * MILLISECOND;
 const LAST_PAUSE: Nanos = 60 * SECOND;
 
-/// Rounds in a row that lose datagrams of the size in use and deliver none. By chance, with 1% of
+/// Rounds in a row that lose large datagrams and deliver none as large. By chance, with 1% of
 /// loss, that is one round in a million, and costs a round trip at the base size.
 const MAX_STRIKES: u8 = 3;
 
@@ -30,47 +34,105 @@ pub struct SettledSizes {
 
 #[derive(Debug)]
 pub struct PathMtu {
-    /// Index in `SIZES` of the size in use.
+    /// What the route's first hop carries.
+    first_hop: usize,
     proven: usize,
+    /// While a search lasts, the sizes of its last round, with the least that failed before.
+    tried: Vec<usize>,
     strikes: u8,
-    next_search: Nanos,
+    /// The shortest payload whose loss was a strike.
+    suspect: usize,
+    next_round: Nanos,
     pause: Nanos,
 }
 
 impl PathMtu {
-    pub fn new() -> Self {
-        Self { proven: 0, strikes: 0, next_search: 0, pause: FIRST_PAUSE }
+    pub fn new(first_hop: usize) -> Self {
+        Self {
+            first_hop,
+            proven: BASE_SIZE,
+            tried: Vec::new(),
+            strikes: 0,
+            suspect: usize::MAX,
+            next_round: 0,
+            pause: FIRST_PAUSE,
+        }
     }
 
     pub fn size(&self) -> usize {
-        SIZES[self.proven]
+        self.proven
     }
 
-    /// The sizes to probe now. Asked only when there is more to send than fits a datagram.
-    pub fn search(&mut self, now: Nanos) -> &'static [usize] {
-        if now < self.next_search {
-            return &[];
+    /// The sizes to probe now, which have failed if no echo comes within `timeout`. Asked only when
+    /// there is more to send than fits a datagram.
+    pub fn search(&mut self, now: Nanos, timeout: Nanos) -> Vec<usize> {
+        if now < self.next_round {
+            return Vec::new();
         }
-        self.next_search = now + self.pause;
-        self.pause = (4 * self.pause).min(LAST_PAUSE);
-        &SIZES[self.proven + 1..]
+        let proven = self.proven;
+        let failed = self.tried.drain(..).filter(|&size| size > proven).min();
+        if failed == Some(proven + 1) || proven == MAX_SIZE {
+            self.next_round = now + self.pause;
+            self.pause = (4 * self.pause).min(LAST_PAUSE);
+            return Vec::new();
+        }
+        // The kernel refuses what the first hop can't carry, so those cost the network nothing.
+        let mut sizes = vec![proven + 1];
+        match failed {
+            None => sizes.extend([self.first_hop, self.first_hop + 1, MAX_SIZE]),
+            Some(failed) => {
+                sizes.extend((1..PARTS).map(|part| proven + (failed - proven) * part / PARTS));
+                sizes.extend(STANDARD_SIZES);
+            }
+        }
+        sizes.retain(|size| (proven + 1..failed.unwrap_or(MAX_SIZE + 1)).contains(size));
+        sizes.sort_unstable();
+        sizes.dedup();
+        self.tried.extend(sizes.iter().copied().chain(failed));
+        self.next_round = now + timeout.max(FIRST_PAUSE);
+        sizes
     }
 
     pub fn echoed(&mut self, size: usize) {
-        if let Some(index) = SIZES.iter().position(|&known| known == size) {
-            self.proven = self.proven.max(index);
-        }
+        self.proven = self.proven.max(size.min(MAX_SIZE));
     }
 
     pub fn observe(&mut self, sizes: &SettledSizes) {
-        let Some(smaller) = SIZES[..self.proven].last() else { return };
-        if sizes.delivered + DATA_OVERHEAD > *smaller {
-            self.strikes = 0;
-        } else if sizes.lost + DATA_OVERHEAD > *smaller {
-            self.strikes += 1;
+        if sizes.delivered >= self.suspect {
+            (self.strikes, self.suspect) = (0, usize::MAX);
+        }
+        if sizes.lost > sizes.delivered && sizes.lost + DATA_OVERHEAD > BASE_SIZE {
+            (self.strikes, self.suspect) = (self.strikes + 1, self.suspect.min(sizes.lost));
             if self.strikes == MAX_STRIKES {
-                *self = Self::new();
+                *self = Self::new(self.first_hop);
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the size that one search finds, and how many probes left the host.
+    fn search(first_hop: usize, carried: usize) -> (usize, usize) {
+        let (mut path, mut probes) = (PathMtu::new(first_hop), 0);
+        for round in 0..10 {
+            let sizes = path.search(round * FIRST_PAUSE, 0);
+            if sizes.is_empty() {
+                break;
+            }
+            probes += sizes.iter().filter(|&&size| size <= first_hop).count();
+            sizes.into_iter().filter(|&size| size <= carried).for_each(|size| path.echoed(size));
+        }
+        (path.size(), probes)
+    }
+
+    #[test]
+    fn every_size_is_found_to_the_byte_and_the_routes_own_at_once() {
+        for size in BASE_SIZE..=MAX_SIZE {
+            assert!(matches!(search(size, size), (found, ..=2) if found == size), "{size}");
+            assert!(matches!(search(MAX_SIZE, size), (found, ..=36) if found == size), "{size}");
         }
     }
 }

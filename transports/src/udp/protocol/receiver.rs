@@ -28,11 +28,20 @@ pub struct Receiver {
     latest: Option<(Serial, Nanos)>,
     reorderings: u8,
     owed: Owed,
+    /// A congestion mark has come since the last ack.
+    pub is_marked: bool,
 }
 
 impl Receiver {
     pub fn new(lane: Lane) -> Self {
-        Self { lane, arrived: Ranges::default(), latest: None, reorderings: 0, owed: Owed::Nothing }
+        Self {
+            lane,
+            arrived: Ranges::default(),
+            latest: None,
+            reorderings: 0,
+            owed: Owed::Nothing,
+            is_marked: false,
+        }
     }
 
     pub fn prefix(&self) -> u64 {
@@ -76,6 +85,9 @@ impl Receiver {
             let (prefix, delay) = (self.prefix(), now.saturating_sub(at));
             let ack = Ack { prefix, serial, delay, reorderings: self.reorderings };
             writer.ack(self.lane, ack, self.arrived.sack_ranges());
+            if std::mem::take(&mut self.is_marked) {
+                writer.mark();
+            }
         }
     }
 

@@ -11,6 +11,9 @@ const MIN_MARGIN: Nanos = 150 * MICROSECOND;
 /// Queueing delay that hosts' own delays can't explain: 50 KB of a gigabit link.
 const STANDING_QUEUE: Nanos = 400 * MICROSECOND;
 
+/// A faster link builds this much of a queue sooner, and a switch's buffer is bytes.
+const STANDING_BYTES: u128 = 256 << 10;
+
 /// What the last round trip says about the path's queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Queue {
@@ -32,8 +35,9 @@ impl RoundTrip {
         Self { smoothed: None, deviation: 0, least: Nanos::MAX }
     }
 
-    /// Takes in the time from a send to its ack, of which the peer says that it waited `held`.
-    pub fn record(&mut self, took: Nanos, held: Nanos) -> Queue {
+    /// Takes in the time from a send to its ack, of which the peer says that it waited `held`, and the
+    /// bytes that are in flight.
+    pub fn record(&mut self, took: Nanos, held: Nanos, in_flight: usize) -> Queue {
         self.least = self.least.min(took);
         let sample = took.saturating_sub(held).max(self.least);
         // A peer that was stopped for a while says nothing about the path. A path that really
@@ -46,8 +50,13 @@ impl RoundTrip {
         };
         self.smoothed = Some((7 * smoothed + tamed) / 8);
 
+        // The bytes in flight are spread evenly over the round trip.
+        let stands = |excess: Nanos| {
+            excess > STANDING_QUEUE
+                || in_flight as u128 * u128::from(excess) > STANDING_BYTES * u128::from(sample)
+        };
         match sample - self.least {
-            queued if queued > self.least / 2 + STANDING_QUEUE => Queue::Standing,
+            queued if stands(queued.saturating_sub(self.least / 2)) => Queue::Standing,
             queued if queued > self.least / 4 => Queue::Short,
             _ => Queue::Empty,
         }

@@ -78,7 +78,8 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(lane: Lane, first: Serial) -> Self {
+    /// `share` is how much of the receiver's buffer it may count on when all of that one's peers send.
+    pub fn new(lane: Lane, first: Serial, share: usize) -> Self {
         Self {
             lane,
             written: 0,
@@ -99,7 +100,7 @@ impl Sender {
             stalled: 0,
             retransmits: 0,
             round_trip: RoundTrip::new(),
-            congestion: Congestion::new(),
+            congestion: Congestion::new(share),
             queue: Queue::Empty,
         }
     }
@@ -214,7 +215,10 @@ impl Sender {
         {
             self.overtaken = index + 1;
             self.overtaker_took = now.saturating_sub(self.flight[index].at);
-            self.queue = self.round_trip.record(self.overtaker_took, ack.delay);
+            self.queue = self.round_trip.record(self.overtaker_took, ack.delay, self.in_flight);
+            if report.is_marked {
+                self.congestion.back_off(self.flight[index].at, now);
+            }
             (self.probes, self.probe_due, self.last_event) = (0, false, now);
         }
         if ack.reorderings.wrapping_sub(self.reorderings) as i8 > 0 {

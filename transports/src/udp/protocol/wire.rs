@@ -37,7 +37,9 @@ const SIZE_PROBE: u8 = 3;
 const ACK_NOW: u8 = 1 << 2;
 const ACK: [u8; 2] = [1 << 3, 1 << 4];
 const SIZE_ECHO: u8 = 1 << 5;
-const UNUSED: u8 = 0b11 << 6;
+/// Some of the bulk that this acks bore a congestion mark.
+const MARKED: u8 = 1 << 6;
+const UNUSED: u8 = 1 << 7;
 
 /// Numbers a lane's datagrams, and wraps. Bytes that are sent again get a new serial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +80,7 @@ pub struct Ack {
 #[derive(Clone, Copy, Debug)]
 pub struct SelectiveAck<'a> {
     pub ack: Ack,
+    pub is_marked: bool,
     sack_ranges: &'a [[u8; 8]],
 }
 
@@ -133,7 +136,10 @@ pub fn parse<'a>(token: u64, bytes: &mut &'a [u8]) -> Option<Datagram<'a>> {
     let mut reports = [None; 2];
     for (report, flag) in reports.iter_mut().zip(ACK) {
         if flags & flag != 0 {
-            *report = Some(parse_report(&mut rest)?);
+            *report = Some(parse_report(
+                &mut rest,
+                flag == ACK[Lane::Bulk as usize] && flags & MARKED != 0,
+            )?);
         }
     }
     let size_echo = if flags & SIZE_ECHO != 0 { Some(rest.try_get_u16_le().ok()?) } else { None };
@@ -156,7 +162,7 @@ fn parse_offset(bytes: &mut &[u8]) -> Option<u64> {
     bytes.try_get_u64_le().ok().filter(|&offset| offset < MAX_OFFSET)
 }
 
-fn parse_report<'a>(bytes: &mut &'a [u8]) -> Option<SelectiveAck<'a>> {
+fn parse_report<'a>(bytes: &mut &'a [u8], is_marked: bool) -> Option<SelectiveAck<'a>> {
     let ack = Ack {
         prefix: parse_offset(bytes)?,
         serial: Serial(bytes.try_get_u32_le().ok()?),
@@ -164,7 +170,7 @@ fn parse_report<'a>(bytes: &mut &'a [u8]) -> Option<SelectiveAck<'a>> {
         reorderings: bytes.try_get_u8().ok()?,
     };
     let count = usize::from(bytes.try_get_u8().ok()?);
-    Some(SelectiveAck { ack, sack_ranges: bytes.split_off(..count * 8)?.as_chunks().0 })
+    Some(SelectiveAck { ack, is_marked, sack_ranges: bytes.split_off(..count * 8)?.as_chunks().0 })
 }
 
 /// Appends one datagram to a buffer. Parts must be added in the order of the layout.
@@ -200,6 +206,10 @@ impl<'a> Writer<'a> {
             self.bytes.put_u32_le((sack.start - ack.prefix) as u32);
             self.bytes.put_u32_le((sack.end - ack.prefix) as u32);
         }
+    }
+
+    pub fn mark(&mut self) {
+        self.flags |= MARKED;
     }
 
     pub fn size_echo(&mut self, size: u16) {

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 
 use rankwire_runtime::transport::{JobKey, Setup, Transport};
 use rankwire_test_support::requires;
-use socket2::SockRef;
+use socket2::{MsgHdr, SockRef};
 
 use super::protocol::tests::{Events, noise};
 use super::protocol::{LANES, Lane};
 use super::rings::MAX_RINGS;
 use super::routes::MAX_CONNECTED;
+use super::socket::Segmentation;
 use super::{Address, Udp};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -91,13 +92,49 @@ fn tiny_socket_buffers_lose_nothing() {
     pair.exchange(2 << 20);
 }
 
+fn both_ip_versions() -> impl Iterator<Item = IpAddr> {
+    let has_v6 = requires("IPv6 on loopback", UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok());
+    [LOOPBACK].into_iter().chain(has_v6.then_some(Ipv6Addr::LOCALHOST.into()))
+}
+
 #[test]
-fn the_window_fits_the_buffer_and_the_lanes_are_marked() {
-    let udp = Udp::open(&setup(0, 2, LOOPBACK)).unwrap();
-    let [priority, bulk] = udp.driver.sockets.each_ref().map(AsFd::as_fd);
-    let (priority, bulk) = (SockRef::from(&priority), SockRef::from(&bulk));
-    assert_eq!((priority.tos_v4().unwrap() >> 2, bulk.tos_v4().unwrap()), (34, 0));
-    assert_eq!(2 * udp.profile().max_window, bulk.recv_buffer_size().unwrap());
+fn the_window_fits_the_buffer_and_the_priority_lane_gets_the_first_band() {
+    for ip in both_ip_versions() {
+        let udp = Udp::open(&setup(0, 2, ip)).unwrap();
+        for (socket, marks) in udp.driver.sockets.iter().zip([(36 << 2, 6), (0b10, 0)]) {
+            let socket = SockRef::from(socket);
+            let class = if ip.is_ipv4() { socket.tos_v4() } else { socket.tclass_v6() };
+            assert_eq!((class.unwrap(), socket.priority().unwrap()), marks);
+            let charged = udp.profile().max_window.div_ceil(1445) * 2304;
+            assert!(charged < socket.recv_buffer_size().unwrap() * 3 / 4);
+        }
+    }
+}
+
+#[test]
+fn both_drivers_see_congestion_marks_on_single_datagrams_and_on_batches() {
+    for (ip, open) in
+        both_ip_versions().flat_map(|ip| [Udp::open, Udp::open_plain].map(|it| (ip, it)))
+    {
+        let (mut udp, sender) =
+            (open(&setup(0, 2, ip)).unwrap(), UdpSocket::bind((ip, 0)).unwrap());
+        let (sender, to) = (SockRef::from(&sender), udp.address.socket(Lane::Bulk).into());
+        for (class, segment) in [(0b10, 4000), (0b11, 4000), (0b10, 1000), (0b11, 1000)] {
+            if ip.is_ipv4() { sender.set_tos_v4(class) } else { sender.set_tclass_v6(class) }
+                .unwrap();
+            let (parts, control) = ([IoSlice::new(&[7; 4000])], Segmentation::new(segment));
+            let message = MsgHdr::new().with_buffers(&parts).with_control(control.bytes());
+            sender.sendmsg(&message.with_addr(&to), 0).unwrap();
+            let (mut left, deadline) = (4000, Instant::now() + Duration::from_secs(60));
+            while left > 0 {
+                assert!(Instant::now() < deadline, "timed out");
+                udp.driver.receive_bulk(|bytes, is_marked| {
+                    assert!(is_marked == (class == 0b11) && bytes.iter().all(|&byte| byte == 7));
+                    left -= bytes.len();
+                });
+            }
+        }
+    }
 }
 
 #[test]

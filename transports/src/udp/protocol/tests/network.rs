@@ -15,6 +15,8 @@ pub struct Conditions {
     pub delay: Nanos,
     /// What the FIFO holds before it drops.
     pub queue_bytes: usize,
+    /// What it holds before it marks.
+    pub marking_bytes: usize,
     /// Larger datagrams vanish.
     pub max_size: usize,
     pub loss: f64,
@@ -31,6 +33,7 @@ impl Conditions {
         nanos_per_byte: 8.0,
         delay: 15 * MICROSECOND,
         queue_bytes: 512 << 10,
+        marking_bytes: usize::MAX,
         max_size: 1472,
         loss: 0.0,
         duplication: 0.0,
@@ -56,8 +59,8 @@ pub struct Network {
     pub overflows: usize,
     /// Datagrams dropped by chance.
     pub losses: usize,
-    /// By time of arrival and order of sending, with the receiving host.
-    under_way: BTreeMap<(Nanos, u64), (usize, Vec<u8>)>,
+    /// By time of arrival and order of sending, with the receiving host and the mark.
+    under_way: BTreeMap<(Nanos, u64), (usize, Vec<u8>, bool)>,
     count: u64,
     /// When each direction's FIFO is empty, and when its stall ends.
     free_at: [Nanos; 2],
@@ -112,8 +115,11 @@ impl Network {
         let Some(next) = timers.chain(arrival).min() else { return false };
         self.now = self.now.max(next);
         if arrival == Some(next) {
-            let (_, (to, bytes)) = self.under_way.pop_first().unwrap();
+            let (_, (to, bytes, is_marked)) = self.under_way.pop_first().unwrap();
             let host = &mut self.hosts[to];
+            if is_marked {
+                host.endpoint.note_mark(&bytes);
+            }
             host.endpoint.handle(&bytes, self.now, &mut host.events);
         }
         for host in &mut self.hosts {
@@ -134,6 +140,7 @@ impl Network {
             self.overflows += 1;
             return;
         }
+        let is_marked = waiting as usize > conditions.marking_bytes;
         let on_wire = ((bytes.len() + FRAMING) as f64 * conditions.nanos_per_byte) as Nanos;
         self.free_at[way] = self.free_at[way].max(self.now) + on_wire;
         if random.f64() < conditions.spikes {
@@ -146,7 +153,7 @@ impl Network {
             }
             if random.f64() >= conditions.loss {
                 self.count += 1;
-                self.under_way.insert((at, self.count), (from ^ 1, bytes.to_vec()));
+                self.under_way.insert((at, self.count), (from ^ 1, bytes.to_vec(), is_marked));
             } else {
                 self.losses += 1;
             }

@@ -2,7 +2,9 @@
 
 use std::io::IoSlice;
 
+use super::super::congestion::Congestion;
 use super::super::link::{DEAD_PATH, NO_PATH};
+use super::super::round_trip::{Queue, RoundTrip};
 use super::super::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use super::network::{Conditions, Host, Network};
 use super::noise;
@@ -16,7 +18,8 @@ fn hostile(random: &mut fastrand::Rng) -> Conditions {
         nanos_per_byte: pick(&[0.08, 8.0, 80.0]),
         delay: pick(&[2.0, 50.0, 5000.0]) as Nanos * MICROSECOND,
         queue_bytes: pick(&[2e4, 5e5, 5e5]) as usize,
-        max_size: pick(&[1200.0, 1422.0, 1472.0, 8972.0]) as usize,
+        marking_bytes: pick(&[1e4, 1e9]) as usize,
+        max_size: pick(&[1200.0, 1422.0, 1472.0, 4172.0, 8972.0]) as usize,
         loss: pick(&[0.0, 0.01, 0.1, 0.4]),
         duplication: pick(&[0.0, 0.02, 0.5]),
         reordering: pick(&[0.0, 0.05, 0.7]),
@@ -167,6 +170,39 @@ fn streams_that_overfill_a_queue_back_off_and_share_the_link() {
     }
 }
 
+#[test]
+fn streams_back_off_at_a_switchs_marks_before_it_drops_anything() {
+    let conditions =
+        Conditions { marking_bytes: 100 << 10, queue_bytes: 1 << 20, ..Conditions::GIGABIT };
+    let mut network = Network::new(9, 4, conditions);
+    let shares = stream(&mut network, 8 << 20, SECOND / 2);
+    assert!(
+        shares.iter().all(|&share| share > 0.3) && shares.iter().sum::<f64>() > 0.97,
+        "{shares:?}"
+    );
+    assert_eq!(network.overflows, 0);
+}
+
+#[test]
+fn a_queue_that_is_short_in_time_and_long_in_bytes_stands() {
+    let queue = |in_flight| {
+        let mut round_trip = RoundTrip::new();
+        round_trip.record(20 * MICROSECOND, 0, 0);
+        round_trip.record(100 * MICROSECOND, 0, in_flight)
+    };
+    // What a gigabit and a hundred carry in that time.
+    assert_eq!([12_500, 1_250_000].map(queue), [Queue::Short, Queue::Standing]);
+}
+
+#[test]
+fn a_senders_least_window_is_within_its_share_of_the_receivers_buffer() {
+    for (share, least) in [(1 << 20, 16 << 10), (6000, 6000), (40, 2896)] {
+        let mut congestion = Congestion::new(share);
+        (0..20).for_each(|round| congestion.back_off(2 * round, 2 * round + 1));
+        assert_eq!(congestion.window(), least);
+    }
+}
+
 /// Returns the round trips of 8-byte pings, sorted.
 fn ping(network: &mut Network, count: usize) -> Vec<Nanos> {
     let mut round_trip = |_| {
@@ -201,7 +237,7 @@ fn a_lost_last_datagram_is_mended_within_a_millisecond() {
 #[test]
 fn the_datagram_size_follows_the_path_down_and_up() {
     let mut network = Network::new(6, 2, Conditions::GIGABIT);
-    for max_size in [1472, 8972, 1472, 1422, 1200] {
+    for max_size in [1472, 8972, 8922, 4172, 8868, 1472, 1422, 1200] {
         network.conditions.max_size = max_size;
         // Past the longest pause between searches.
         network.now += 61 * SECOND;

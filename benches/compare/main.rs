@@ -152,8 +152,8 @@ fn compare(
     }
     let (openmpi, mpich) = (Mpi::new("openmpi", openmpi)?, Mpi::new("mpich", mpich)?);
     let programs = Programs::build(rankwire, openmpi, mpich, filters.peers_of(&rows))?;
-    if rows.iter().any(|row| row.subject.1 == Api::Mpi) {
-        programs.build_mpi_twin()?;
+    for api in BTreeSet::from_iter(rows.iter().map(|row| row.subject.1)) {
+        programs.build_mpi_twin(api)?;
     }
     let (machine, awake) =
         (machine(programs.cores.len())?, if keep_awake { ", kept awake" } else { "" });

@@ -35,6 +35,10 @@ pub enum Api {
     Blocking,
     /// The C twin, built with MPICH and run with `--mpi`
     Mpi,
+    /// The same, built with Open MPI
+    OpenMpi,
+    /// The same, built for MPI 5's standard interface
+    StandardMpi,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]

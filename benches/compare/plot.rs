@@ -25,7 +25,7 @@ fn colour(contender: Contender) -> RGBColor {
         Contender::Rankwire(Transport::UdpPlain, _) => RGBColor(0, 158, 115),
         Contender::Rankwire(_, Api::Async) => RGBColor(0, 90, 170),
         Contender::Rankwire(_, Api::Blocking) => RGBColor(86, 180, 233),
-        Contender::Rankwire(_, Api::Mpi) => RGBColor(40, 40, 110),
+        Contender::Rankwire(_, Api::Mpi | Api::OpenMpi | Api::StandardMpi) => RGBColor(40, 40, 110),
         Contender::Peer(Peer::Openmpi) => RGBColor(213, 94, 0),
         Contender::Peer(Peer::OpenmpiUcx) => RGBColor(230, 159, 0),
         Contender::Peer(Peer::Mpich) => RGBColor(204, 121, 167),

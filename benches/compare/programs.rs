@@ -13,8 +13,11 @@ use crate::{Result, output_of};
 const PIN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/pin");
 const TWINS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/twins");
 const BUILT_TWINS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/twins");
+/// Where Rankwire is installed for its `mpicc`.
+const OURS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/twins/prefix");
 
 /// An installation of MPI: under a prefix, or else Debian's, whose commands end in its name.
+#[derive(Clone)]
 pub struct Mpi {
     debian_name: &'static str,
     prefix: Option<PathBuf>,
@@ -132,8 +135,26 @@ impl Programs {
     }
 
     /// Builds the twin that runs on Rankwire's MPI library.
-    pub fn build_mpi_twin(&self) -> Result<()> {
-        self.mpich.build()
+    pub fn build_mpi_twin(&self, api: Api) -> Result<()> {
+        if api == Api::StandardMpi {
+            let mut lay_out = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/mpi/lay-out"));
+            output_of(lay_out.arg(&self.rankwire).arg(self.rankwire.with_file_name("")).arg(OURS))?;
+        }
+        // Each is compared with the one for MPICH.
+        self.mpi_of(api).map_or(Ok(()), |mpi| mpi.build().and(self.mpich.build()))
+    }
+
+    /// Whose compiler builds the twin.
+    fn mpi_of(&self, api: Api) -> Option<Mpi> {
+        match api {
+            Api::Async | Api::Blocking => None,
+            Api::Mpi => Some(self.mpich.clone()),
+            Api::OpenMpi => Some(self.openmpi.clone()),
+            Api::StandardMpi => {
+                let prefix = Some(Path::new(OURS).join("lib/rankwire"));
+                Some(Mpi { debian_name: "rankwire", prefix })
+            }
+        }
     }
 
     pub fn can_run(&self, job: &Job, contender: Contender) -> bool {
@@ -225,8 +246,8 @@ impl Programs {
         if !job.algorithm.is_empty() {
             command.env("RANKWIRE_ALGORITHM", job.algorithm);
         }
-        if api == Api::Mpi {
-            self.pinned(command.arg("--mpi"), job).arg(self.mpich.twin());
+        if let Some(mpi) = self.mpi_of(api) {
+            self.pinned(command.arg("--mpi"), job).arg(mpi.twin());
             return;
         }
         self.pinned(command, job).arg(&self.rankwire).args(["bench", "--api", &name_of(api)]);

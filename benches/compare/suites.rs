@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 
-use crate::model::Api::{Async, Blocking, Mpi};
+use crate::model::Api::{Async, Blocking, Mpi, OpenMpi, StandardMpi};
 use crate::model::Link::{CheapSwitch, Gigabit, Lossy, OneHost, Unshaped};
 use crate::model::Target::{AtLeast, AtMost, MicrosecondsAbove, PointsBelow, TimesBelow, Under};
 use crate::model::Transport::{Auto, Quic, Tcp, Udp, UdpPlain};
@@ -32,6 +32,7 @@ pub enum Suite {
     Collectives,
     Buffers,
     Files,
+    Interfaces,
 }
 
 /// A suite's rows and plots. The other fields apply to the rows that are added next.
@@ -54,6 +55,7 @@ impl Suite {
             Suite::Collectives => collectives(&mut table),
             Suite::Buffers => buffers(&mut table),
             Suite::Files => files(&mut table),
+            Suite::Interfaces => interfaces(&mut table),
         }
         table
     }
@@ -404,6 +406,15 @@ fn files(table: &mut Table) {
                 AtLeast(1.0),
             );
         }
+    }
+}
+
+fn interfaces(table: &mut Table) {
+    table.subjects = vec![(Auto, OpenMpi), (Auto, StandardMpi)];
+    let direct = |ours: Figure| Against::Own(ours.by(Contender::Rankwire(Auto, Mpi)), "MPICH's");
+    for link in [OneHost, Unshaped] {
+        table.row("`latency`, 8 B, by interface", latency(link, 8), direct, AtMost(1.05));
+        table.row("`rate`, by interface", rate(link), direct, AtLeast(0.95));
     }
 }
 

@@ -10,14 +10,14 @@ fn unknown(code: c_int) -> Error {
 }
 
 fn remove_added(code: c_int, is_class: bool) -> Result {
-    added(code, |entry| entry.0)
+    added(code, |entry| entry.class)
         .filter(|&class| (class == code) == is_class)
         .ok_or_else(|| unknown(code))?;
     remove(code)
 }
 
 fn remove_text(code: c_int) -> Result {
-    added(code, |entry| entry.1.clear()).ok_or_else(|| unknown(code))
+    added(code, |entry| entry.text.clear()).ok_or_else(|| unknown(code))
 }
 
 export!(
@@ -42,7 +42,7 @@ export!(
 
     fn MPI_Add_error_string(code: c_int, text: Ptr<c_char>) -> Result {
         let text = text.bytes()?.to_vec();
-        added(code, |entry| entry.1 = text).ok_or_else(|| unknown(code))
+        added(code, |entry| entry.text = text).ok_or_else(|| unknown(code))
     }
 
     fn MPI_Remove_error_class(class: c_int) -> Result {

@@ -10,6 +10,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicI32;
 
 use rankwire::ErrorKind;
+use slab::Slab;
 
 use crate::prelude::*;
 use handler::Handler;
@@ -21,12 +22,16 @@ const CLASSES: c_int = 1 << 7;
 const KEPT_MESSAGES: usize = 256;
 
 static RECENT: Mutex<VecDeque<(c_int, String)>> = Mutex::new(VecDeque::new());
-/// The program's own classes and codes, which follow `MPI_ERR_LASTCODE`. A removed one leaves a gap.
-static ADDED: Mutex<Vec<Option<Added>>> = Mutex::new(Vec::new());
+/// The program's own classes and codes, which follow `MPI_ERR_LASTCODE`.
+static ADDED: Mutex<Slab<Added>> = Mutex::new(Slab::new());
 pub static LAST_CLASS: AtomicI32 = AtomicI32::new(MPI_ERR_LASTCODE);
 
-/// A class and a text.
-type Added = (c_int, Vec<u8>);
+pub struct Added {
+    pub class: c_int,
+    pub text: Vec<u8>,
+    /// How many other codes have it as their class.
+    members: usize,
+}
 
 pub struct Error(Box<Details>);
 
@@ -153,26 +158,31 @@ fn class_name(class: c_int) -> &'static str {
     found.map_or("an unknown class of error", |(name, _)| name)
 }
 
+fn index_of(code: c_int) -> Option<usize> {
+    code.checked_sub(MPI_ERR_LASTCODE + 1)?.try_into().ok()
+}
+
 pub fn added<R>(code: c_int, visit: impl FnOnce(&mut Added) -> R) -> Option<R> {
-    let index = usize::try_from(code.checked_sub(MPI_ERR_LASTCODE + 1)?).ok()?;
-    lock(&ADDED).get_mut(index)?.as_mut().map(visit)
+    lock(&ADDED).get_mut(index_of(code)?).map(visit)
 }
 
 pub fn add(class: Option<c_int>) -> c_int {
+    class.and_then(|class| added(class, |class| class.members += 1));
     let mut added = lock(&ADDED);
-    let code = MPI_ERR_LASTCODE + 1 + added.len() as c_int;
-    added.push(Some((class.unwrap_or(code), Vec::new())));
+    let code = MPI_ERR_LASTCODE + 1 + added.vacant_key() as c_int;
+    added.insert(Added { class: class.unwrap_or(code), text: Vec::new(), members: 0 });
     code
 }
 
 /// Removes one of the program's classes or codes, unless a text or another code depends on it.
 pub fn remove(code: c_int) -> Result {
-    let (mut added, index) = (lock(&ADDED), (code - MPI_ERR_LASTCODE - 1) as usize);
-    let members = added.iter().flatten().filter(|entry| entry.0 == code).count();
-    if members > 1 || added[index].as_ref().is_some_and(|entry| !entry.1.is_empty()) {
+    if added(code, |entry| entry.members > 0 || !entry.text.is_empty()) == Some(true) {
         fail!(MPI_ERR_ARG, "{code} still has a string or codes; remove those first");
     }
-    added[index] = None;
+    let removed = index_of(code).and_then(|index| lock(&ADDED).try_remove(index));
+    removed
+        .filter(|it| it.class != code)
+        .and_then(|it| added(it.class, |class| class.members -= 1));
     Ok(())
 }
 
@@ -180,12 +190,12 @@ pub fn class_of(code: c_int) -> Option<c_int> {
     match code {
         MPI_ERR_LASTCODE => Some(code),
         0..MPI_ERR_LASTCODE => Some(code % CLASSES),
-        _ => added(code, |entry| entry.0),
+        _ => added(code, |entry| entry.class),
     }
 }
 
 pub fn text_of(code: c_int) -> Vec<u8> {
-    added(code, |entry| entry.1.clone()).unwrap_or_else(|| {
+    added(code, |entry| entry.text.clone()).unwrap_or_else(|| {
         let recent = lock(&RECENT);
         let message = recent.iter().find(|entry| entry.0 == code).map(|entry| &*entry.1);
         message.unwrap_or(class_name(class_of(code).unwrap_or(code))).into()

@@ -87,7 +87,8 @@ fn report(completion: Option<Completion>, status: Ptr<MPI_Status>) -> Result {
     }
 }
 
-/// Completes the requests at these indices. Only if one fails does every status get an error code.
+/// Completes the requests at these indices. Every status gets an error code: MPI asks for that only if
+/// one fails, but programs read them regardless, since MPICH always sets them.
 #[inline]
 fn report_each(
     indices: impl ExactSizeIterator<Item = usize>,
@@ -97,10 +98,9 @@ fn report_each(
     let (statuses, mut errors) = (statuses.statuses(indices.len())?, Vec::new());
     for (at, index) in indices.enumerate() {
         let completion = complete(index)?;
-        match (statuses.get_mut(at), &completion) {
-            (Some(place), Some(completion)) => place.assign(completion.status),
-            (Some(place), None) => *place = MPI_Status::EMPTY,
-            (None, _) => {}
+        if let Some(place) = statuses.get_mut(at) {
+            let status = completion.as_ref().map_or(MPI_Status::EMPTY, |it| it.status);
+            *place = MPI_Status { MPI_ERROR: MPI_SUCCESS, ..status };
         }
         if let Some(Completion { result: Err(error), .. }) = completion {
             errors.push((at, format!("request {index}"), error));
@@ -109,7 +109,6 @@ fn report_each(
     if errors.is_empty() {
         return Ok(());
     }
-    statuses.iter_mut().for_each(|status| status.MPI_ERROR = MPI_SUCCESS);
     for (at, request, error) in &errors {
         if let Some(status) = statuses.get_mut(*at) {
             status.MPI_ERROR = error.code(request);

@@ -27,7 +27,9 @@ static void partitions(int stride) {
         MPI_Sendrecv(&round, 1, MPI_INT, next, 3, &plain, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, MPI_STATUS_IGNORE);
         for (int has_arrived = 0; !has_arrived;) MPI_Parrived(requests[0], 3, &has_arrived);
         CHECK(plain == round && got[0][stride * (4 * TOTAL / 7 - 1)] == 2 * (4 * TOTAL / 7 - 1) + round + previous);
+        statuses[0].MPI_ERROR = 77;
         MPI_Waitall(4, requests, statuses);
+        CHECK(statuses[0].MPI_ERROR == MPI_SUCCESS);
         for (int i = 0; i < 2 * TOTAL; i++) CHECK(got[i % 2][stride * (i / 2)] == i + round + previous);
         MPI_Get_count(&statuses[0], MPI_INT, &count);
         say("partitions: %d from %d with tag %d", count, statuses[0].MPI_SOURCE, statuses[0].MPI_TAG);

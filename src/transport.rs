@@ -20,6 +20,8 @@
 //!
 //! [`Settings::custom_transport`]: crate::Settings::custom_transport
 
+#[doc(hidden)]
+pub use rankwire_runtime::transport::lasting as __lasting;
 #[doc(inline)]
 pub use rankwire_runtime::transport::{
     Inbox, JobKey, Profile, RemoteKey, Setup, Sink, Source, Transport,

@@ -9,6 +9,7 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use rankwire::__exit as exit;
+use rankwire::transport::__lasting as lasting;
 
 use crate::device;
 use crate::prelude::*;
@@ -103,10 +104,13 @@ export!(
         if unsafe { libc::posix_memalign(&mut start, 64, size) } != 0 {
             fail!(MPI_ERR_NO_MEM, "there is no room for {size} bytes");
         }
+        // SAFETY: only `MPI_Free_mem` may free it.
+        unsafe { lasting::add(start, size) };
         memory.set(Address::of(start.cast()))
     }
 
     fn MPI_Free_mem(memory: Address) -> Result {
+        lasting::remove(memory.pointer());
         // SAFETY: the program had it from `MPI_Alloc_mem`.
         unsafe { libc::free(memory.pointer()) };
         Ok(())

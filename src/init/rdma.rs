@@ -5,63 +5,75 @@ use std::sync::Arc;
 
 use rankwire_runtime::transport::{Setup, Transport};
 
-use crate::{Rank, Settings};
-pub(super) use build::*;
+use crate::Settings;
+pub(super) use build::Trial;
 
-/// A rank's address for the job's own transport, and for its trial.
-pub(super) type Addresses<'a> = Option<(&'a [u8], &'a [u8])>;
+pub(super) const NAME: &str = "verbs";
 
 /// Gives the whole job this rank's bytes, and returns every rank's.
 pub(super) type Allgather<'a> = &'a mut dyn FnMut(Vec<u8>) -> io::Result<Vec<Vec<u8>>>;
 
+/// The transport, and for each rank whether it reaches that one.
+type Opened = Option<(Box<dyn Transport>, Vec<bool>)>;
+
+/// Ends a rank's bytes in a round of the trial that is not the last.
+const MORE: u8 = 1;
+
+/// Opens RDMA between the ranks that offer it, and adds every rank that it reaches: windows' atomics
+/// need even those that are nearer by shared memory. All of the job's ranks must call this.
+pub(super) fn connect(
+    trial: Option<Trial>,
+    is_required: bool,
+    (hosts, offers): (&[Arc<str>], &[Option<&[u8]>]),
+    allgather: Allgather<'_>,
+) -> io::Result<Opened> {
+    let ranks = hosts.iter().zip(offers).map(|(host, offer)| Some((&**host, (*offer)?)));
+    let ranks = Vec::from_iter(ranks);
+    let with_ports = Vec::from_iter(ranks.iter().flatten());
+    if !is_required && with_ports.iter().all(|(host, _)| *host == with_ports[0].0) {
+        return Ok(None);
+    }
+    let Some(trial) = trial else {
+        // The others' rounds need every rank.
+        while allgather(Vec::new())?.iter().any(|bytes| bytes.last() == Some(&MORE)) {}
+        return Ok(None);
+    };
+    trial.run(&ranks, is_required, &mut |mut own, has_more| {
+        own.push(if has_more { MORE } else { 0 });
+        let mut all = allgather(own)?;
+        all.iter_mut().for_each(|bytes| _ = bytes.pop());
+        Ok(all)
+    })
+}
+
+type Rounds<'a> = &'a mut dyn FnMut(Vec<u8>, bool) -> io::Result<Vec<Vec<u8>>>;
+
 #[cfg(all(target_os = "linux", feature = "verbs"))]
 mod build {
-    use rankwire_transports::verbs::{self, Verbs};
+    use rankwire_transports::verbs;
 
     use super::*;
 
-    /// What `auto` must pass before it uses RDMA.
+    /// A rank's ports, before the job has chosen among them.
     pub struct Trial(verbs::Trial);
 
-    pub fn open(settings: &Settings, setup: &Setup) -> io::Result<Box<dyn Transport>> {
-        Ok(Box::new(Verbs::open(setup, &settings.verbs_options())?))
-    }
-
     impl Trial {
-        /// With the job's own transport, if this rank has a port that works and may need it.
-        pub fn open(settings: &Settings, setup: &Setup) -> Option<(Box<dyn Transport>, Self)> {
-            let both = || {
-                let trial = verbs::Trial::open(setup, &settings.verbs_options())?;
-                io::Result::Ok((open(settings, setup)?, Self(trial)))
-            };
-            let has_one_host = setup.ip.is_loopback();
-            (!has_one_host).then(both)?.inspect_err(|error| tracing::info!("no RDMA: {error}")).ok()
+        pub fn new(settings: &Settings, setup: &Setup) -> io::Result<Self> {
+            verbs::Trial::new(setup, &settings.verbs_options()).map(Self)
         }
 
         pub fn address(&self) -> Vec<u8> {
             self.0.address()
         }
 
-        /// Says which ranks RDMA reaches, and adds them all: windows' atomics need even those that
-        /// are nearer by shared memory.
-        pub fn run(
+        pub(super) fn run(
             self,
-            transport: &mut dyn Transport,
-            own: Rank,
-            hosts: &[Arc<str>],
-            addresses: &[Addresses<'_>],
-            allgather: Allgather<'_>,
-        ) -> io::Result<Vec<bool>> {
-            let ranks = hosts.iter().zip(addresses);
-            let ranks: Vec<_> =
-                ranks.map(|(host, both)| Some((&**host, both.as_ref()?.1))).collect();
-            let reached = self.0.run(&ranks, allgather)?;
-            for (rank, (&is_reached, both)) in reached.iter().zip(addresses).enumerate() {
-                if let Some((address, _)) = both.filter(|_| is_reached && rank != own) {
-                    transport.add_peer(rank, address)?;
-                }
-            }
-            Ok(reached)
+            ranks: &[Option<(&str, &[u8])>],
+            is_required: bool,
+            rounds: Rounds<'_>,
+        ) -> io::Result<Opened> {
+            let opened = self.0.run(ranks, is_required, rounds)?;
+            Ok(opened.map(|(verbs, reached)| (Box::new(verbs) as _, reached)))
         }
     }
 }
@@ -74,22 +86,20 @@ mod build {
     pub enum Trial {}
 
     impl Trial {
-        pub fn open(_: &Settings, _: &Setup) -> Option<(Box<dyn Transport>, Self)> {
-            None
+        pub fn new(_: &Settings, _: &Setup) -> io::Result<Self> {
+            Err(io::ErrorKind::Unsupported.into())
         }
 
         pub fn address(&self) -> Vec<u8> {
             match *self {}
         }
 
-        pub fn run(
+        pub(super) fn run(
             self,
-            _: &mut dyn Transport,
-            _: Rank,
-            _: &[Arc<str>],
-            _: &[Addresses<'_>],
-            _: Allgather<'_>,
-        ) -> io::Result<Vec<bool>> {
+            _: &[Option<(&str, &[u8])>],
+            _: bool,
+            _: Rounds<'_>,
+        ) -> io::Result<Opened> {
             match self {}
         }
     }

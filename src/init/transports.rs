@@ -23,7 +23,7 @@ const AUTO_FAR: &str = "tcp";
 type Boxed = Box<dyn Transport>;
 type Open = fn(&Settings, &Setup) -> io::Result<Boxed>;
 
-/// How to open each transport of this build.
+/// How to open each transport of this build, but for RDMA, which opens once its ports are chosen.
 const TRANSPORTS: &[(&str, Open)] = &[
     ("tcp", open_tcp),
     #[cfg(target_os = "linux")]
@@ -34,8 +34,6 @@ const TRANSPORTS: &[(&str, Open)] = &[
     ("quic", |_, setup| Ok(Box::new(transports::quic::Quic::open(setup)?))),
     #[cfg(target_os = "linux")]
     ("shm", |_, setup| Ok(Box::new(transports::shm::Shm::open(setup)?))),
-    #[cfg(all(target_os = "linux", feature = "verbs"))]
-    ("verbs", rdma::open),
 ];
 
 fn open_tcp(settings: &Settings, setup: &Setup) -> io::Result<Boxed> {
@@ -53,13 +51,16 @@ fn open_named(name: &str, settings: &Settings, setup: &Setup) -> io::Result<Boxe
     found.ok_or(io::ErrorKind::Unsupported)?.1(settings, setup)
 }
 
-/// Where a rank's transports can be reached: near, far, RDMA, and its trial.
-pub(super) type Addresses = [Option<Vec<u8>>; 4];
+fn cannot_open(name: &str, error: &io::Error) -> io::Error {
+    io::Error::other(format!("cannot open the {name} transport: {error}"))
+}
+
+/// Where a rank's transports can be reached: near and far, and its RDMA ports.
+pub(super) type Addresses = [Option<Vec<u8>>; 3];
 
 const NEAR: usize = 0;
 const FAR: usize = 1;
 const RDMA: usize = 2;
-const TRIAL: usize = 3;
 
 pub(super) fn offers_rdma(addresses: &Addresses) -> bool {
     addresses[RDMA].is_some()
@@ -78,9 +79,8 @@ impl Opened {
 
         let open = |name| {
             let opened = settings.open_custom(name, setup);
-            opened.unwrap_or_else(|| open_named(name, settings, setup)).map_err(|error| {
-                io::Error::other(format!("cannot open the {name} transport: {error}"))
-            })
+            let opened = opened.unwrap_or_else(|| open_named(name, settings, setup));
+            opened.map_err(|error| cannot_open(name, &error))
         };
         let [near, far] = match settings.transport.as_str() {
             AUTO => {
@@ -88,19 +88,25 @@ impl Opened {
                 [near.ok(), Some(open(AUTO_FAR)?)]
             }
             AUTO_NEAR => [Some(open(AUTO_NEAR)?), None],
+            rdma::NAME => [None, None],
             name => [None, Some(open(name)?)],
         };
-        let (rdma, trial) = (settings.transport == AUTO)
-            .then(|| rdma::Trial::open(settings, setup))
-            .flatten()
-            .unzip();
-        Ok(Self([near, far, rdma], trial))
+        let trial = || rdma::Trial::new(settings, setup);
+        let trial = match settings.transport.as_str() {
+            rdma::NAME => Some(trial().map_err(|error| cannot_open(rdma::NAME, &error))?),
+            // Only a job on one host listens on loopback.
+            AUTO if !setup.ip.is_loopback() => {
+                trial().inspect_err(|error| tracing::info!("no RDMA: {error}")).ok()
+            }
+            _ => None,
+        };
+        Ok(Self([near, far, None], trial))
     }
 
     pub fn addresses(&self) -> Addresses {
-        let [near, far, rdma] =
+        let [near, far, _] =
             self.0.each_ref().map(|transport| transport.as_ref().map(|open| open.address()));
-        [near, far, rdma, self.1.as_ref().map(rdma::Trial::address)]
+        [near, far, self.1.as_ref().map(rdma::Trial::address)]
     }
 
     /// Gives each peer to one transport, and closes a transport that got none.
@@ -112,17 +118,13 @@ impl Opened {
         allgather: rdma::Allgather<'_>,
     ) -> io::Result<(Vec<Boxed>, Vec<Peer>)> {
         let addresses: Vec<_> = addresses.collect();
-        let both = addresses.iter().map(|all| all[RDMA].as_deref().zip(all[TRIAL].as_deref()));
-        let both = Vec::from_iter(both);
-        let with_ports = Vec::from_iter(hosts.iter().zip(&both).filter(|(_, both)| both.is_some()));
-        let by_rdma = match (&mut self.0[RDMA], self.1) {
-            _ if with_ports.iter().all(|(host, _)| *host == with_ports[0].0) => Vec::new(),
-            (Some(transport), Some(trial)) => {
-                trial.run(&mut **transport, own, &hosts, &both, allgather)?
-            }
-            // The others' trial needs every rank.
-            _ => allgather(Vec::new()).map(|_| Vec::new())?,
-        };
+        let offers = Vec::from_iter(addresses.iter().map(|all| all[RDMA].as_deref()));
+        let is_required = self.1.is_some() && self.0[FAR].is_none();
+        let (verbs, by_rdma) = rdma::connect(self.1, is_required, (&hosts, &offers), allgather)
+            .map_err(|error| if is_required { cannot_open(rdma::NAME, &error) } else { error })?
+            .unzip();
+        let by_rdma = by_rdma.unwrap_or_default();
+        self.0[RDMA] = verbs;
         let mut used = Vec::new();
         let mut peers = Vec::with_capacity(hosts.len());
         for (rank, (host, addresses)) in hosts.iter().zip(addresses).enumerate() {
@@ -140,7 +142,8 @@ impl Opened {
                     hosts[own]
                 )));
             };
-            transport.add_peer(rank, address).map_err(|error| {
+            let added = if reach == RDMA { Ok(()) } else { transport.add_peer(rank, address) };
+            added.map_err(|error| {
                 let name = transport.profile().name;
                 io::Error::other(format!("cannot reach rank {rank} ({host}) over {name}: {error}"))
             })?;

@@ -116,10 +116,10 @@ settings! {
     /// The ports that a rank may listen on. By default, any.
     ports(RangeInclusive<u16>): RangeInclusive<u16> = 0..=0, "RANKWIRE_PORTS", ports, false;
 
-    /// The RDMA device, as `rdma link` names it. By default, the one on the job's network.
+    /// The RDMA devices, as `rdma link` names them, between commas. By default, all.
     verbs_device(&str): String = String::new(), "RANKWIRE_VERBS_DEVICE", name, false;
 
-    /// The RDMA device's port, from 1. By default, one that is up.
+    /// The RDMA device's port, from 1. By default, all that are up.
     verbs_port(usize): Option<usize> = None, "RANKWIRE_VERBS_PORT", count, false;
 
     /// The index of the RDMA port's address. By default, the best of RoCE v2.
@@ -128,11 +128,18 @@ settings! {
     /// The most bytes in an RDMA packet: 256, 512, 1024, 2048 or 4096. By default, the port's.
     verbs_mtu(usize): Option<usize> = None, "RANKWIRE_VERBS_MTU", count, false;
 
-    /// The DSCP of RDMA's priority lane. The default is 36.
+    /// The DSCP of RDMA's priority lane. By default the port's own, or else 26.
     verbs_priority_dscp(usize): Option<usize> = None, "RANKWIRE_VERBS_PRIORITY_DSCP", count, false;
 
-    /// The DSCP of RDMA's bulk lane. The default is 26.
+    /// The DSCP of RDMA's bulk lane. By default the port's own, or else 26.
     verbs_bulk_dscp(usize): Option<usize> = None, "RANKWIRE_VERBS_BULK_DSCP", count, false;
+
+    /// The Ethernet priority of RDMA's packets, from 0 to 7. By default, an eighth of their DSCP.
+    verbs_service_level(usize): Option<usize> = None, "RANKWIRE_VERBS_SERVICE_LEVEL", count, false;
+
+    /// How long an RDMA NIC waits before it sends a packet again. It tries seven times. The default is
+    /// a second.
+    verbs_retry_timeout(Duration): Option<Duration> = None, "RANKWIRE_VERBS_RETRY_TIMEOUT", duration, false;
 
     /// Holds this rank in `init` until a debugger attaches to it, and turns off the start and
     /// liveness timeouts.

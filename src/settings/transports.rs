@@ -29,9 +29,8 @@ fn check(name: &str) -> io::Result<()> {
             with the cargo feature `quic`, which `default-features = false` leaves out"
             .into(),
         "verbs" if !cfg!(all(target_os = "linux", feature = "verbs")) => "this build has no verbs \
-            transport; on Linux, install libclang and cmake, and build with the cargo feature \
-            `verbs`: `rankwire = { features = [\"verbs\"] }`, or \
-            `cargo install rankwire-cli --features verbs`"
+            transport; on Linux, build with the cargo feature `verbs`, which \
+            `default-features = false` leaves out"
             .into(),
         _ if choices.contains(&name) => return Ok(()),
         _ => match spelling::nearest(name, choices.iter().copied()) {
@@ -91,6 +90,8 @@ impl Settings {
             mtu: self.verbs_mtu,
             priority_dscp: self.verbs_priority_dscp,
             bulk_dscp: self.verbs_bulk_dscp,
+            service_level: self.verbs_service_level,
+            retry_timeout: self.verbs_retry_timeout,
         }
     }
 

@@ -25,6 +25,8 @@ pub mod scenario;
 pub mod statistics;
 mod stopped;
 #[doc(hidden)]
+pub mod verbs;
+#[doc(hidden)]
 pub mod workloads;
 
 #[doc(hidden)]

@@ -8,14 +8,18 @@ use rankwire_test_support::Stopped;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
-use crate::support::{exchange, over_verbs, pattern, processes, status};
-
-/// Inline, a slot, several slots, eager, and rendezvous.
-const LENS: [usize; 6] = [0, 8, 1000, 20_000, 65_536, 300_001];
+use crate::support::{LENS, exchange, over_verbs, pattern, processes, status};
 
 /// The harness runs a test's start in each rank too.
 fn is_rank_1() -> bool {
     std::env::var("RANKWIRE_RANK").is_ok_and(|rank| rank == "1")
+}
+
+pub fn limit_locked_memory(bytes: u64) {
+    setrlimit(Resource::Memlock, Rlimit { current: Some(bytes), maximum: Some(bytes) }).unwrap();
+    let mut sets = capabilities(None).unwrap();
+    sets.effective.remove(CapabilitySet::IPC_LOCK);
+    set_capabilities(None, sets).unwrap();
 }
 
 fn set_in_rank_1(variable: &str, value: &str) {
@@ -52,11 +56,7 @@ fn ends_with_different_mtus_use_the_smaller() {
 fn what_does_not_fit_in_locked_memory_is_copied() {
     // Only rank 1 is short of it, so each end falls back by itself.
     if is_rank_1() {
-        let limit = Some(4200 << 10);
-        setrlimit(Resource::Memlock, Rlimit { current: limit, maximum: limit }).unwrap();
-        let mut sets = capabilities(None).unwrap();
-        sets.effective.remove(CapabilitySet::IPC_LOCK);
-        set_capabilities(None, sets).unwrap();
+        limit_locked_memory(2100 << 10);
     }
     over_verbs(2).run(|world| -> Result<()> {
         exchange(&world, 0, &[100_000, 2 << 20])?;
@@ -125,17 +125,14 @@ fn child_processes_disturb_no_registered_memory() {
 #[ignore = "needs Soft-RoCE"]
 fn a_peer_that_rdma_does_not_reach_fails_with_what_to_check() {
     set_in_rank_1("RANKWIRE_VERBS_DEVICE", "rxe1");
-    over_verbs(2)
-        .env("RANKWIRE_VERBS_DEVICE", "rxe0")
-        .env("RANKWIRE_LIVENESS_TIMEOUT", "3500ms")
-        .observe(
-            |world| world.barrier().wait(),
-            |endings| {
-                let said = [endings[0].stderr(), endings[1].stderr()].concat();
-                assert!(
-                    said.contains("doesn't answer RDMA") && said.contains("an MTU of 4096"),
-                    "{said}"
-                );
-            },
-        );
+    over_verbs(2).env("RANKWIRE_LIVENESS_TIMEOUT", "3500ms").observe(
+        |world| world.barrier().wait(),
+        |endings| {
+            let said = [endings[0].stderr(), endings[1].stderr()].concat();
+            assert!(
+                said.contains("doesn't answer RDMA") && said.contains("an MTU of 4096"),
+                "{said}"
+            );
+        },
+    );
 }

@@ -1,47 +1,27 @@
-//! What `auto` picks between hosts, which here differ in name only.
-//!
-//! The test's executable plays every part: the launcher, each host's agent, and the ranks.
+//! What `auto` picks between hosts on Soft-RoCE.
 
-use std::process::{self, ExitCode};
-use std::{env, thread};
-
-use rankwire::launch::{Job, serve_agent};
 use rankwire::{Communicator, Result, Settings};
 use rankwire_test_support::Stopped;
 
-use crate::support::{exchange, processes};
+use crate::support::{exchange, on_hosts, processes, transports};
 use crate::windows::{alternate_the_ways, draw_tickets, use_a_stopped_owner};
 
-const AGENT: &str = "VERBS_TEST_AGENT";
-const RSH: &str = r#"hostname "$0" && exec sh -c "$*""#;
-
-/// Runs a job with one rank for each entry: its host, and its device.
+/// Runs a job with one rank for each entry: its host, and its devices.
 fn run(ranks: &[(&str, &str)], body: fn(&Communicator) -> Result<()>) {
-    if let Ok(rank) = env::var("RANKWIRE_RANK") {
-        let device = ranks[rank.parse::<usize>().unwrap()].1;
-        let world = Settings::new().interface("roce0").verbs_device(device).init().wait().unwrap();
-        body(&world).unwrap();
-        world.shutdown().wait().unwrap();
-        process::exit(0);
-    }
-    if env::var_os(AGENT).is_some() {
-        process::exit((serve_agent() != ExitCode::SUCCESS).into());
-    }
-    let test = thread::current().name().unwrap().to_owned();
-    let program = env::current_exe().unwrap().into_os_string().into_string().unwrap();
-    let this_test = [&program, &test, "--exact", "--ignored", "--nocapture", "--quiet"];
-    let outcome = Job::new("timeout", ranks.len())
-        .args(["60"].into_iter().chain(this_test))
-        .hosts(ranks.iter().map(|&(host, _)| host))
-        .rsh(["unshare", "--uts", "sh", "-c", RSH])
-        .agent(["env", &format!("{AGENT}=1")].into_iter().chain(this_test))
-        .run()
-        .unwrap();
-    assert_eq!(outcome.failure(), None);
+    let hosts = Vec::from_iter(ranks.iter().map(|&(host, _)| host));
+    on_hosts(&hosts, &[], |rank| Settings::new().verbs_device(ranks[rank].1), body);
 }
 
-fn transports(world: &Communicator) -> Vec<&'static str> {
-    (0..world.size()).map(|rank| world.transport(rank)).collect()
+#[test]
+#[ignore = "needs Soft-RoCE"]
+fn large_messages_are_striped_over_two_devices() {
+    let sent = || {
+        let path = "/sys/class/infiniband/rxe1/ports/1/hw_counters/sent_pkts";
+        std::fs::read_to_string(path).unwrap().trim().parse::<usize>().unwrap()
+    };
+    let before = sent();
+    run(&[("a", "rxe0,rxe1"), ("b", "rxe0,rxe1")], |world| exchange(world, 0, &[2 << 20; 4]));
+    assert!((sent() - before) * 4096 > 4 << 20, "the second device carried little");
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn assert_refused(prefix: &str, cause: &str, remedy: &str) {
 #[test]
 #[cfg(not(feature = "verbs"))]
 fn a_build_without_the_feature_says_how_to_get_it() {
-    assert_refused("", "this build has no verbs transport", "--features verbs");
+    assert_refused("", "this build has no verbs transport", "the cargo feature `verbs`");
 }
 
 #[test]

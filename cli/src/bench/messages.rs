@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::time::Instant;
 
-use rankwire::{Message, Rank, Request, Tag};
+use rankwire::{Message, Rank, RecvBuffer, Request, Tag};
 
 use super::comm::{Comm, DATA, FIRST_FREE_TAG, PING, finish};
 use super::measure::{Arithmetic, Plan};
@@ -16,19 +16,21 @@ const GIGABIT_BYTES_PER_SECOND: f64 = 119.5e6;
 const NEIGHBOURS: usize = 26;
 
 /// Buffers that are sent together, and their requests.
-struct Outgoing {
-    buffers: Vec<Vec<u64>>,
-    pending: Vec<Request<Vec<u64>>>,
+struct Outgoing<B> {
+    buffers: Vec<B>,
+    pending: Vec<Request<B>>,
 }
 
-impl Outgoing {
-    fn new(comm: &Comm, count: usize, words: usize) -> Outgoing {
+impl Outgoing<Vec<u64>> {
+    fn new(comm: &Comm, count: usize, words: usize) -> Self {
         Outgoing {
             buffers: (0..count).map(|index| Payload::new(comm.rank, index).words(words)).collect(),
             pending: vec![],
         }
     }
+}
 
+impl<B: RecvBuffer<Element = u64>> Outgoing<B> {
     fn start(&mut self, comm: &Comm, round: usize, route: impl Fn(usize) -> (Rank, Tag)) {
         for (index, mut buffer) in self.buffers.drain(..).enumerate() {
             let (peer, tag) = route(index);
@@ -46,21 +48,23 @@ impl Outgoing {
 }
 
 /// Buffers that are received together, what each must hold, and their requests.
-struct Incoming {
-    buffers: Vec<Vec<u64>>,
+struct Incoming<B> {
+    buffers: Vec<B>,
     expected: Vec<Payload>,
-    pending: Vec<Request<Message<Vec<u64>>>>,
+    pending: Vec<Request<Message<B>>>,
 }
 
-impl Incoming {
-    fn new(count: usize, words: usize, expected: impl Fn(usize) -> Payload) -> Incoming {
+impl Incoming<Vec<u64>> {
+    fn new(count: usize, words: usize, expected: impl Fn(usize) -> Payload) -> Self {
         Incoming {
             buffers: vec![vec![0; words]; count],
             expected: (0..count).map(expected).collect(),
             pending: vec![],
         }
     }
+}
 
+impl<B: RecvBuffer<Element = u64>> Incoming<B> {
     fn start(&mut self, comm: &Comm, route: impl Fn(usize) -> (Rank, Tag)) {
         for (index, buffer) in self.buffers.drain(..).enumerate() {
             let (peer, tag) = route(index);
@@ -109,11 +113,18 @@ pub async fn latency(comm: &Comm, plan: &Plan) -> Result<Record> {
 }
 
 /// A round is a window of messages from rank 0, at most `most` and 16 MiB, and one answer.
-pub async fn windows(comm: &Comm, plan: &Plan, most: usize) -> Result<Record> {
+pub async fn windows<B>(comm: &Comm, plan: &Plan, most: usize) -> Result<Record>
+where
+    B: RecvBuffer<Element = u64> + for<'a> From<&'a [u64]>,
+{
     let count = (16 * MIB / plan.size).clamp(1, most);
     let (sends, receives) = if comm.rank == 0 { (count, 0) } else { (0, count) };
-    let mut outgoing = Outgoing::new(comm, sends, plan.words());
-    let mut incoming = Incoming::new(receives, plan.words(), |index| Payload::new(0, index));
+    let convert = |all: Vec<Vec<u64>>| all.into_iter().map(|words| B::from(&words)).collect();
+    let buffers = convert(Outgoing::new(comm, sends, plan.words()).buffers);
+    let mut outgoing = Outgoing { buffers, pending: vec![] };
+    let Incoming { buffers, expected, .. } =
+        Incoming::new(receives, plan.words(), |index| Payload::new(0, index));
+    let mut incoming = Incoming { buffers: convert(buffers), expected, pending: vec![] };
     let mut answer = vec![0];
     let round = async |round| {
         if comm.rank == 0 {

@@ -83,6 +83,8 @@ enum Case {
     Latency,
     /// A one-way stream, with up to 16 MiB in flight (2 ranks)
     Bandwidth,
+    /// The same between `Buffer`s, which RDMA keeps registered (2 ranks)
+    BufferBandwidth,
     /// Small messages, 256 in flight (2 ranks)
     Rate,
     /// 8 B messages from several threads of one rank at once (2 ranks)
@@ -129,7 +131,7 @@ impl Case {
     fn default_sizes(self) -> &'static [usize] {
         match self {
             Case::Latency => &[8, 128, KIB, 16 * KIB, 128 * KIB, MIB, 4 * MIB],
-            Case::Bandwidth | Case::Overlap => &[4 * MIB],
+            Case::Bandwidth | Case::BufferBandwidth | Case::Overlap => &[4 * MIB],
             Case::Rate | Case::Idle | Case::Footprint | Case::Startup => &[8],
             Case::Threads => &[1, 2, 4],
             Case::Column | Case::Face => &[KIB, 64 * KIB, 4 * MIB],
@@ -158,6 +160,7 @@ impl Case {
         let needed = match self {
             Case::Latency
             | Case::Bandwidth
+            | Case::BufferBandwidth
             | Case::Rate
             | Case::Threads
             | Case::Matching
@@ -198,8 +201,11 @@ impl Case {
     async fn run(self, comm: &Comm, plan: &Plan) -> Result<Record> {
         match self {
             Case::Latency => messages::latency(comm, plan).await,
-            Case::Bandwidth => messages::windows(comm, plan, 64).await,
-            Case::Rate => messages::windows(comm, plan, 256).await,
+            Case::Bandwidth => messages::windows::<Vec<u64>>(comm, plan, 64).await,
+            Case::BufferBandwidth => {
+                messages::windows::<rankwire::Buffer<u64>>(comm, plan, 64).await
+            }
+            Case::Rate => messages::windows::<Vec<u64>>(comm, plan, 256).await,
             Case::Threads => threads::rate(comm, plan).await,
             Case::Loaded => loaded::loaded(comm, plan).await,
             Case::Matching => messages::matching(comm, plan).await,

@@ -35,7 +35,7 @@ pub(super) fn give(hosts: &[Facts], trials: &[Trial]) -> Vec<String> {
     advice.extend(kernel::advise(hosts));
     advice.extend(frames(hosts));
     advice.extend(links(&worked));
-    advice.extend(transports(hosts, trials, &worked));
+    advice.extend(transports(trials, &worked));
     advice
 }
 
@@ -140,7 +140,7 @@ fn links(worked: &[(&str, &[Measurement])]) -> Vec<String> {
     advice.into_values().collect()
 }
 
-fn transports(hosts: &[Facts], trials: &[Trial], worked: &[(&str, &[Measurement])]) -> Vec<String> {
+fn transports(trials: &[Trial], worked: &[(&str, &[Measurement])]) -> Vec<String> {
     let mut advice = Vec::new();
     let trial = |name| trials.iter().find(|trial| trial.name == name).map(|trial| &trial.result);
     if let Some(Ok(pairs)) = trial("udp")
@@ -151,10 +151,6 @@ fn transports(hosts: &[Facts], trials: &[Trial], worked: &[(&str, &[Measurement]
              kernel.io_uring_disabled=0, and in a container a seccomp profile that allows it."
                 .into(),
         );
-    }
-    if !cfg!(feature = "verbs") && hosts.iter().all(|facts| !facts.rdma_devices.is_empty()) {
-        advice
-            .push("Every host has an RDMA device. Build with `--features verbs` to use it.".into());
     }
     let default = worked.iter().find(|(name, _)| *name == AUTO).map(|(_, pairs)| *pairs);
     let is_better = |pairs: &[Measurement]| {

@@ -19,7 +19,7 @@ fn every_transport_is_measured_or_explained_and_a_low_limit_is_named() {
         assert!(row(&doctor, name).contains("Gbit/s"), "{doctor:?}");
     }
     assert!(row(&doctor, "auto").ends_with("uses shm"), "{doctor:?}");
-    assert!(cfg!(feature = "verbs") || row(&doctor, "verbs").contains("no verbs transport"));
+    assert!(!row(&doctor, "verbs").contains("no verbs transport"), "{doctor:?}");
     assert!(doctor.stdout.contains("may open 1024 files"), "{doctor:?}");
 }
 

@@ -9,6 +9,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::{io, process, ptr};
 
 use rankwire::Communicator;
+use rankwire::transport::__lasting as lasting;
 use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags};
 use rustix::io::retry_on_intr;
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -28,7 +29,11 @@ pub(super) struct Mapping {
 
 impl Mapping {
     pub fn private(len: usize) -> Result<Self> {
-        Self::map(None, len).map_err(|cause| Error::new(MPI_ERR_NO_MEM, no_room(len, &cause)))
+        let mapping = Self::map(None, len)
+            .map_err(|cause| Error::new(MPI_ERR_NO_MEM, no_room(len, &cause)))?;
+        // SAFETY: it is removed before it is unmapped.
+        unsafe { lasting::add(ptr::with_exposed_provenance_mut(mapping.start), len) };
+        Ok(mapping)
     }
 
     /// The same pages on every rank. If it fails on one rank, it fails on all.
@@ -74,8 +79,10 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        let start = ptr::with_exposed_provenance_mut(self.start);
+        lasting::remove(start);
         // SAFETY: this is the whole mapping, and its window has been closed.
-        let _ = unsafe { mm::munmap(ptr::with_exposed_provenance_mut(self.start), self.len) };
+        let _ = unsafe { mm::munmap(start, self.len) };
     }
 }
 

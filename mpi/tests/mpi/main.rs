@@ -19,6 +19,7 @@ mod numpy;
 mod packages;
 mod pressure;
 mod programs;
+mod rdma;
 mod strays;
 mod support;
 mod tables;

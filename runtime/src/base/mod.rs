@@ -22,6 +22,7 @@ pub(crate) use group::Group;
 pub(crate) use ids::CollectiveId;
 pub use ids::{MAX_TAG, Rank, Tag};
 pub use job::{Peer, Stage, Standing};
+pub use memory::lasting;
 pub(crate) use memory::{
     Block, Borrowed, Lender, Memory, Nothing, Piece, Region, STAGED_BYTES, Staged, StagedLoan,
 };

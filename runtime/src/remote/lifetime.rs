@@ -5,17 +5,14 @@
 
 use std::sync::Arc;
 
-use super::nic::{self, NicSupport};
+use super::nic::NicSupport;
 use super::part::Part;
 use super::{Attached, Rma};
 use crate::base::{Fault, Group, Map, Rank};
 use crate::request::{Callback, OpId, Started};
-use crate::transport::TransportTable;
 use crate::wire::{Frame, RemoteFrame, Violation, WindowId};
 
 pub(super) struct Exposed {
-    /// Keeps the part within reach of the NIC, so it is dropped first.
-    registration: Option<Box<dyn Send>>,
     pub part: Box<dyn Part>,
     /// What stands in for the part, in a dynamic window.
     pub attached: Option<Attached>,
@@ -64,21 +61,19 @@ impl Rma<'_> {
     /// Starts serving a part, ahead of the collective that tells the other ranks of it.
     pub fn expose(
         &mut self,
-        transports: &mut TransportTable,
         (window, group): (WindowId, &Arc<Group>),
-        mut part: Box<dyn Part>,
-    ) -> Result<(WindowId, NicSupport), Fault> {
+        part: Box<dyn Part>,
+        offer: &NicSupport,
+    ) -> Result<WindowId, Fault> {
         self.port.membership.check_open()?;
         if self.remote.windows.contains_key(&window) {
             return Err(Fault::invalid(
                 "two threads are making windows on one communicator at once",
             ));
         }
-        let (offer, registration) = nic::register(transports, group, &mut *part);
         self.remote.has_nic |= !offer.routes.is_empty();
         let active = group.peers().iter().filter(|&&peer| self.port.membership.is_active(peer));
         let exposed = Exposed {
-            registration,
             part,
             attached: None,
             group: group.clone(),
@@ -88,7 +83,7 @@ impl Rma<'_> {
             closing: None,
         };
         self.remote.windows.insert(window, exposed);
-        Ok((window, offer))
+        Ok(window)
     }
 
     /// Gives up a window that could not be made. Other ranks may never have heard of it.
@@ -130,12 +125,10 @@ impl Rma<'_> {
         if !exposed.users.is_empty() {
             return;
         }
-        let Some(Exposed { registration, mut part, group, closing, .. }) =
-            self.remote.windows.remove(&window)
+        let Some(Exposed { mut part, group, closing, .. }) = self.remote.windows.remove(&window)
         else {
             return;
         };
-        drop(registration);
         part.send_home();
         self.port.operations.callbacks.push(Callback::Release(Box::new(part)));
         if let Some(op) = closing {

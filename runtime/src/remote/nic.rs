@@ -5,11 +5,13 @@
 //! CPU's, so those on one part all take the same way, the owner's own and its neighbours' too.
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
+
 use super::origin::{Action, Order};
-use super::part::Part;
+use super::part::{Elements, Part};
 use super::{Rma, Work};
-use crate::base::{Group, Rank};
-use crate::transport::{Access, RemoteKey, TransportTable};
+use crate::base::{Group, Rank, RecvBuffer};
+use crate::transport::{Access, Registrar, RemoteKey, TransportTable};
 use crate::wire::WindowId;
 
 /// Long enough to hide its registration, and four in flight fit a small limit on locked memory.
@@ -36,24 +38,29 @@ pub(super) struct Posted {
     credits: Option<usize>,
 }
 
-/// Registers a part if some rank of its group is reached through the NIC.
-///
-/// The second result must be dropped before the part is sent home.
-pub(super) fn register(
-    transports: &mut TransportTable,
-    group: &Group,
-    part: &mut dyn Part,
-) -> (NicSupport, Option<Box<dyn Send>>) {
-    let Some(route) = transports.nic_route() else { return Default::default() };
-    let routes: Vec<_> =
-        group.peers().iter().map(|&peer| transports.route(peer) == route).collect();
-    let (Some(nic), bytes) = (transports.nic(), part.bytes()) else { return Default::default() };
-    let is_wanted = routes.contains(&true) && !bytes.is_empty();
-    // SAFETY: a part's elements are plain, and stay in place until it is sent home.
-    let (key, registration) = is_wanted.then(|| unsafe { nic.register(bytes) }).flatten().unzip();
-    let has_atomics_for_all = group.peers().iter().all(|&peer| nic.has_atomics_for(peer));
-    let is_aligned = bytes.as_ptr().cast::<u64>().is_aligned();
-    (NicSupport { key, is_aligned, has_atomics_for_all, routes }, registration)
+impl NicSupport {
+    /// With a registrar, if some rank of the group is reached through the NIC.
+    pub fn of(
+        transports: &mut TransportTable,
+        group: &Group,
+    ) -> (Self, Option<Arc<dyn Registrar>>) {
+        let Some(route) = transports.nic_route() else { return Default::default() };
+        let routes: Vec<_> =
+            group.peers().iter().map(|&peer| transports.route(peer) == route).collect();
+        let Some(nic) = transports.nic() else { return Default::default() };
+        let has_atomics_for_all = group.peers().iter().all(|&peer| nic.has_atomics_for(peer));
+        let registrar = routes.contains(&true).then(|| nic.registrar());
+        (Self { has_atomics_for_all, routes, ..Self::default() }, registrar)
+    }
+
+    /// Not under the engine's lock, since it pins every page.
+    pub fn register<B: RecvBuffer>(&mut self, registrar: &dyn Registrar, part: &mut Elements<B>) {
+        let bytes = part.bytes();
+        self.is_aligned = bytes.as_ptr().cast::<u64>().is_aligned();
+        // SAFETY: a part's elements are plain, and stay in place for as long as its registration.
+        let registered = (!bytes.is_empty()).then(|| unsafe { registrar.register(bytes) });
+        (self.key, part.registration) = registered.flatten().unzip();
+    }
 }
 
 impl Rma<'_> {

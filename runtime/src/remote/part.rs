@@ -5,8 +5,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use crate::base::{Element, Plain, RecvBuffer};
 use crate::wire::Atomic;
 
-/// Where a part's buffer goes when the engine lets go of it.
-pub(crate) type Home<B> = Arc<Mutex<Option<B>>>;
+/// Where a part's buffer goes when the engine lets go of it. Its registration goes along, so that
+/// whoever takes the buffer ends that first, and outside the engine's lock.
+pub(crate) type Home<B> = Arc<Mutex<Option<(Registration, B)>>>;
+
+/// Keeps a part within reach of the NIC.
+type Registration = Option<Box<dyn Send>>;
 
 pub(crate) trait Part: Send {
     fn bytes(&mut self) -> &mut [u8];
@@ -16,6 +20,7 @@ pub(crate) trait Part: Send {
 }
 
 pub(crate) struct Elements<B: RecvBuffer> {
+    pub registration: Registration,
     pub buffer: Option<B>,
     pub home: Home<B>,
 }
@@ -31,7 +36,8 @@ impl<B: RecvBuffer> Part for Elements<B> {
 
     fn send_home(&mut self) {
         if let Some(buffer) = self.buffer.take() {
-            *self.home.lock().unwrap_or_else(PoisonError::into_inner) = Some(buffer);
+            *self.home.lock().unwrap_or_else(PoisonError::into_inner) =
+                Some((self.registration.take(), buffer));
         }
     }
 }

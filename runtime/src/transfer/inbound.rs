@@ -258,7 +258,7 @@ impl Port {
                 self.lender
                     .staged_sink(in_place.unwrap_or_else(|| staged.piece(offset, len)), transfer)
             }
-            None => self.lender.sink(inbound.into.part(offset, len), transfer),
+            None => self.lender.sink(inbound.into.part(offset, len), transfer).within(inbound.into),
         };
         match inbound.offer {
             Offer { key: Some(key), .. } => transport.read(peer, key, offset as u64, sink),

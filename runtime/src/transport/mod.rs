@@ -10,7 +10,7 @@
 //!   [holds bulk](Profile::holds_bulk). The two ends may cut the stream at different places.
 //!
 //! Matching, credits, grants, batching and draining before exit are the engine's work. A transport
-//! owns no thread, never blocks and reads no clock. Its methods are called under the engine's lock,
+//! never blocks and reads no clock, and has a thread only for calls that would block. Its methods are called under the engine's lock,
 //! from whichever thread is driving, and each does a bounded amount of work.
 //!
 //! A transport that panics, or that hands back another source or sink than it was given, aborts its
@@ -26,12 +26,14 @@ use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
+#[doc(hidden)]
+pub use crate::base::lasting;
 use crate::base::{Foreign, Rank};
 pub use crate::base::{Sink, Source};
 #[doc(hidden)]
 pub use crate::wire::Atomic;
 #[doc(hidden)]
-pub use nic::{Access, Nic};
+pub use nic::{Access, Nic, Registrar};
 pub use ports::{SAFE_SEGMENT, bind_within};
 pub use setup::{JobKey, Setup};
 pub(crate) use table::TransportTable;

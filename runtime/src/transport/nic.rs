@@ -1,6 +1,8 @@
 //! Transports that read and write peers' windows by themselves.
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
+
 use super::{RemoteKey, Transport};
 use crate::base::{Rank, Sink, Source};
 use crate::wire::{Atomic, SMALL_ACCESS};
@@ -10,15 +12,21 @@ pub trait Nic: Transport {
     /// Whether it does atomics on the peer, who may be this rank or on another transport.
     fn has_atomics_for(&self, peer: Rank) -> bool;
 
-    /// Lets peers reach this memory until the returned value is dropped, or refuses.
-    ///
-    /// # Safety
-    /// The memory stays in place until then, and may hold any bytes.
-    unsafe fn register(&mut self, part: *mut [u8]) -> Option<(RemoteKey, Box<dyn Send>)>;
+    /// What registers windows.
+    fn registrar(&self) -> Arc<dyn Registrar>;
 
     /// Starts an access. Small ones to one owner take effect and end in order. It comes back through
     /// [`Inbox::accessed`](crate::transport::Inbox::accessed) once it is done, or the owner fenced.
     fn access(&mut self, owner: Rank, key: RemoteKey, offset: u64, access: Access, number: usize);
+}
+
+/// Registers windows with a [`Nic`]. That takes long, as does ending it, so neither needs the engine.
+pub trait Registrar: Send + Sync {
+    /// Lets peers reach this memory until the returned value is dropped, or refuses.
+    ///
+    /// # Safety
+    /// The memory stays in place until then, and may hold any bytes.
+    unsafe fn register(&self, part: *mut [u8]) -> Option<(RemoteKey, Box<dyn Send>)>;
 }
 
 /// What a [`Nic`] is to do.

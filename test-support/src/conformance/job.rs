@@ -25,6 +25,8 @@ pub struct Subject {
     pub(super) notices_vanishing: bool,
     /// Whether it reads remotely, in one of its jobs at least.
     pub(super) reads: bool,
+    /// Whether `expose` may return before the memory is ready, so that the owner has to finish that.
+    pub(super) exposes_late: bool,
 }
 
 enum Kind {
@@ -36,12 +38,16 @@ impl Subject {
     /// The transport that `open` opens, as given to `Settings::custom_transport`.
     pub fn new<T: Transport + 'static>(open: fn(&Setup) -> io::Result<T>) -> Self {
         let open: Open = Box::new(move |setup| Ok(Box::new(open(setup)?)));
-        Self { kind: Kind::Real(open), notices_vanishing: true, reads: false }
+        Self::of(Kind::Real(open))
+    }
+
+    fn of(kind: Kind) -> Self {
+        Self { kind, notices_vanishing: true, reads: false, exposes_late: false }
     }
 
     #[doc(hidden)]
     pub fn simulated(conditions: fn(u64) -> Conditions, seeds: u64) -> Self {
-        Self { kind: Kind::Simulated { conditions, seeds }, notices_vanishing: true, reads: false }
+        Self::of(Kind::Simulated { conditions, seeds })
     }
 
     /// For a transport that leaves it to the control channel to notice a dead peer.
@@ -52,6 +58,12 @@ impl Subject {
     /// For a transport that offers remote reads.
     pub fn with_remote_reads(self) -> Self {
         Self { reads: true, ..self }
+    }
+
+    /// The same, where memory is pinned in the background.
+    #[doc(hidden)]
+    pub fn with_late_remote_reads(self) -> Self {
+        Self { reads: true, exposes_late: true, ..self }
     }
 
     /// Opens one rank of the job whose key is all `key`, unless the transport is simulated.

@@ -36,6 +36,10 @@ fn exposing(subject: &Subject) -> Vec<(Job, RemoteKey)> {
 pub fn exposed_memory_is_read_with_no_work_by_its_owner(subject: &Subject) {
     for (mut job, first) in exposing(subject) {
         let keys = [first, expose(&mut job, 1).unwrap()];
+        for key in keys.into_iter().filter(|_| subject.exposes_late) {
+            job[1].transport.read(0, key, 0, vec![0].into());
+            job.sleep_until("the memory is ready", |job| job[1].heard(0).bulk.pop().is_some());
+        }
         let owner = job.members[0].take();
         let most = job[1].transport.profile().max_piece.min(LEN / 2);
         let mut expected = Vec::new();

@@ -1,8 +1,10 @@
-//! What one queue pair sends: transfers cut into requests, and the requests in flight.
+//! What one queue pair sends: tasks cut into requests, and the requests in flight.
 //!
-//! Requests complete in order, so one completion stands for all before it. A transfer's bytes go
-//! inline if they are few, from where they are if they are many and can be registered, and
-//! otherwise through slots.
+//! Requests complete in order, so one completion stands for all before it. A task's bytes go inline
+//! if they are few, from where they are if they are pinned, and otherwise through slots.
+//!
+//! A send takes one of the peer's receive buffers, and so spends a credit. Credits come back with
+//! the peer's sends, or alone once it owes half of them.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -10,34 +12,20 @@ use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::sync::Arc;
 
-use rankwire_runtime::Rank;
-use rankwire_runtime::transport::{Access, Atomic, Inbox, Sink, Source};
-use rdma_mummy_sys::ibv_sge;
-
-use super::address::RemoteAddress;
-use super::device::{Device, Registration, Use};
-use super::limits::{DEPTH, SLOT};
-use super::pair::{MOST_INLINE, Pair, Request, Verb};
+use super::device::Use;
+use super::pair::{Content, MOST_INLINE, Pair, Request, Verb};
+use super::pins::{Pin, Pins, WORTH_REGISTERING};
+use super::sizes::SLOT;
 use super::slots::{Slot, Slots};
+use super::sys::ibv_sge;
+use super::task::Task;
 
-/// Registering and deregistering take two system calls and some tens of microseconds, in which
-/// this much can be copied several times.
-pub(super) const WORTH_REGISTERING: usize = 32 << 10;
 /// One in this many inline sends asks for a completion, which frees their places in the queue.
-const SIGNAL_EVERY: usize = DEPTH / 4;
-
-pub(super) enum Task {
-    /// The next bytes of the bulk lane.
-    Stream(Source),
-    /// A piece of an exposed message.
-    Fetch(RemoteAddress, Sink),
-    /// An access to a window, with the engine's number for it.
-    Window(RemoteAddress, Access, usize),
-}
+const SIGNALS_PER_QUEUE: usize = 4;
 
 struct Transfer {
-    registration: Option<Registration>,
     task: Task,
+    pin: Option<Arc<Pin>>,
     posted: usize,
 }
 
@@ -48,95 +36,50 @@ struct InFlight {
     ends_transfer: bool,
 }
 
+/// What a lane is made with, besides its pair.
+pub(super) struct LaneSetup {
+    /// The high half of its requests' ids. The low half counts them.
+    pub id: u32,
+    /// Which of this rank's ports it is on.
+    pub port: usize,
+    pub max_message: usize,
+    pub depth: usize,
+    /// The peer's for us, and ours for the peer.
+    pub credit: u16,
+    pub given: u16,
+}
+
 pub(super) struct LaneSender {
     /// Dropped first, so that the NIC stops using the transfers' memory before it is freed.
     pub pair: Pair,
-    /// The high half of its requests' ids. The low half counts them.
-    id: u32,
+    setup: LaneSetup,
+    credits: u16,
+    owed: u16,
     transfers: VecDeque<Transfer>,
     /// How many of them are wholly posted.
     under_way: usize,
-    in_flight: VecDeque<InFlight>,
+    /// The requests that have been posted, and those that have completed.
+    posted: u32,
     completed: u32,
+    /// Those in flight, by their number, but for inline sends that end no transfer.
+    in_flight: VecDeque<(u32, InFlight)>,
     unsignalled: usize,
     slots_held: usize,
     reads_in_flight: usize,
 }
 
-impl InFlight {
-    fn sending(slot: Option<Slot>) -> Self {
-        Self { slot, brings: None, ends_transfer: false }
-    }
-}
-
-impl Task {
-    fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Stream(source) | Self::Window(_, Access::Put(source), _) => source,
-            Self::Fetch(_, sink)
-            | Self::Window(_, Access::Get(sink) | Access::Atomic(_, sink), _) => sink,
-        }
-    }
-
-    fn sink(&mut self) -> Option<&mut Sink> {
-        match self {
-            Self::Stream(_) | Self::Window(_, Access::Put(_), _) => None,
-            Self::Fetch(_, sink)
-            | Self::Window(_, Access::Get(sink) | Access::Atomic(_, sink), _) => Some(sink),
-        }
-    }
-
-    fn verb(&self, offset: usize) -> Verb {
-        match *self {
-            Self::Stream(_) => Verb::Send,
-            Self::Fetch(at, _) | Self::Window(at, Access::Get(_), _) => {
-                Verb::Read(at.plus(offset as u64))
-            }
-            Self::Window(at, Access::Put(_), _) => Verb::Write(at.plus(offset as u64)),
-            Self::Window(at, Access::Atomic(Atomic::Add(term), _), _) => Verb::Add(at, term),
-            Self::Window(at, Access::Atomic(Atomic::CompareSwap { expected, new }, _), _) => {
-                Verb::CompareSwap { at, expected, new }
-            }
-        }
-    }
-
-    pub fn hand_back(self, peer: Rank, inbox: &mut dyn Inbox) {
-        match self {
-            Self::Stream(source) => inbox.sent(peer, source),
-            Self::Fetch(_, sink) => inbox.received(peer, sink),
-            Self::Window(_, access, number) => inbox.accessed(number, access),
-        }
-    }
-}
-
-impl Transfer {
-    fn register(&mut self, device: &Arc<Device>) {
-        if matches!(self.task, Task::Stream(_)) || self.task.bytes().len() < WORTH_REGISTERING {
-            return;
-        }
-        let (bytes, purpose) = match self.task.sink() {
-            Some(sink) => ((&raw mut **sink).cast_const(), Use::Sink),
-            None => (&raw const *self.task.bytes(), Use::Source),
-        };
-        // SAFETY: the span is ours until it is handed back, and its registration ends before that.
-        self.registration = unsafe { device.register(bytes, purpose) };
-    }
-
-    fn end(self) -> Task {
-        drop(self.registration);
-        self.task
-    }
-}
-
 impl LaneSender {
-    pub fn new(pair: Pair, id: u32) -> Self {
+    pub fn new(pair: Pair, setup: LaneSetup) -> Self {
         Self {
             pair,
-            id,
+            credits: setup.credit,
+            setup,
+            owed: 0,
             transfers: VecDeque::new(),
             under_way: 0,
-            in_flight: VecDeque::new(),
+            posted: 0,
             completed: 0,
+            in_flight: VecDeque::new(),
             unsignalled: 0,
             slots_held: 0,
             reads_in_flight: 0,
@@ -149,33 +92,66 @@ impl LaneSender {
     }
 
     pub fn queue(&mut self, task: Task) {
-        self.transfers.push_back(Transfer { registration: None, task, posted: 0 });
+        let pin = match &task {
+            Task::Fetch(_, _, Some(pin)) | Task::Part(.., pin) => Some(pin.clone()),
+            _ => None,
+        };
+        self.transfers.push_back(Transfer { task, pin, posted: 0 });
+    }
+
+    /// Whether the next flush has something to try.
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        self.under_way < self.transfers.len() || self.owes_half()
+    }
+
+    /// Whether the NIC may still be using memory that is on loan.
+    pub fn is_using_loans(&self) -> bool {
+        !self.in_flight.is_empty() && self.transfers.iter().any(|transfer| transfer.pin.is_some())
     }
 
     #[inline]
-    pub fn has_unposted(&self) -> bool {
-        self.under_way < self.transfers.len()
+    pub fn add_credits(&mut self, credits: u16) {
+        self.credits = self.credits.saturating_add(credits);
+    }
+
+    /// A buffer that the peer filled is ready for it again.
+    #[inline]
+    pub fn owe_credit(&mut self) {
+        self.owed = self.owed.saturating_add(1);
+    }
+
+    #[inline]
+    pub fn owes_half(&self) -> bool {
+        self.owed > self.setup.given / 2
+    }
+
+    #[inline(always)]
+    fn has_room(&self) -> bool {
+        (self.posted.wrapping_sub(self.completed) as usize) < self.setup.depth
     }
 
     #[inline(always)]
     pub fn has_room_inline(&self, len: usize) -> bool {
-        (1..=self.pair.inline).contains(&len) && self.in_flight.len() < DEPTH
+        (len.wrapping_sub(1) < self.pair.inline) & self.has_room() & (self.credits > 0)
     }
 
     #[inline(always)]
     pub fn send_inline(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.post(Verb::Send, entry(bytes, 0), true, InFlight::sending(None))
+        self.post(Verb::Send(Content::Bytes), entry(bytes), true, None)
     }
 
-    /// Sends copies of as many bytes as there is room for. After a short count, a completion comes.
+    /// Sends copies of as many bytes as there is room for. After a short count, a completion or
+    /// credits come.
     pub fn send(&mut self, parts: &[IoSlice<'_>], slots: &mut Slots) -> io::Result<usize> {
         let (total, mut sent) = (parts.iter().map(|part| part.len()).sum(), 0);
-        while sent < total && self.in_flight.len() < DEPTH {
+        while sent < total && self.has_room() && self.credits > 0 {
             let Some((slot, len)) = self.room_for(total - sent, true, slots) else { break };
             if let Some(slot) = slot {
                 gather(parts, sent, &mut slots.bytes(&slot)[..len]);
                 let local = slots.entry(&slot, len);
-                self.post(Verb::Send, local, false, InFlight::sending(Some(slot)))?;
+                let kept = InFlight { slot: Some(slot), brings: None, ends_transfer: false };
+                self.post(Verb::Send(Content::Bytes), local, false, Some(kept))?;
             } else {
                 let staged = &mut [0; MOST_INLINE][..len];
                 gather(parts, sent, staged);
@@ -188,38 +164,50 @@ impl LaneSender {
 
     /// Posts what there is room for. Returns true if it lacks slots, and no completion of its own
     /// will bring one.
-    pub fn post_transfers(&mut self, device: &Arc<Device>, slots: &mut Slots) -> io::Result<bool> {
-        while self.has_unposted() && self.in_flight.len() < DEPTH {
-            let transfer = &mut self.transfers[self.under_way];
-            if transfer.posted == 0 && transfer.registration.is_none() {
-                transfer.register(device);
+    pub fn post_work(&mut self, pins: &Pins, slots: &mut Slots) -> io::Result<bool> {
+        if self.owes_half() && self.has_room() {
+            self.post(Verb::Send(Content::Credits), entry(&[0]), true, None)?;
+        }
+        while self.under_way < self.transfers.len() && self.has_room() {
+            let Transfer { task, pin, posted } = &mut self.transfers[self.under_way];
+            let (offset, (address, total), verb) = (*posted, task.extent(), task.verb(*posted));
+            if matches!(verb, Verb::Send(_)) && self.credits == 0 {
+                break;
             }
-            let (offset, total) = (transfer.posted, transfer.task.bytes().len());
-            let verb = transfer.task.verb(offset);
-            let key = transfer.registration.as_ref().map(|registration| registration.local_key);
+            if matches!(task, Task::Window(..)) && offset == 0 && total >= WORTH_REGISTERING {
+                let purpose = if verb.brings_bytes() { Use::Sink } else { Use::Source };
+                *pin = pins.chunk((address, total), purpose);
+            }
+            let key = pin.as_ref().and_then(|pin| Some(pin.on(self.setup.port)?.local_key));
+            // A note must arrive in one piece.
+            let is_too_long = matches!(task, Task::Note(_)) && total > self.pair.inline;
             let room = match key {
-                Some(_) => Some((None, (total - offset).min(device.choice.port.max_message))),
-                None => self.room_for(total - offset, !verb.brings_bytes(), slots),
+                Some(_) => Some((None, (total - offset).min(self.setup.max_message))),
+                None => self.room_for(total - offset, !verb.brings_bytes() && !is_too_long, slots),
             };
             let Some((slot, len)) = room else { return Ok(self.slots_held == 0) };
 
             let transfer = &mut self.transfers[self.under_way];
             let (range, ends_transfer) = (offset..offset + len, offset + len == total);
-            let bytes = &transfer.task.bytes()[range.clone()];
             let local = match &slot {
                 // An empty get reads a byte, which pushes earlier writes out of the owner's NIC.
                 Some(slot) if verb.brings_bytes() => slots.entry(slot, len.max(1)),
                 Some(slot) => {
-                    slots.bytes(slot)[..len].copy_from_slice(bytes);
+                    slots.bytes(slot)[..len].copy_from_slice(&transfer.task.bytes()[range.clone()]);
                     slots.entry(slot, len)
                 }
-                None => entry(bytes, key.unwrap_or(0)),
+                None => {
+                    let addr = (address + offset) as u64;
+                    ibv_sge { addr, length: len as u32, lkey: key.unwrap_or(0) }
+                }
             };
             transfer.posted += len;
             self.under_way += usize::from(ends_transfer);
             let (is_inline, brings) =
-                (slot.is_none() && key.is_none(), verb.brings_bytes().then_some(range));
-            self.post(verb, local, is_inline, InFlight { slot, brings, ends_transfer })?;
+                (slot.is_none() && key.is_none() && len > 0, verb.brings_bytes().then_some(range));
+            let kept =
+                (!is_inline || ends_transfer).then_some(InFlight { slot, brings, ends_transfer });
+            self.post(verb, local, is_inline, kept)?;
         }
         Ok(false)
     }
@@ -237,7 +225,7 @@ impl LaneSender {
         }
         match slots.take(self.slots_held) {
             Some(slot) => Some((Some(slot), len.min(SLOT))),
-            // Other lanes have them all, and their peers may be stopped.
+            // Other lanes have them all, and their peers may be cut off.
             None => (may_inline && self.slots_held == 0).then_some((None, self.pair.inline)),
         }
     }
@@ -248,41 +236,53 @@ impl LaneSender {
         verb: Verb,
         local: ibv_sge,
         is_inline: bool,
-        kept: InFlight,
+        kept: Option<InFlight>,
     ) -> io::Result<()> {
-        let number = self.completed.wrapping_add(self.in_flight.len() as u32);
-        let is_signalled = !is_inline || kept.ends_transfer || self.unsignalled + 1 == SIGNAL_EVERY;
+        let number = self.posted;
+        self.posted = number.wrapping_add(1);
+        self.unsignalled += 1;
+        let is_signalled =
+            kept.is_some() || self.unsignalled * SIGNALS_PER_QUEUE >= self.setup.depth;
+        if is_signalled {
+            self.unsignalled = 0;
+        }
         // Otherwise it could change what an earlier read has yet to fetch.
-        let is_fenced = self.reads_in_flight > 0 && !matches!(verb, Verb::Send | Verb::Read(_));
-        let id = u64::from(self.id) << 32 | u64::from(number);
-        // SAFETY: inline bytes are the caller's. A slot is kept until its completion, and a
-        // transfer until then or until its registration ends.
-        let posted = unsafe {
-            self.pair.post(Request { id, verb, local, is_inline, is_signalled, is_fenced })
-        };
-        self.unsignalled = if is_signalled { 0 } else { self.unsignalled + 1 };
-        self.slots_held += usize::from(kept.slot.is_some());
-        self.reads_in_flight += usize::from(kept.brings.is_some());
-        self.in_flight.push_back(kept);
-        posted
+        let is_fenced = !matches!(verb, Verb::Send(_) | Verb::Read(_)) && self.reads_in_flight > 0;
+        let mut credits = 0;
+        if let Verb::Send(content) = verb {
+            self.credits -= u16::from(content != Content::Credits);
+            credits = std::mem::take(&mut self.owed);
+        }
+        if let Some(kept) = kept {
+            self.slots_held += usize::from(kept.slot.is_some());
+            self.reads_in_flight += usize::from(kept.brings.is_some());
+            self.in_flight.push_back((number, kept));
+        }
+        let id = u64::from(self.setup.id) << 32 | u64::from(number);
+        let request = Request { id, verb, local, credits, is_inline, is_signalled, is_fenced };
+        // SAFETY: inline bytes are the caller's. A slot or a transfer is kept until its completion,
+        // or until the pair has stopped.
+        unsafe { self.pair.post(request) }
     }
 
-    /// Takes the completion of this request, and passes on the transfers that end with it. On a
-    /// link that has failed, it only frees the slots.
+    /// Takes the completion of this request, and adds the tasks that end with it. On a link that has
+    /// failed, it only frees the slots.
     #[inline]
     pub fn complete(
         &mut self,
         number: u32,
         is_sound: bool,
         slots: &mut Slots,
-        mut ended: impl FnMut(Task),
+        ended: &mut Vec<Task>,
     ) {
-        let count = number.wrapping_sub(self.completed) as usize + 1;
-        if count > self.in_flight.len() {
+        let (oldest, count) = (self.completed, number.wrapping_sub(self.completed));
+        if count >= self.posted.wrapping_sub(oldest) {
             return;
         }
         self.completed = number.wrapping_add(1);
-        for InFlight { slot, brings, ends_transfer } in self.in_flight.drain(..count) {
+        while self.in_flight.front().is_some_and(|(it, _)| it.wrapping_sub(oldest) <= count)
+            && let Some((_, InFlight { slot, brings, ends_transfer })) = self.in_flight.pop_front()
+        {
             self.reads_in_flight -= usize::from(brings.is_some());
             if let Some(slot) = slot {
                 if let Some(range) = brings.filter(|_| is_sound)
@@ -295,21 +295,21 @@ impl LaneSender {
             }
             if is_sound && ends_transfer {
                 self.under_way -= 1;
-                self.transfers.pop_front().map(Transfer::end).into_iter().for_each(&mut ended);
+                ended.extend(self.transfers.pop_front().map(|transfer| transfer.task));
             }
         }
     }
 
-    /// Takes every transfer out of the NIC's reach. Later completions must pass `is_sound = false`.
+    /// Gives up the tasks of a pair that has stopped. Later completions must pass `is_sound = false`.
     pub fn abandon(&mut self) -> impl Iterator<Item = Task> {
         self.under_way = 0;
-        self.transfers.drain(..).map(Transfer::end)
+        self.transfers.drain(..).map(|transfer| transfer.task)
     }
 }
 
 #[inline]
-fn entry(bytes: &[u8], lkey: u32) -> ibv_sge {
-    ibv_sge { addr: bytes.as_ptr() as u64, length: bytes.len() as u32, lkey }
+fn entry(bytes: &[u8]) -> ibv_sge {
+    ibv_sge { addr: bytes.as_ptr() as u64, length: bytes.len() as u32, lkey: 0 }
 }
 
 /// Fills `into` from the parts, without their first `skip` bytes.

@@ -18,7 +18,7 @@ use crate::base::{
     Element, Error, Fault, Nothing, Rank, RecvBuffer, RecvData, Region, Result, SendData,
 };
 use crate::engine::Engine;
-use crate::remote::{Action, Elements, Home, Order, plain};
+use crate::remote::{Action, Elements, Home, NicSupport, Order, plain};
 use crate::request::Started;
 use crate::wire::{Atomic, WindowAddress, WindowId};
 use directory::{Entry, RECORD};
@@ -93,25 +93,27 @@ impl Communicator {
         P: RecvBuffer<Element = T>,
     {
         let (_, home, len) = (plain::<T>(), Home::default(), elements.len());
-        let part = Box::new(Elements { buffer: Some(elements), home: home.clone() });
-        let exposed = self.shared().call(|Engine { protocol, transports, .. }| {
+        let mut part = Elements { registration: None, buffer: Some(elements), home: home.clone() };
+        let (mut offer, registrar) =
+            self.shared().call(|engine| NicSupport::of(&mut engine.transports, self.group()));
+        registrar.inspect(|registrar| offer.register(&**registrar, &mut part));
+        let exposed = self.shared().call(|Engine { protocol, .. }| {
             let id = protocol.collectives.next_id(self.group().context);
-            protocol.rma().expose(transports, (id, self.group()), part)
+            protocol.rma().expose((id, self.group()), Box::new(part), &offer)
         });
         let exchange = match &exposed {
-            Ok((_, offer)) => {
-                self.allgather(directory::record::<T>(len, offer), vec![0; RECORD * self.size()])
+            Ok(_) => {
+                self.allgather(directory::record::<T>(len, &offer), vec![0; RECORD * self.size()])
             }
             Err(fault) => {
                 self.start("window", |_| Err(fault.clone()), |_, _| Ok(Default::default()))
             }
         };
-        let (id, offer) = exposed.ok().unzip();
-        let mut hold = Hold { communicator: self.clone(), id };
+        let mut hold = Hold { communicator: self.clone(), id: exposed.ok() };
         exchange.then(move |records| {
             let entries =
                 records.map_err(|error| within("window", error)).and_then(|(_, records)| {
-                    directory::read::<T>(&hold.communicator, &records, &offer.unwrap_or_default())
+                    directory::read::<T>(&hold.communicator, &records, &offer)
                         .map_err(|fault| fault.during("window"))
                 });
             match entries {
@@ -302,7 +304,9 @@ impl<T, P> fmt::Debug for Window<T, P> {
 
 fn take<P>(home: &Home<P>) -> P {
     let part = home.lock().unwrap_or_else(PoisonError::into_inner).take();
-    part.expect("the engine sends a part home as it stops serving it")
+    let (registration, buffer) = part.expect("the engine sends a part home as it stops serving it");
+    drop(registration);
+    buffer
 }
 
 /// The failure of a collective inside `operation`, under that name.

@@ -6,7 +6,7 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::{Mutex, PoisonError};
 
-use super::Region;
+use super::{Region, lasting};
 use crate::base::Plain;
 
 /// Below this, the allocator reuses memory by itself.
@@ -24,6 +24,8 @@ pub(crate) struct Block {
     start: NonNull<u8>,
     layout: Layout,
     pooled: bool,
+    /// Whether a NIC may keep it registered.
+    is_lasting: bool,
 }
 
 // SAFETY: a block owns its bytes, like a `Box<[u8]>`.
@@ -40,19 +42,27 @@ impl Block {
             // SAFETY: the size is not zero.
             _ => unsafe { alloc::alloc_zeroed(layout) },
         };
-        Some(Self { start: NonNull::new(start)?, layout, pooled: false })
+        Some(Self { start: NonNull::new(start)?, layout, pooled: false, is_lasting: false })
+    }
+
+    fn lasting(len: usize, align: usize) -> Option<Self> {
+        let mut block = Self::zeroed(len, align)?;
+        block.is_lasting = len >= lasting::SHORTEST;
+        // SAFETY: it is removed when the block is freed, and is never handed to a vector.
+        unsafe { lasting::add(block.start.as_ptr().cast(), len) };
+        Some(block)
     }
 
     /// At least `len` bytes, which may hold what an earlier user left.
     pub fn pooled(len: usize, align: usize) -> Option<Self> {
         if !(SMALLEST_POOLED..=POOL_BYTES).contains(&len) || align > POOL_ALIGN {
-            return Self::zeroed(len, align);
+            return Self::lasting(len, align);
         }
         let len = len.next_power_of_two();
         let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
         let mut block = match pool.iter().rposition(|block| block.layout.size() == len) {
             Some(index) => pool.remove(index),
-            None => Self::zeroed(len, POOL_ALIGN)?,
+            None => Self::lasting(len, POOL_ALIGN)?,
         };
         block.pooled = true;
         Some(block)
@@ -76,7 +86,7 @@ impl Block {
     /// Hands the allocation to a vector. It must have been made for whole, aligned `T`s.
     pub fn into_vec<T>(self, _: Plain<T>) -> Vec<T> {
         let len = self.layout.size() / size_of::<T>();
-        assert_eq!(Layout::array::<T>(len), Ok(self.layout));
+        assert_eq!((Layout::array::<T>(len), self.is_lasting), (Ok(self.layout), false));
         let start = ManuallyDrop::new(self).start.as_ptr().cast();
         // SAFETY: the global allocator made it with the vector's layout, and any bytes are a `T`.
         unsafe { Vec::from_raw_parts(start, len, len) }
@@ -93,6 +103,9 @@ impl Drop for Block {
                 held -= pool.remove(0).layout.size();
             }
         } else if self.layout.size() > 0 {
+            if self.is_lasting {
+                lasting::remove(self.start.as_ptr().cast());
+            }
             // SAFETY: `zeroed` allocated it with this layout.
             unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
         }

@@ -12,6 +12,7 @@ mod buffer;
 mod data;
 mod device_buffer;
 mod foreign;
+pub mod lasting;
 mod owned;
 mod region;
 mod run;

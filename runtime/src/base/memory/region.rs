@@ -44,6 +44,10 @@ impl Region {
         self.len & !READ_ONLY
     }
 
+    pub fn as_ptr(self) -> *const [u8] {
+        std::ptr::slice_from_raw_parts(self.start.as_ptr(), self.len())
+    }
+
     #[inline]
     pub fn part(self, offset: usize, len: usize) -> Self {
         assert!(

@@ -20,7 +20,7 @@ pub struct Source(Span);
 
 /// A place for arriving bytes. It stays in place until the sink is handed back.
 #[derive(Debug)]
-pub struct Sink(Span, bool);
+pub struct Sink(Span, bool, Option<Region>);
 
 impl Sink {
     /// Whether its bytes come with no grant. The sender then waits for nothing, so a transport may
@@ -30,7 +30,17 @@ impl Sink {
     }
 
     pub(crate) fn ungranted(self) -> Self {
-        Self(self.0, true)
+        Self(self.0, true, None)
+    }
+
+    pub(crate) fn within(self, message: Region) -> Self {
+        Self(self.0, self.1, Some(message))
+    }
+
+    /// Where its whole message goes, if that is one stretch. Its pieces are asked for in order.
+    #[doc(hidden)]
+    pub fn message(&self) -> Option<*const [u8]> {
+        self.2.map(Region::as_ptr)
     }
 }
 
@@ -115,7 +125,7 @@ impl Lender {
     }
 
     pub fn sink(&self, region: Region, transfer: usize) -> Sink {
-        Sink(self.span(region, transfer), false)
+        Sink(self.span(region, transfer), false, None)
     }
 
     pub fn staged_source(&self, mut piece: Piece, transfer: usize) -> Source {
@@ -124,7 +134,7 @@ impl Lender {
     }
 
     pub fn staged_sink(&self, piece: Piece, transfer: usize) -> Sink {
-        Sink(self.staged_source(piece, transfer).0, false)
+        Sink(self.staged_source(piece, transfer).0, false, None)
     }
 
     fn span(&self, region: Region, transfer: usize) -> Span {
@@ -190,7 +200,7 @@ impl From<Vec<u8>> for Source {
 /// For testing a transport without an engine.
 impl From<Vec<u8>> for Sink {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Span::owning(bytes), false)
+        Self(Span::owning(bytes), false, None)
     }
 }
 

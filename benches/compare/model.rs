@@ -16,6 +16,12 @@ pub enum Link {
     Lossy,
     /// Gigabit, through a switch with 128 KiB for each port
     CheapSwitch,
+    /// Gigabit, between hosts with 208 KiB socket buffers, a somaxconn of 128 and pfifo_fast
+    Stock,
+    /// Two gigabit networks
+    TwoLinks,
+    /// Gigabit, beside a network of 100 Mbit that reports no speed
+    SlowSecond,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -173,6 +179,7 @@ impl Figure {
         let (value, unit) = match self.metric {
             "messages_per_s" => (value / 1e6, " M/s"),
             "steps_per_s" => (value, " steps/s"),
+            "overflows" => return format!("{value} datagrams"),
             "resident_mib" | "own_mib" => (value, " MiB"),
             metric if metric.ends_with("mb_per_s") => (value, " MB/s"),
             metric if metric.ends_with("_percent") => (value, "%"),
@@ -271,6 +278,9 @@ impl fmt::Display for Link {
             Link::Gigabit => "1 Gbit",
             Link::Lossy => "1 Gbit, 1% loss",
             Link::CheapSwitch => "1 Gbit, 128 KiB a port",
+            Link::Stock => "1 Gbit, stock hosts",
+            Link::TwoLinks => "2 x 1 Gbit",
+            Link::SlowSecond => "1 Gbit and 100 Mbit",
         })
     }
 }

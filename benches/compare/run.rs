@@ -47,6 +47,9 @@ impl Runner<'_> {
                 Link::Gigabit => Topology::gigabit(job.hosts()),
                 Link::Lossy => Topology::gigabit(job.hosts()).losing(10),
                 Link::CheapSwitch => Topology::cheap_switch(job.hosts()),
+                Link::Stock => Topology::gigabit(job.hosts()).stock(),
+                Link::TwoLinks => Topology::gigabit(job.hosts()).with_second_link("1gbit"),
+                Link::SlowSecond => Topology::gigabit(job.hosts()).with_second_link("100mbit"),
             })?;
             progress.inc(1);
             let (began, name) =
@@ -110,6 +113,7 @@ impl Runner<'_> {
             .then(|| keep_awake(&self.programs.cores))
             .transpose()?;
         let sent_before = self.cluster.bytes_sent_by_first_host()?;
+        let overflows_before = self.cluster.overflows_at_first_host()?;
         let start = Instant::now();
         let output = self.start(job, contender, wanted)?.finish();
         let wall_us = start.elapsed().as_secs_f64() * 1e6;
@@ -121,7 +125,9 @@ impl Runner<'_> {
         let lines = output.lines().filter(|line| line.starts_with('{'));
         let mut records =
             lines.map(serde_json::from_str).collect::<serde_json::Result<Vec<Record>>>()?;
+        let overflows = self.cluster.overflows_at_first_host()? - overflows_before;
         for record in &mut records {
+            record.metrics.insert("overflows".into(), overflows as f64);
             record.metrics.insert("wall_us".into(), wall_us);
         }
         if job.link != Link::OneHost && ["latency", "bandwidth"].contains(&job.case) {

@@ -3,7 +3,9 @@
 use clap::ValueEnum;
 
 use crate::model::Api::{Async, Blocking, Mpi, OpenMpi, StandardMpi};
-use crate::model::Link::{CheapSwitch, Gigabit, Lossy, OneHost, Unshaped};
+use crate::model::Link::{
+    CheapSwitch, Gigabit, Lossy, OneHost, SlowSecond, Stock, TwoLinks, Unshaped,
+};
 use crate::model::Target::{AtLeast, AtMost, MicrosecondsAbove, PointsBelow, TimesBelow, Under};
 use crate::model::Transport::{Auto, Quic, Tcp, Udp, UdpPlain};
 use crate::model::{
@@ -31,6 +33,7 @@ pub enum Suite {
     Shm,
     Collectives,
     Buffers,
+    Networks,
     Files,
     Interfaces,
 }
@@ -54,6 +57,7 @@ impl Suite {
             Suite::Shm => shm(&mut table),
             Suite::Collectives => collectives(&mut table),
             Suite::Buffers => buffers(&mut table),
+            Suite::Networks => networks(&mut table),
             Suite::Files => files(&mut table),
             Suite::Interfaces => interfaces(&mut table),
         }
@@ -416,6 +420,37 @@ fn interfaces(table: &mut Table) {
         table.row("`latency`, 8 B, by interface", latency(link, 8), direct, AtMost(1.05));
         table.row("`rate`, by interface", rate(link), direct, AtLeast(0.95));
     }
+}
+
+/// Several NICs, and a distribution's defaults.
+fn networks(table: &mut Table) {
+    (table.subjects, table.repeats) = (vec![(Auto, Async)], 3);
+    let on_gigabit = |name| {
+        move |ours: Figure| {
+            Against::Own(Figure { job: Job { link: Gigabit, ..ours.job }, ..ours }, name)
+        }
+    };
+    let stream = |link| figure(job("bandwidth", link, 1000), 4 * MIB, "mb_per_s");
+    table.row("`bandwidth`", stream(TwoLinks), on_gigabit("one link"), AtLeast(1.9));
+    table.row("`bandwidth`", stream(SlowSecond), on_gigabit("one link"), AtLeast(0.95));
+
+    table.subjects.push((Udp, Async));
+    let (each_ms, usual) = (loaded(Stock, 1), on_gigabit("one FIFO, large buffers"));
+    table.row("`loaded`, due every 1 ms, p99", each_ms, usual, AtMost(1.1));
+    table.row(
+        "`loaded`, the stream",
+        Figure { metric: "mb_per_s", ..each_ms },
+        usual,
+        AtLeast(0.97),
+    );
+
+    table.subjects = vec![(Udp, Async)];
+    let mut gather = collective("gather", Stock, 32, 64 * KIB);
+    gather.job.millis = 1000;
+    let wire = |_| Against::Fixed(wire_us(31.0, 64 * KIB), "the wire");
+    table.row("gather, 64 KiB, 32 ranks", gather, wire, AtMost(1.2));
+    let overflows = Figure { metric: "overflows", ..gather };
+    table.row("gather, 64 KiB, 32 ranks, overflows", overflows, |_| Against::Nothing, Under(1.0));
 }
 
 fn collective(of: &'static str, link: Link, ranks: usize, size: usize) -> Figure {

@@ -24,6 +24,15 @@ fn a_crowd_that_gathers_eager_sized_blocks_overflows_no_socket() {
         SockRef::from(&socket).set_recv_buffer_size(4 << 20).unwrap();
         assert_eq!(SockRef::from(&socket).recv_buffer_size().unwrap(), 2 * (208 << 10));
 
+        // QUIC's handshakes are repeated for as long as the root is busy with others.
+        world
+            .gather(0, vec![0_u8], vec![0; if world.rank() == 0 { world.size() } else { 0 }])
+            .wait()?;
+        let overflows = || {
+            let table = fs::read_to_string("/proc/net/snmp").unwrap();
+            kernel_counter(&table, "Udp:", "RcvbufErrors").unwrap()
+        };
+        let before = overflows();
         let blocks = if world.rank() == 0 { world.size() } else { 0 };
         for _ in 0..10 {
             world.barrier().wait()?;
@@ -34,9 +43,8 @@ fn a_crowd_that_gathers_eager_sized_blocks_overflows_no_socket() {
             let (_, all) = gather.wait()?;
             assert!(all.chunks(LEN).enumerate().all(|(rank, block)| block == pattern(rank, LEN)));
         }
-        let table = fs::read_to_string("/proc/net/snmp").unwrap();
         let sockets = output_of(Command::new("ss").args(["-Huamn", "--tos"])).unwrap();
-        assert_eq!(kernel_counter(&table, "Udp:", "RcvbufErrors"), Some(0), "{sockets}");
+        assert_eq!(overflows(), before, "{sockets}");
         Ok(())
     });
 }

@@ -168,12 +168,14 @@ fn factors(product: usize, count: usize) -> Option<Vec<usize>> {
     search.best.map(|(_, Reverse((_, factors)))| factors)
 }
 
+/// The spread, and then how many factors there are, and those in rising order. The least is best.
+type Choice = (usize, Reverse<(usize, Vec<usize>)>);
+
 struct Search {
     count: usize,
     /// In falling order.
     chosen: Vec<usize>,
-    /// The spread, and then how many factors there are, and those in rising order.
-    best: Option<(usize, Reverse<(usize, Vec<usize>)>)>,
+    best: Option<Choice>,
 }
 
 impl Search {

@@ -17,6 +17,8 @@ const PROOF: u64 = 16_000;
 const MEMORY: u64 = 256_000;
 /// A slow rail is tried again after this many halvings, or 3 s of traffic. A trial costs about `PROOF`.
 const REST: u8 = 24;
+/// The first time, the cause may have been a stall of the peer's or one timeout.
+const FIRST_REST: u8 = 1;
 
 /// What is known of one rail's rate.
 #[derive(Default)]
@@ -27,6 +29,8 @@ pub(super) struct Gauge {
     micros: u64,
     /// The halvings for which it is still left out.
     rest: u8,
+    /// It has been left out, and has not done well since.
+    was_slow: bool,
 }
 
 impl Gauge {
@@ -68,9 +72,12 @@ impl Dealer {
     pub fn new(mut candidates: Vec<Candidate<'_>>) -> Option<Self> {
         if candidates.iter().any(|it| it.gauge.micros > MEMORY) {
             for Candidate { gauge, .. } in &mut candidates {
+                gauge.was_slow &= gauge.rest > 0 || gauge.micros < 4 * PROOF;
                 (gauge.bytes, gauge.micros) = (gauge.bytes / 2, gauge.micros / 2);
                 if gauge.rest > 0 {
-                    (gauge.bytes, gauge.micros, gauge.rest) = (0, 0, gauge.rest - 1);
+                    // Its next trial gets a small share, and soon outweighs this.
+                    gauge.bytes = scale(gauge.bytes, 2 * GUESS, gauge.micros.max(1));
+                    (gauge.micros, gauge.rest) = (2 * GUESS, gauge.rest - 1);
                 }
             }
         }
@@ -98,7 +105,9 @@ impl Dealer {
                 let is_slow = load.rate < best
                     && gauge.micros >= PROOF
                     && per_second(gauge.bytes, gauge.micros) < best / TOO_SLOW;
-                gauge.rest = if is_slow { REST } else { 0 };
+                let rest = if gauge.was_slow { REST } else { FIRST_REST };
+                gauge.rest = if is_slow { rest } else { 0 };
+                gauge.was_slow |= is_slow;
                 (!is_slow).then_some(load)
             });
         Some(Self(worthy.collect()))
@@ -203,7 +212,9 @@ mod tests {
     fn a_far_slower_rail_of_unknown_speed_does_not_slow_a_stream() {
         for seconds in 1..=4 {
             assert!(stream(88 << 10, seconds, |_| [12, 120]) >= 116);
-            assert!(stream(900 << 10, seconds, |_| [1200, 12]) >= 1080);
+            // The first second holds two trials, and the first of those with half of each piece.
+            let rate = stream(900 << 10, seconds, |_| [1200, 12]);
+            assert!(rate >= if seconds == 1 { 1000 } else { 1140 }, "{rate} in second {seconds}");
         }
     }
 

@@ -1,5 +1,4 @@
-//! Runs the same LAMMPS and GROMACS binaries on MPICH and on Rankwire, on one test host, and on two at
-//! 1 Gbit.
+//! Runs the same binaries on MPICH and on Rankwire, on one test host, and on two at 1 Gbit.
 //!
 //! The contenders take turns within each repeat, and every run's results must equal MPICH's first.
 
@@ -13,7 +12,7 @@ use clap::Parser;
 use rankwire_test_support::cluster::{Cluster, TESTBED, Topology};
 use rankwire_test_support::results::{Cells, machine, markdown, publish};
 use rankwire_test_support::statistics::{interval, median};
-use rankwire_test_support::workloads::{self, Outcome, Workload};
+use rankwire_test_support::workloads::{self, Outcome, Scalapack, Workload};
 use rankwire_test_support::{Result, output_of};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
@@ -32,6 +31,10 @@ struct Options {
     /// A gmx_mpi built against MPICH, as by benches/applications/build-gromacs. Without it, only LAMMPS runs.
     #[arg(long)]
     gromacs: Option<PathBuf>,
+    /// Runs these libraries instead, and installs what they need. HDF5 needs Debian's libhdf5-mpich-dev, and
+    /// PETSc micromamba.
+    #[arg(long, value_delimiter = ',')]
+    libraries: Vec<Library>,
     /// Runs only the rows whose workload or link holds this text.
     #[arg(long, default_value = "")]
     only: String,
@@ -61,6 +64,14 @@ struct Options {
     bench: bool,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Library {
+    Hdf5,
+    Mpi4py,
+    Scalapack,
+    Petsc,
+}
+
 struct Link {
     name: &'static str,
     hosts: usize,
@@ -88,9 +99,22 @@ fn main() -> ExitCode {
     }
 }
 
-fn compare(options: Options) -> Result<()> {
-    let folder = tempfile::tempdir_in(CACHE)?;
-    let (lmp, folder) = (workloads::install_lammps(CACHE.as_ref())?, folder.path());
+/// Each takes a second or two.
+fn library(library: Library, folder: &Path) -> Result<Workload> {
+    let (cache, folder) = (Path::new(CACHE), &folder.join(format!("library-{}", library as u8)));
+    match library {
+        Library::Hdf5 => Workload::hdf5(16, folder),
+        Library::Mpi4py => Workload::mpi4py(&workloads::install_mpi4py(cache)?, 200, folder),
+        Library::Scalapack => Workload::scalapack(&Scalapack::install(cache)?, 1200, folder),
+        Library::Petsc => Workload::petsc(&workloads::install_petsc(cache)?, 36, folder),
+    }
+}
+
+fn chosen_workloads(options: &Options, folder: &Path) -> Result<Vec<Workload>> {
+    if !options.libraries.is_empty() {
+        return options.libraries.iter().map(|&it| library(it, folder)).collect();
+    }
+    let lmp = workloads::install_lammps(CACHE.as_ref())?;
     let mut all = vec![
         Workload::melt(&lmp, options.steps, &folder.join("melt"))?,
         Workload::pppm(&lmp, options.steps, &folder.join("pppm"))?,
@@ -103,7 +127,14 @@ fn compare(options: Options) -> Result<()> {
         )?),
         None => eprintln!("GROMACS is left out: give its gmx_mpi with --gromacs"),
     }
-    let links = [
+    Ok(all)
+}
+
+fn compare(options: Options) -> Result<()> {
+    let folder = tempfile::tempdir_in(CACHE)?;
+    let (all, folder) = (chosen_workloads(&options, folder.path())?, folder.path());
+    let is_of_libraries = !options.libraries.is_empty();
+    let mut links = vec![
         Link {
             name: "one host",
             hosts: 1,
@@ -126,6 +157,10 @@ fn compare(options: Options) -> Result<()> {
             transports: &[("auto", Some(2.0)), ("udp", None)],
         },
     ];
+    if is_of_libraries {
+        links.retain(|link| link.loss_per_mille == 0);
+        links.iter_mut().for_each(|link| link.transports = &[("auto", Some(1.0))]);
+    }
     let is_wanted = |link: &Link, workload: &Workload| {
         format!("{}, {}", workload.name, link.name).contains(&options.only)
     };
@@ -213,8 +248,11 @@ impl Bench {
                 command.args(["--hosts", HOSTS, "--rsh", &shlex::try_quote(TESTBED)?]);
             }
         } else {
-            command.arg(&self.mpiexec).args(["-localhost", FIRST_HOST]);
-            command.env("LD_LIBRARY_PATH", &self.libraries);
+            match &workload.mpich {
+                Some(prefix) => command.arg(prefix.join("bin/mpiexec")),
+                None => command.arg(&self.mpiexec).env("LD_LIBRARY_PATH", &self.libraries),
+            };
+            command.args(["-localhost", FIRST_HOST]);
             if link.hosts > 1 {
                 command.args(["-hosts", HOSTS, "-launcher", "rsh", "-launcher-exec", TESTBED]);
                 // Test hosts share a kernel, so MPICH would join them by shared memory if it could.

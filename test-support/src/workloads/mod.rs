@@ -1,4 +1,6 @@
-//! LAMMPS and GROMACS: how to install, run and read them.
+//! Real programs: how to install, run and read them.
+
+mod libraries;
 
 use std::ffi::OsString;
 use std::fs;
@@ -7,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::output::{Result, output_of};
+pub use libraries::{Scalapack, install_mpi4py, install_petsc};
 
 const LAMMPS_VERSION: &str = "2025.7.22.4.0";
 
@@ -15,8 +18,19 @@ pub struct Workload {
     pub name: &'static str,
     /// The program and its arguments. It writes `run.log` in its folder.
     pub command: Vec<OsString>,
+    /// The prefix of the MPICH that it comes with, unless it runs on any.
+    pub mpich: Option<PathBuf>,
     log: PathBuf,
-    is_gromacs: bool,
+    format: Log,
+}
+
+#[derive(Clone, Copy)]
+enum Log {
+    Lammps,
+    Gromacs,
+    Scalapack,
+    /// `Results`, lines of numbers, `Seconds` and a number, and `Finished`.
+    Plain,
 }
 
 pub struct Outcome {
@@ -77,7 +91,7 @@ impl Workload {
         let mut command =
             vec![lmp.into(), "-in".into(), input.into(), "-log".into(), log.clone().into()];
         command.extend(["-nocite", "-var", "steps", &steps.to_string()].map(OsString::from));
-        Ok(Self { name, command, log, is_gromacs: false })
+        Ok(Self { name, command, mpich: None, log, format: Log::Lammps })
     }
 
     pub fn water(gmx: &Path, steps: u32, folder: &Path) -> Result<Self> {
@@ -100,13 +114,19 @@ impl Workload {
             name: "GROMACS, PME water",
             command,
             log: folder.join("run.log"),
-            is_gromacs: true,
+            format: Log::Gromacs,
+            mpich: None,
         })
     }
 
     /// Whether the program has written the end of its log.
     pub fn has_finished(&self) -> bool {
-        let end = if self.is_gromacs { "Finished mdrun" } else { "Total wall time" };
+        let end = match self.format {
+            Log::Lammps => "Total wall time",
+            Log::Gromacs => "Finished mdrun",
+            Log::Plain => "Finished",
+            Log::Scalapack => "END OF TESTS",
+        };
         fs::read_to_string(&self.log).is_ok_and(|log| log.contains(end))
     }
 
@@ -115,9 +135,11 @@ impl Workload {
         let log = fs::read_to_string(&self.log)?;
         fs::remove_file(&self.log)?;
         // GROMACS computes in single precision, and prints six digits.
-        let (first, last, timing, tolerance) = match self.is_gromacs {
-            true => ("Started mdrun", "A V E R A G E S", ("Time:", 1), 1e-4),
-            false => ("Per MPI rank memory", "Loop time", ("Loop time of", 0), 1e-9),
+        let (first, last, timing, tolerance) = match self.format {
+            Log::Scalapack => return libraries::scalapack_outcome(&log),
+            Log::Plain => ("Results", "Seconds", ("Seconds", 0), 1e-9),
+            Log::Gromacs => ("Started mdrun", "A V E R A G E S", ("Time:", 1), 1e-4),
+            Log::Lammps => ("Per MPI rank memory", "Loop time", ("Loop time of", 0), 1e-9),
         };
         let after = |marker| {
             Ok::<_, String>(log.split_once(marker).ok_or(format!("no {marker:?} in:\n{log}"))?.1)

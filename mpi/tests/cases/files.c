@@ -113,6 +113,30 @@ static void merging(void) {
     OK(MPI_File_close(&file));
 }
 
+/* Each rank alone writes into the others' gaps, at the same time. FOLDER has room for one such write. */
+static void gaps(void) {
+    enum { COUNT = 200000 };
+    static int values[COUNT];
+    char name[4096];
+    MPI_File file;
+    for (int i = 0; i < COUNT; i++) values[i] = i * size + rank;
+    sprintf(name, "%s/data", getenv("FOLDER"));
+    OK(MPI_File_open(WORLD, name, MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file));
+    deal_ints(file, "native");
+    long writes = system_calls("syscw");
+    OK(MPI_File_write(file, values, COUNT, MPI_INT, &status));
+    CHECK(system_calls("syscw") - writes < 100);
+    OK(MPI_File_sync(file));
+    FILE *plain = fopen(name, "rb");
+    for (int i = 0; i < COUNT * size; i++) CHECK(getw(plain) == i);
+    CHECK(getw(plain) == EOF);
+    MPI_Barrier(WORLD);
+    FAILS(MPI_File_write(file, values, COUNT, MPI_INT, &status), MPI_ERR_NO_SPACE);
+    FAILS(MPI_File_write_all(file, values, COUNT, MPI_INT, &status), MPI_ERR_NO_SPACE);
+    FAILS(MPI_File_preallocate(file, 1 << 30), MPI_ERR_NO_SPACE);
+    OK(MPI_File_close(&file));
+}
+
 /* Ranks that all ask for the same runs would overfill an aggregator. */
 static void overlapping(void) {
     enum { COUNT = 1 << 21, RUN = 255 };
@@ -381,6 +405,7 @@ static void run(void) {
 #define CASE(function) if (!strcmp(name, #function)) return function()
     CASE(random_views);
     CASE(merging);
+    CASE(gaps);
     CASE(overlapping);
     CASE(full_disk);
     CASE(wrong_arguments);

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use rankwire_test_support::is_root;
+
 use crate::abi::MPI_ERR_NO_SUCH_FILE;
-use crate::support::{compile, outcome, output, rankwire, scratch};
+use crate::support::{compile, limited, outcome, output, rankwire, scratch};
 
 /// A link of its own for each case, since the program keeps its files beside itself.
 fn program(case: &str) -> Option<PathBuf> {
@@ -32,6 +34,17 @@ fn random_views_write_and_read_their_own_bytes_up_to_the_files_end() {
 #[test]
 fn collectives_merge_small_runs_in_bounded_memory_and_skip_holes() {
     passes("merging", &[(2, "shm")]);
+}
+
+#[test]
+fn short_runs_fill_each_others_gaps_in_few_calls_until_the_disk_is_full() {
+    let Some(program) = program("gaps").filter(|_| is_root()) else { return };
+    let (folder, job) = (scratch("small_disk"), rankwire(3, "shm"));
+    let mount = r#"mount -t tmpfs -o size=3m small "$FOLDER" && exec "$@""#;
+    let mut command = limited("unshare");
+    command.args(["--mount", "sh", "-c", mount, "sh"]).arg(job.get_program()).args(job.get_args());
+    let said = output(command.arg(program).env("CASE", "gaps").env("FOLDER", folder));
+    assert_eq!(said.matches("finalized").count(), 3);
 }
 
 #[test]

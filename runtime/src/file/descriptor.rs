@@ -12,6 +12,8 @@ use std::{fs, io, mem};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 
+#[cfg(target_os = "linux")]
+use super::mapping;
 use crate::base::{Facts, Fault, Result};
 
 /// Linux's locks belong to the open file. The standard's belong to the process, and end when it
@@ -54,8 +56,14 @@ impl File {
     /// Takes the arguments of `open(2)`.
     pub fn open(path: &Path, flags: OFlags, mode: Mode) -> Result<Self> {
         let opened = || {
-            let open = || rustix::fs::open(path, flags | OFlags::CLOEXEC, mode);
-            let inner = fs::File::from(retry_on_intr(open)?);
+            let open =
+                |flags| retry_on_intr(|| rustix::fs::open(path, flags | OFlags::CLOEXEC, mode));
+            // Only a file that may be read can be mapped.
+            let both_ways = flags
+                .contains(OFlags::WRONLY)
+                .then(|| open((flags - OFlags::WRONLY) | OFlags::RDWR));
+            let inner =
+                fs::File::from(both_ways.and_then(Result::ok).map_or_else(|| open(flags), Ok)?);
             if inner.metadata()?.is_dir() {
                 return Err(Errno::ISDIR.into());
             }
@@ -141,6 +149,19 @@ impl File {
         let written = self.inner.write_all_at(bytes, offset);
         self.is_dirty.store(true, Ordering::Relaxed);
         self.check("write", written)
+    }
+
+    /// Writes ascending runs that lie within the file, unless that needs a call for each.
+    #[cfg(target_os = "linux")]
+    pub(super) fn store(&self, runs: &[(u64, usize)], packed: &[u8]) -> bool {
+        let is_stored = mapping::is_local(&self.inner) && mapping::store(&self.inner, runs, packed);
+        self.is_dirty.store(true, Ordering::Relaxed);
+        is_stored
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(super) fn store(&self, _runs: &[(u64, usize)], _packed: &[u8]) -> bool {
+        false
     }
 
     /// Returns how many bytes it has read, which are fewer only at the file's end.

@@ -1,10 +1,11 @@
 //! One rank's access, with no part for the others.
 //!
-//! A write is one call for each run, and never touches the gaps, which others may be writing. A read
-//! takes runs that lie close together in one call.
+//! A write never touches the gaps, which others may be writing. A read takes runs that lie close
+//! together in one call, with their gaps.
 
 use std::ops::Range;
 
+use super::batch::Batch;
 use super::descriptor::{File, Lock};
 use super::memory::{Input, Output, grown};
 use super::placement::Placement;
@@ -46,14 +47,15 @@ impl File {
         bytes: Range<usize>,
         input: &mut Input<'_>,
     ) -> Result<()> {
-        let step = input.step();
+        let (step, mut batch) = (input.step(), Batch::new(self));
         bytes.clone().step_by(step).try_for_each(|start| {
             let part = start..bytes.end.min(start + step);
             let mut rest = input.get(part.clone())?;
             place.extents(part, |offset, len| {
-                self.write_at(rest.split_off(..len).expect("the runs hold the part"), offset)
+                batch.add(offset, rest.split_off(..len).expect("the runs hold the part"))
             })
-        })
+        })?;
+        batch.flush()
     }
 
     /// Returns where in `bytes` it has got to.

@@ -5,9 +5,12 @@
 //! (`two_phase`). The MPI library and the calls for `.npy` files both build on these.
 
 mod agreement;
+mod batch;
 mod coverage;
 mod descriptor;
 mod independent;
+#[cfg(target_os = "linux")]
+mod mapping;
 mod memory;
 mod npy;
 mod placement;

@@ -94,7 +94,8 @@ impl Workload {
             output_of(Command::new("python3").args(["-c", "import sys; print(sys.executable)"]))?;
         let path = OsString::from_iter([OsStr::new("PYTHONPATH="), packages.as_os_str()]);
         // Left to itself it takes the first MPI that it finds, whichever launcher has started it.
-        let rest = ["MPI4PY_MPIABI=mpich", python.trim(), "coupling.py", &steps.to_string()].map(OsString::from);
+        let rest = ["MPI4PY_MPIABI=mpich", python.trim(), "coupling.py", &steps.to_string()]
+            .map(OsString::from);
         Ok(Self::within(folder, "mpi4py, coupling", [path].into_iter().chain(rest)))
     }
 

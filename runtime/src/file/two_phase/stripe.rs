@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::base::{ErrorKind, Fault, Rank, Result};
+use crate::file::batch::Batch;
 use crate::file::coverage::Coverage;
 use crate::file::descriptor::{File, Lock};
 use crate::file::independent::BRIDGED_GAP;
@@ -84,9 +85,11 @@ impl Stripe {
             }
         }
         let _guard = file.lock(Lock::WhereNeeded, true, || span.clone())?;
-        self.coverage.extents(0).try_for_each(|extent| {
-            file.write_at(&self.bytes[extent.clone()], span.start + extent.start as u64)
-        })
+        let mut batch = Batch::new(file);
+        for extent in self.coverage.extents(0) {
+            batch.add(span.start + extent.start as u64, &self.bytes[extent])?;
+        }
+        batch.flush()
     }
 
     pub fn read(&mut self, file: &File, start: u64, requests: &[Vec<Row>]) -> Result<&Self> {

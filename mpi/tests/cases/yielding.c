@@ -4,7 +4,8 @@
 
 unsigned ucp_worker_progress(void *worker) {
     static unsigned (*progress)(void *);
-    if (!progress) progress = dlsym(RTLD_NEXT, __func__);
+    /* Python opens MPI privately, where RTLD_NEXT would not look. */
+    if (!progress) progress = dlsym(dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD), __func__);
     unsigned done = progress(worker);
     if (done == 0) sched_yield();
     return done;

@@ -109,7 +109,7 @@ fn job(args: Args, later: Vec<Later>) -> Result<Job, Box<dyn Error>> {
     for (Later { program, .. }, &ranks) in later.into_iter().zip(&placement.counts[1..]) {
         job = program.add(Some(job), ranks, mpi)?;
     }
-    let job = process.apply(hosts.apply(job, placement)?, mapping, mpi)?;
+    let job = hosts.apply(process.apply(job, mapping, mpi)?, placement)?;
     let job = trace.into_iter().fold(job, |job, folder| job.env("RANKWIRE_TRACE", folder));
     let job = transport.into_iter().fold(job, |job, name| job.env("RANKWIRE_TRANSPORT", name));
     // Both MPIs' launchers read it.

@@ -15,8 +15,7 @@ const HEADER: usize = size_of::<u16>();
 /// Deflate's quickest level that searches for matches.
 const LEVEL: u8 = 2;
 
-#[derive(Debug)]
-pub(crate) struct Table(Vec<u8>);
+pub(crate) struct Table(Box<dyn AsRef<[u8]>>);
 
 impl Table {
     /// The entries have come in frames, and so are shorter than [`MAX_FRAME`].
@@ -40,19 +39,19 @@ impl Table {
     }
 
     /// Refuses bytes that are not `size` entries.
-    pub fn new(bytes: Vec<u8>, size: usize) -> io::Result<Self> {
-        let table = Self(bytes);
+    pub fn new(bytes: impl AsRef<[u8]> + 'static, size: usize) -> io::Result<Self> {
+        let table = Self(Box::new(bytes));
         let (count, length) = (table.iter())
             .fold((0, 0), |(count, length), entry| (count + 1, length + HEADER + entry.len()));
-        if (count, length) == (size, table.0.len()) { Ok(table) } else { Err(malformed()) }
+        if (count, length) == (size, table.as_bytes().len()) { Ok(table) } else { Err(malformed()) }
     }
 
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0
+        (*self.0).as_ref()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        let mut rest = &self.0[..];
+        let mut rest = self.as_bytes();
         std::iter::from_fn(move || {
             let (header, body) = rest.split_first_chunk()?;
             let entry;
@@ -82,7 +81,7 @@ mod tests {
         assert_eq!(table.to_vecs(), entries);
         assert!(Table::unpack(&packed, 2).is_err() && Table::unpack(&packed[1..], 3).is_err());
         for length in 0..table.as_bytes().len() {
-            assert!(Table::new(table.as_bytes()[..length].to_vec(), 3).is_err());
+            assert!(Table::new(Vec::from(&table.as_bytes()[..length]), 3).is_err());
         }
         let inflated = Table::pack(std::iter::repeat_n(vec![0; 60_000], 3));
         assert!(Table::unpack(&inflated, 3).is_err());

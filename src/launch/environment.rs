@@ -7,7 +7,7 @@ use crate::Rank;
 use crate::system::variables;
 
 /// These describe a host, a login or an outer launcher. A name that ends in `_` is a prefix.
-const KEPT_BACK: [&str; 21] = [
+const KEPT_BACK: [&str; 24] = [
     "HOME",
     "USER",
     "LOGNAME",
@@ -28,6 +28,9 @@ const KEPT_BACK: [&str; 21] = [
     "PMI_",
     "PMIX_",
     "SLURMD_",
+    "SLURM_LOCALID",
+    "SLURM_NODEID",
+    "SLURM_PROCID",
     variables::PREFIX,
 ];
 

@@ -6,15 +6,13 @@
 //! Nothing here must work: a rank that gets no table asks the hub itself.
 
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut, Write};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use rankwire_runtime::transport::JobKey;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -23,6 +21,7 @@ use rustix::net::{
 
 use crate::control::table::Table;
 use crate::system::process::is_same_user;
+use crate::system::sealed::{self, Mapping};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
@@ -71,16 +70,13 @@ impl Relay {
             _ => None,
         });
         let file = file.ok_or(io::ErrorKind::UnexpectedEof)?;
-        let mut bytes = vec![0; file.metadata()?.len().min(Table::limit(size) as u64) as usize];
-        file.read_exact_at(&mut bytes, 0)?;
-        Table::new(bytes, size)
+        Table::new(Mapping::new(&file, Table::limit(size))?, size)
     }
 
     /// Never blocks. Followers that are left when it fails see their connections close.
     pub fn pass_on(self, table: &Table) -> io::Result<()> {
         let Self::Leader(listener) = self else { return Ok(()) };
-        let mut file = File::from(memfd_create("rankwire-table", MemfdFlags::CLOEXEC)?);
-        file.write_all(table.as_bytes())?;
+        let file = sealed::file("rankwire-table", table.as_bytes())?;
         let files = [file.as_fd()];
         let followers = std::iter::from_fn(|| net::accept_with(&listener, FLAGS).ok());
         for follower in followers.take(FOLLOWERS as usize + 1).filter(|it| is_same_user(it.as_fd()))
@@ -106,7 +102,7 @@ mod tests {
         let table = Table::unpack(&Table::pack([vec![1; 500], vec![2]].into_iter()), 2).unwrap();
         let [leader, first, second] = [0; 3].map(|round| Relay::join(&key, round));
         let kind = |relay: &Relay, seconds| {
-            relay.receive(2, Duration::from_secs(seconds)).unwrap_err().kind()
+            relay.receive(2, Duration::from_secs(seconds)).err().unwrap().kind()
         };
         assert_eq!(kind(&first, 0), io::ErrorKind::WouldBlock);
         leader.pass_on(&table).unwrap();

@@ -7,6 +7,8 @@ pub(crate) mod limits;
 pub(crate) mod network;
 pub(crate) mod process;
 pub(crate) mod quota;
+#[cfg(target_os = "linux")]
+pub(crate) mod sealed;
 pub(crate) mod signals;
 pub(crate) mod stdio;
 pub(crate) mod tree;

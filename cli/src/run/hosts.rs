@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "COMMAND")]
     rsh: Option<String>,
 
-    /// Copy the program, and rankwire itself, to hosts with no shared disk
+    /// Copy the programs, and rankwire itself, to hosts with no shared disk
     #[arg(long)]
     copy: bool,
 
@@ -134,9 +134,11 @@ impl Args {
             let rsh = shlex::split(text).filter(|words| !words.is_empty());
             job = job.rsh(rsh.ok_or(format!("--rsh {text:?} is empty or has an unclosed quote"))?);
         } else if let Some(srun) = srun {
+            // Slurm passes the environment on, with each node's own values for its GPUs and the like.
+            job = job.rsh(srun).forward_env(false);
             // Scripts size their threads by it, and the agent's step must not see it.
             let cpus = "SLURM_CPUS_PER_TASK";
-            job = env::var_os(cpus).into_iter().fold(job.rsh(srun), |job, it| job.env(cpus, it));
+            job = env::var_os(cpus).into_iter().fold(job, |job, it| job.env(cpus, it));
         }
         let agent = [env::current_exe()?.into_os_string(), "agent".into()];
         let job = job.host_of_each(hosts).agent(agent).copy(self.copy);

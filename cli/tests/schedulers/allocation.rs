@@ -58,7 +58,7 @@ fn a_batch_script_runs_on_its_nodes_through_srun() {
     let batch = format!(
         "#!/bin/sh
          export MODULE=loaded
-         {0} run sh -c 'echo $RANKWIRE_RANK saw $(hostname) $SLURM_LOCALID $SLURM_CPUS_PER_TASK/$SLURM_CPUS_ON_NODE $MODULE'
+         {0} run -genvall sh -c 'echo $RANKWIRE_RANK saw $(hostname) $SLURM_LOCALID $SLURM_CPUS_PER_TASK/$SLURM_CPUS_ON_NODE $MODULE'
          {0} run {program}
          touch finished\n",
         *RANKWIRE

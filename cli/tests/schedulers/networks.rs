@@ -5,12 +5,13 @@ use rankwire_test_support::process::*;
 
 use crate::mpiexec::hydra;
 
-/// Each rank says on which network it listens.
+/// Each rank says on which network it listens first. Its later sockets are only for large messages.
 fn show_network() -> rankwire::Result<()> {
     let world = rankwire::init().wait()?;
-    let sockets = finish(&mut command(&words(&["ss", "-Hltnp"]))).stdout;
-    let own = format!("pid={},", std::process::id());
-    let row = sockets.lines().find(|row| row.contains(&own)).unwrap();
+    let sockets = finish(&mut command(&words(&["ss", "-Hltnp", "src", "10.0.0.0/8"]))).stdout;
+    let own = format!("pid={},fd=", std::process::id());
+    let descriptor = |row: &str| row.split_once(&own)?.1.split_once(')')?.0.parse::<u32>().ok();
+    let (_, row) = sockets.lines().filter_map(|row| Some((descriptor(row)?, row))).min().unwrap();
     println!("{}", &row.split_whitespace().nth(3).unwrap()[..5]);
     world.shutdown().wait()
 }
@@ -39,7 +40,7 @@ fn dropped_calls_move_no_rank_to_the_second_network_and_a_dead_first_moves_all()
         let hosts = "-localhost 10.77.0.1 -hosts 10.77.0.1:1,10.77.0.2:2,10.77.0.3:1 -n 4";
         let mut job = cluster.testbed(&format!("exec 1 {hydra} {hosts} -launcher rsh"));
         job.args(["-launcher-exec", TESTBED]).args(&program).env("RANKWIRE_PORTS", "61000-61020");
-        let said = finish(&mut job).stdout;
+        let said = finish(&mut job).lines().concat();
         ["10.77", "10.88"].map(|network| said.matches(network).count())
     };
     // The third host's first three SYNs outlast the first address's head start.

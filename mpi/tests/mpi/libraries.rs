@@ -66,10 +66,10 @@ fn hdf5(folder: &str, sizes: &[usize]) {
 }
 
 fn mpi4py(folder: &str, sizes: &[usize]) {
-    let packages = or_skip("mpi4py from PyPI", workloads::install_mpi4py(CACHE.as_ref()));
-    if let Some(packages) = packages {
+    let prefix = or_skip("mpi4py from PyPI", workloads::install_mpi4py(CACHE.as_ref()));
+    if let Some(prefix) = prefix {
         let folder = scratch(folder);
-        compare(&Workload::mpi4py(&packages, 6, &folder).unwrap(), &folder, sizes);
+        compare(&Workload::mpi4py(&prefix, 6, &folder).unwrap(), &folder, sizes);
     }
 }
 

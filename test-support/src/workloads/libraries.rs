@@ -1,6 +1,6 @@
 //! Parallel HDF5, mpi4py, ScaLAPACK and PETSc, as others built them against MPICH.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -19,12 +19,13 @@ fn install(cache: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> 
     Ok(folder)
 }
 
-/// Returns a folder for `PYTHONPATH`.
+/// Returns a virtual environment, with PyPI's MPICH. Debian's can't make a view of mpi4py's datatypes.
 pub fn install_mpi4py(cache: &Path) -> Result<PathBuf> {
     install(cache, "mpi4py-4.1.2", |folder| {
-        let mut pip = Command::new("python3");
-        pip.args(["-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"]);
-        output_of(pip.args(["mpi4py==4.1.2", "numpy", "--target"]).arg(folder)).map(drop)
+        output_of(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
+        let mut pip = Command::new(folder.join("bin/pip"));
+        pip.args(["install", "--quiet", "--no-compile", "--only-binary=:all:"]);
+        output_of(pip.args(["mpi4py==4.1.2", "mpich==5.0.2", "numpy"])).map(drop)
     })
 }
 
@@ -86,17 +87,12 @@ impl Workload {
         Ok(Self::within(folder, "HDF5, one file", program))
     }
 
-    pub fn mpi4py(packages: &Path, steps: u32, folder: &Path) -> Result<Self> {
+    pub fn mpi4py(prefix: &Path, steps: u32, folder: &Path) -> Result<Self> {
         fs::create_dir_all(folder)?;
         fs::write(folder.join("coupling.py"), include_str!("inputs/coupling.py"))?;
-        // By its own path, since other hosts may have another `python3` first.
-        let python =
-            output_of(Command::new("python3").args(["-c", "import sys; print(sys.executable)"]))?;
-        let path = OsString::from_iter([OsStr::new("PYTHONPATH="), packages.as_os_str()]);
-        // Left to itself it takes the first MPI that it finds, whichever launcher has started it.
-        let rest = ["MPI4PY_MPIABI=mpich", python.trim(), "coupling.py", &steps.to_string()]
-            .map(OsString::from);
-        Ok(Self::within(folder, "mpi4py, coupling", [path].into_iter().chain(rest)))
+        let program =
+            [prefix.join("bin/python").into(), "coupling.py".into(), steps.to_string().into()];
+        Ok(Self { mpich: Some(prefix.into()), ..Self::within(folder, "mpi4py, coupling", program) })
     }
 
     /// On a cube of this side.

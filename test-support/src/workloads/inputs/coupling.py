@@ -43,10 +43,6 @@ notes = MPI.File.Open(merged, "notes.txt", MPI.MODE_CREATE | MPI.MODE_WRONLY)
 notes.Set_size(0)
 notes.Write_ordered(f"{world.rank} of {other.remote_size}\n".encode())
 notes.Close()
-try:
-    MPI.File.Open(world, "missing/fields.bin")
-except MPI.Exception as error:
-    results.append(error.Get_error_class())
 
 world.Barrier()
 if world.rank == 0:

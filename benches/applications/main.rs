@@ -105,7 +105,7 @@ fn library(library: Library, folder: &Path) -> Result<Workload> {
     match library {
         Library::Hdf5 => Workload::hdf5(16, folder),
         Library::Mpi4py => Workload::mpi4py(&workloads::install_mpi4py(cache)?, 200, folder),
-        Library::Scalapack => Workload::scalapack(&Scalapack::install(cache)?, 1200, folder),
+        Library::Scalapack => Workload::scalapack(&Scalapack::install(cache)?, &[600; 8], folder),
         Library::Petsc => Workload::petsc(&workloads::install_petsc(cache)?, 36, folder),
     }
 }

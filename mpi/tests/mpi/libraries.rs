@@ -1,9 +1,9 @@
 //! Libraries that others built against MPICH give the results that they give on it, on one host and
 //! on two.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::{env, fs};
 
@@ -11,9 +11,10 @@ use rankwire_test_support::cluster::{Cluster, Topology, addresses};
 use rankwire_test_support::workloads::{self, Scalapack, Workload};
 use rankwire_test_support::{Result, installed, skip};
 
-use crate::support::{PREFIX, compile, limited, mpich, outcome, output, rankwire, scratch};
+use crate::support::{PREFIX, compile, outcome, output, scratch};
 
 const CACHE: &str = env!("CARGO_TARGET_TMPDIR");
+const SECONDS: f64 = 600.0;
 
 static SCALAPACK: LazyLock<Option<Scalapack>> =
     LazyLock::new(|| or_skip("ScaLAPACK from apt", Scalapack::install(CACHE.as_ref())));
@@ -24,30 +25,42 @@ fn or_skip<T>(need: &str, result: Result<T>) -> Option<T> {
     result.inspect_err(|error| skip(&format!("{need}: {error}"))).ok()
 }
 
-/// Rankwire's launcher on one host and on two. Each lacks only the program.
-fn launchers(cluster: Option<&Cluster>, ranks: usize) -> impl Iterator<Item = Command> {
-    let across = cluster.map(|cluster| {
-        let mut command = cluster.within(300.0, "exec 1");
-        command.arg(PREFIX.join("bin/rankwire")).env_remove("LD_LIBRARY_PATH");
-        command.args(["run", "--mpi", "-n", &ranks.to_string(), "--hosts", &addresses(2)]);
-        command.args(["--rsh", &cluster.rsh()]);
-        command
-    });
-    [rankwire(ranks, "shm")].into_iter().chain(across)
+/// A command with a deadline that suits the longest tester, on two cores.
+fn patient(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("timeout");
+    command.args(["--kill-after=5", &SECONDS.to_string()]).arg(program).stdin(Stdio::null());
+    command.env_remove("LD_LIBRARY_PATH");
+    command
 }
 
-fn compare(workload: &Workload, folder: &Path, sizes: &[usize]) {
-    let Some(yielding) = &*YIELDING else { return };
-    workloads::link_both_names(&workloads::debians_library().unwrap(), folder).unwrap();
+/// The MPICH under a prefix, or Debian's. It lacks only the program.
+fn mpich(prefix: Option<&Path>, ranks: usize) -> Option<Command> {
+    let mut command = patient(prefix.map_or("mpiexec.mpich".into(), |it| it.join("bin/mpiexec")));
+    command.args(["-localhost", "127.0.0.1", "-n", &ranks.to_string()]).env("UCX_TLS", "sm,self");
+    if prefix.is_none() {
+        command.args(["-genv", "LD_PRELOAD"]).arg(YIELDING.as_ref()?);
+    }
+    Some(command)
+}
+
+/// Rankwire's launcher on one host and on two. Each lacks only the program.
+fn launchers(cluster: Option<&Cluster>, ranks: usize) -> impl Iterator<Item = Command> {
+    let (rankwire, run) = (PREFIX.join("bin/rankwire"), ["run", "--mpi", "-n", &ranks.to_string()]);
+    let mut alone = patient(&rankwire);
+    alone.args(run);
+    let across = cluster.map(|cluster| {
+        let mut command = cluster.within(SECONDS, "exec 1");
+        command.arg(rankwire).args(run).env_remove("LD_LIBRARY_PATH");
+        command.args(["--hosts", &addresses(2), "--rsh", &cluster.rsh()]);
+        command
+    });
+    [alone].into_iter().chain(across)
+}
+
+fn compare(workload: &Workload, sizes: &[usize]) {
     let cluster = Cluster::up(Topology::unshaped(2));
     for &ranks in sizes {
-        let mut own = mpich(ranks);
-        own.env("LD_LIBRARY_PATH", folder).args(["-genv", "LD_PRELOAD"]).arg(yielding);
-        if let Some(prefix) = &workload.mpich {
-            own = limited(prefix.join("bin/mpiexec"));
-            own.args(["-localhost", "127.0.0.1", "-n", &ranks.to_string()])
-                .env("UCX_TLS", "sm,self");
-        }
+        let Some(mut own) = mpich(workload.mpich.as_deref(), ranks) else { return };
         output(own.args(&workload.command));
         let expected = workload.outcome().unwrap();
         for mut launcher in launchers(cluster.as_ref(), ranks) {
@@ -61,7 +74,7 @@ fn compare(workload: &Workload, folder: &Path, sizes: &[usize]) {
 fn hdf5(folder: &str, sizes: &[usize]) {
     if installed("h5pcc.mpich") {
         let folder = scratch(folder);
-        compare(&Workload::hdf5(4, &folder).unwrap(), &folder, sizes);
+        compare(&Workload::hdf5(4, &folder).unwrap(), sizes);
     }
 }
 
@@ -69,7 +82,7 @@ fn mpi4py(folder: &str, sizes: &[usize]) {
     let prefix = or_skip("mpi4py from PyPI", workloads::install_mpi4py(CACHE.as_ref()));
     if let Some(prefix) = prefix {
         let folder = scratch(folder);
-        compare(&Workload::mpi4py(&prefix, 6, &folder).unwrap(), &folder, sizes);
+        compare(&Workload::mpi4py(&prefix, 6, &folder).unwrap(), sizes);
     }
 }
 
@@ -96,14 +109,14 @@ fn petsc_solves_with_mumps_as_on_its_own_mpich() {
     let prefix = || workloads::install_petsc(CACHE.as_ref());
     let Some(prefix) = or_skip("micromamba, and PETSc from conda-forge", prefix()) else { return };
     let folder = scratch("petsc");
-    compare(&Workload::petsc(&prefix, 20, &folder).unwrap(), &folder, &[2, 4]);
+    compare(&Workload::petsc(&prefix, 20, &folder).unwrap(), &[2, 4]);
 }
 
 #[test]
 #[ignore = "it downloads Debian's packages"]
 fn scalapack_factors_a_matrix_as_on_mpich() {
     let (Some(scalapack), folder) = (&*SCALAPACK, scratch("scalapack")) else { return };
-    compare(&Workload::scalapack(scalapack, 300, &folder).unwrap(), &folder, &[2]);
+    compare(&Workload::scalapack(scalapack, &[300], &folder).unwrap(), &[2]);
 }
 
 /// Whether a tester ends well, and what it says of its tests. Lines with times give only their verdict.
@@ -123,7 +136,7 @@ fn verdicts(launcher: &mut Command, tester: &[OsString]) -> (bool, Vec<String>) 
 #[test]
 #[ignore = "the testers take minutes"]
 fn scalapacks_testers_give_the_verdicts_that_they_give_on_mpich() {
-    let (Some(scalapack), Some(yielding)) = (&*SCALAPACK, &*YIELDING) else { return };
+    let Some(scalapack) = &*SCALAPACK else { return };
     let names = fs::read_dir(&scalapack.testers).unwrap();
     let mut names = Vec::from_iter(names.map(|it| it.unwrap().file_name().into_string().unwrap()));
     names.retain(|name| name.starts_with("xd") || name.starts_with("xz"));
@@ -135,7 +148,8 @@ fn scalapacks_testers_give_the_verdicts_that_they_give_on_mpich() {
     let cluster = Cluster::up(Topology::unshaped(2));
     for tester in names.split(',').map(|name| scalapack.testers.join(name)) {
         let command = scalapack.command(&tester, tester.parent().unwrap());
-        let expected = verdicts(mpich(4).args(["-genv", "LD_PRELOAD"]).arg(yielding), &command);
+        let Some(mut own) = mpich(None, 4) else { return };
+        let expected = verdicts(&mut own, &command);
         // The last test of BLACS is that it can abort.
         let has_ended = expected.0 || tester.parent().unwrap().ends_with("BLACS");
         assert!(has_ended && !expected.1.is_empty(), "{tester:?} on MPICH: {expected:?}");

@@ -106,13 +106,16 @@ impl Workload {
         Ok(Self { mpich: Some(prefix.into()), ..Self::within(folder, "PETSc, MUMPS", program) })
     }
 
-    /// Factors matrices of this order on two ranks, in a row and in a column.
-    pub fn scalapack(scalapack: &Scalapack, order: u32, folder: &Path) -> Result<Self> {
+    /// Factors matrices of these orders on two ranks, in a row and in a column. The tester has the memory
+    /// for 20 of them, of orders up to 600.
+    pub fn scalapack(scalapack: &Scalapack, orders: &[u32], folder: &Path) -> Result<Self> {
         fs::create_dir_all(folder)?;
+        let (count, orders) =
+            (orders.len(), Vec::from_iter(orders.iter().map(u32::to_string)).join(" "));
         // A title in two lines, the log and its unit, the sizes, the blocks, the right-hand sides and
         // their blocks, the grids, the threshold, and whether to refine.
         let input = format!(
-            "'LU'\n'two ranks'\n'run.log'\n7\n1\n{order}\n{order}\n2\n16 64\n1\n4\n1\n4\n2\n1 2\n2 1\n1.0\nF\n"
+            "'LU'\n'two ranks'\n'run.log'\n7\n{count}\n{orders}\n{orders}\n2\n16 64\n1\n4\n1\n4\n2\n1 2\n2 1\n1.0\nF\n"
         );
         fs::write(folder.join("LU.dat"), input)?;
         let command = scalapack.command("xdlu".as_ref(), folder);

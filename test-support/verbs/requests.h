@@ -50,8 +50,8 @@ static int send_to(struct pair *pair, struct known_pair *own, struct request *re
 
 static int attempt(struct pair *pair, struct known_pair *own, struct request *request) {
   struct known_pair *peer = &fabric->pairs[own->peer];
-  if (!reaches(own->device, peer->device) || (peer->state != IBV_QPS_RTR && peer->state != IBV_QPS_RTS) ||
-      (kill(peer->process, 0) && errno == ESRCH)) {
+  if (!reaches(own->device, peer->device) || is_set("hung-", name_of(own->device)) ||
+      (peer->state != IBV_QPS_RTR && peer->state != IBV_QPS_RTS) || (kill(peer->process, 0) && errno == ESRCH)) {
     if (!pair->silent_since) pair->silent_since = seconds();
     return seconds() - pair->silent_since < pair->patience ? LATER : IBV_WC_RETRY_EXC_ERR;
   }
@@ -95,6 +95,7 @@ static int work(struct pair *pair) {
       return 1;
     }
     pair->done++, pair->was_refused = 0;
+    if (status == IBV_WC_RETRY_EXC_ERR) note(own->device, "lost", 0, 0);
     if (status != IBV_WC_SUCCESS) own->state = IBV_QPS_ERR;
     if (status != IBV_WC_SUCCESS || request->work.send_flags & IBV_SEND_SIGNALED)
       complete(own->completions, (struct ibv_wc){.wr_id = request->work.wr_id, .status = status,

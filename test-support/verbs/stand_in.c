@@ -13,7 +13,7 @@
 //   few-pairs        devices report 16 queue pairs     slow-pins       pinning over 1 MiB waits
 //   cut-NAME         its packets are dropped           no-arp-NAME     it resolves no address
 //   no-pairs-NAME    it makes no queue pair            no-pins-NAME    pinning over 1 MiB fails
-//   hung-NAME        even its packets to itself are dropped
+//   hung-NAME        it connects, and then drops even its packets to itself
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <dlfcn.h>
@@ -96,7 +96,6 @@ static int release(void *object, size_t bytes) {
 }
 
 static int reaches(int from, int to) {
-  if (is_set("hung-", name_of(from))) return 0;
   return from == to || (to >= 0 && !is_set("cut-", name_of(from)) && !is_set("cut-", name_of(to)) &&
                         (devices[from].ip >> 8 == devices[to].ip >> 8 || is_set("routed", "")));
 }
@@ -288,8 +287,13 @@ int ibv_modify_qp(struct ibv_qp *outer, struct ibv_qp_attr *to, int mask) {
     while (other >= 0 && devices[other].ip != ntohl(ip)) other--;
     note(known->device, "connect", to->ah_attr.grh.traffic_class, to->ah_attr.sl);
     // The kernel waits this long for ARP.
-    if (!reaches(known->device, other) || (other != known->device && is_set("no-arp-", name_of(known->device))))
-      return sleep(1), ETIMEDOUT;
+    if (!reaches(known->device, other) || (other != known->device && is_set("no-arp-", name_of(known->device)))) {
+      static int waiting;
+      note(known->device, "unresolved", __atomic_add_fetch(&waiting, 1, __ATOMIC_RELAXED), 0);
+      sleep(1);
+      __atomic_sub_fetch(&waiting, 1, __ATOMIC_RELAXED);
+      return ETIMEDOUT;
+    }
     known->peer = to->dest_qp_num;
     require(fabric->pairs[known->peer].device == other, "a pair is connected to one on the port that it names");
   }

@@ -148,6 +148,8 @@ fn silent_ports_are_tried_side_by_side_and_then_use_tcp() {
     let fabric = hosts_with(&["connectx"; 6], silence);
     on_stand_in_hosts(&fabric, &hosts, &[], |world| {
         assert_others_use(world, "tcp");
+        let most_at_once = fabric.calls("unresolved").iter().map(|call| call.numbers[0]).max();
+        assert_eq!(most_at_once, Some(hosts.len() - 1));
         exchange(world, 0, &[8])
     });
 }

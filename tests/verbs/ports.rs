@@ -100,6 +100,20 @@ fn a_port_that_is_dead_at_the_start_is_left_out_though_it_is_the_nearest() {
 }
 
 #[test]
+fn a_stripe_that_connects_but_carries_nothing_is_left_out() {
+    let devices = ["* near connectx 10.1.0.1", "* far connectx 10.1.1.1"];
+    let fabric = fabric(&devices, |fabric| {
+        place_near(fabric, &["near"]);
+        fabric.set("hung-far");
+    });
+    over_stand_in(2, &fabric).env("RANKWIRE_VERBS_RETRY_TIMEOUT", "30ms").run(|world| {
+        exchange(&world, 0, &[LARGE])?;
+        wait_until(|| fabric.calls("lost").len() == 2);
+        exchange(&world, 1, &[LARGE; 2]).map(|()| assert_eq!(bytes_read(&fabric, "far"), 0))
+    });
+}
+
+#[test]
 fn a_stripe_that_is_cut_later_fails_with_its_name() {
     let devices = ["* near connectx 10.1.0.1", "* far connectx 10.1.1.1"];
     let fabric = fabric(&devices, |fabric| place_near(fabric, &["near"]));

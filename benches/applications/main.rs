@@ -1,6 +1,6 @@
-//! Runs the same binaries on MPICH and on Rankwire, on one test host, and on two at 1 Gbit.
+//! Runs the same binaries on their own MPI and on Rankwire, on one test host, and on two at 1 Gbit.
 //!
-//! The contenders take turns within each repeat, and every run's results must equal MPICH's first.
+//! The contenders take turns within each repeat, and every run's results must equal that MPI's first.
 
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use clap::Parser;
 use rankwire_test_support::cluster::{Cluster, TESTBED, Topology};
 use rankwire_test_support::results::{Cells, machine, markdown, publish};
 use rankwire_test_support::statistics::{interval, median};
-use rankwire_test_support::workloads::{self, Outcome, Scalapack, Workload};
+use rankwire_test_support::workloads::{self, Mpi, Outcome, Scalapack, Workload};
 use rankwire_test_support::{Result, output_of};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
@@ -31,10 +31,10 @@ struct Options {
     /// A gmx_mpi built against MPICH, as by benches/applications/build-gromacs. Without it, only LAMMPS runs.
     #[arg(long)]
     gromacs: Option<PathBuf>,
-    /// Runs these libraries instead, and installs what they need. HDF5 needs Debian's libhdf5-mpich-dev, and
-    /// PETSc micromamba.
+    /// Runs these instead, each against the MPI that it was built for. HDF5 needs Debian's libhdf5-mpich-dev,
+    /// PETSc micromamba, and those for Open MPI their own packages.
     #[arg(long, value_delimiter = ',')]
-    libraries: Vec<Library>,
+    programs: Vec<Program>,
     /// Runs only the rows whose workload or link holds this text.
     #[arg(long, default_value = "")]
     only: String,
@@ -65,11 +65,15 @@ struct Options {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Library {
+enum Program {
     Hdf5,
     Mpi4py,
     Scalapack,
     Petsc,
+    Gromacs,
+    Lammps,
+    Hpcc,
+    Espresso,
 }
 
 struct Link {
@@ -77,7 +81,7 @@ struct Link {
     hosts: usize,
     loss_per_mille: u32,
     repeats: u32,
-    /// Each with how many times as fast as MPICH it should be.
+    /// Each with how many times as fast as MPI it should be.
     transports: &'static [(&'static str, Option<f64>)],
 }
 
@@ -100,19 +104,23 @@ fn main() -> ExitCode {
 }
 
 /// Each takes a second or two.
-fn library(library: Library, folder: &Path) -> Result<Workload> {
-    let (cache, folder) = (Path::new(CACHE), &folder.join(format!("library-{}", library as u8)));
-    match library {
-        Library::Hdf5 => Workload::hdf5(16, folder),
-        Library::Mpi4py => Workload::mpi4py(&workloads::install_mpi4py(cache)?, 200, folder),
-        Library::Scalapack => Workload::scalapack(&Scalapack::install(cache)?, &[600; 8], folder),
-        Library::Petsc => Workload::petsc(&workloads::install_petsc(cache)?, 36, folder),
+fn packaged(program: Program, folder: &Path) -> Result<Workload> {
+    let (cache, folder) = (Path::new(CACHE), &folder.join(format!("program-{}", program as u8)));
+    match program {
+        Program::Hdf5 => Workload::hdf5(16, folder),
+        Program::Mpi4py => Workload::mpi4py(&workloads::install_mpi4py(cache)?, 200, folder),
+        Program::Scalapack => Workload::scalapack(&Scalapack::install(cache)?, &[600; 8], folder),
+        Program::Petsc => Workload::petsc(&workloads::install_petsc(cache)?, 36, folder),
+        Program::Gromacs => Workload::debians_gromacs(200, folder),
+        Program::Lammps => Workload::debians_lammps(200, folder),
+        Program::Hpcc => Workload::hpcc(1000, folder),
+        Program::Espresso => Workload::espresso(folder),
     }
 }
 
 fn chosen_workloads(options: &Options, folder: &Path) -> Result<Vec<Workload>> {
-    if !options.libraries.is_empty() {
-        return options.libraries.iter().map(|&it| library(it, folder)).collect();
+    if !options.programs.is_empty() {
+        return options.programs.iter().map(|&it| packaged(it, folder)).collect();
     }
     let lmp = workloads::install_lammps(CACHE.as_ref())?;
     let mut all = vec![
@@ -133,7 +141,7 @@ fn chosen_workloads(options: &Options, folder: &Path) -> Result<Vec<Workload>> {
 fn compare(options: Options) -> Result<()> {
     let folder = tempfile::tempdir_in(CACHE)?;
     let (all, folder) = (chosen_workloads(&options, folder.path())?, folder.path());
-    let is_of_libraries = !options.libraries.is_empty();
+    let is_packaged = !options.programs.is_empty();
     let mut links = vec![
         Link {
             name: "one host",
@@ -157,7 +165,7 @@ fn compare(options: Options) -> Result<()> {
             transports: &[("auto", Some(2.0)), ("udp", None)],
         },
     ];
-    if is_of_libraries {
+    if is_packaged {
         links.retain(|link| link.loss_per_mille == 0);
         links.iter_mut().for_each(|link| link.transports = &[("auto", Some(1.0))]);
     }
@@ -177,10 +185,7 @@ fn compare(options: Options) -> Result<()> {
     }
     print!("{}", markdown(&rows));
     if options.write {
-        let version = output_of(Command::new(&bench.mpiexec).arg("--version"))?;
-        let version = version.split_whitespace().find(|word| word.starts_with(char::is_numeric));
-        let machine = machine(cores()?.split(',').count())?;
-        publish(&rows, &format!("{machine}; MPICH {}", version.unwrap_or_default()))?;
+        publish(&rows, &machine(cores()?.split(',').count())?)?;
     }
     Ok(())
 }
@@ -203,32 +208,32 @@ impl Bench {
     }
 
     fn rows(&self, link: &Link, workload: &Workload) -> Result<Vec<Cells>> {
-        let (mut mpich, mut ours) =
+        let (mut own, mut ours) =
             (Vec::new(), Vec::from_iter(link.transports.iter().map(|_| Vec::new())));
         for _ in 0..link.repeats {
-            mpich.push(self.run(link, workload, None)?);
+            own.push(self.run(link, workload, None)?);
             for (&(transport, _), outcomes) in link.transports.iter().zip(&mut ours) {
                 let outcome = self.run(link, workload, Some(transport))?;
                 outcome
-                    .check_against(&mpich[0])
+                    .check_against(&own[0])
                     .map_err(|error| format!("{} on {transport}: {error}", workload.name))?;
                 outcomes.push(outcome);
             }
         }
         let mut rows = Vec::new();
         for (&(transport, target), outcomes) in link.transports.iter().zip(&ours) {
-            let ratios = outcomes.iter().zip(&mpich).map(|(ours, its)| its.seconds / ours.seconds);
+            let ratios = outcomes.iter().zip(&own).map(|(ours, its)| its.seconds / ours.seconds);
             let ratios = Vec::from_iter(ratios);
             let ratio = median(ratios.iter().copied()).ok_or("nothing ran")?;
             let spread = interval(&ratios).map(|(low, high)| format!(" ({low:.2}-{high:.2})"));
             let seconds = |runs: &[Outcome]| median(runs.iter().map(|run| run.seconds));
-            let (ours, theirs) = seconds(outcomes).zip(seconds(&mpich)).ok_or("nothing ran")?;
+            let (ours, theirs) = seconds(outcomes).zip(seconds(&own)).ok_or("nothing ran")?;
             rows.push(vec![
                 format!("{}, speed", workload.name),
                 link.name.into(),
                 format!("{transport} mpi"),
                 format!("{ours:.3} s"),
-                format!("{theirs:.3} s, MPICH"),
+                format!("{theirs:.3} s, {}", self.name_of(&workload.mpi)?),
                 format!("{ratio:.2}x{}", spread.unwrap_or_default()),
                 target.map(|target| format!(">= {target}x")).unwrap_or_default(),
                 link.repeats.to_string(),
@@ -238,7 +243,7 @@ impl Bench {
         Ok(rows)
     }
 
-    /// On Rankwire with a transport, and on MPICH with none.
+    /// On Rankwire with a transport, and on its own MPI with none.
     fn run(&self, link: &Link, workload: &Workload, transport: Option<&str>) -> Result<Outcome> {
         let mut command = self.cluster.within(SECONDS_FOR_A_RUN, "exec 1");
         command.env("OMP_NUM_THREADS", "1");
@@ -248,23 +253,13 @@ impl Bench {
                 command.args(["--hosts", HOSTS, "--rsh", &shlex::try_quote(TESTBED)?]);
             }
         } else {
-            match &workload.mpich {
-                Some(prefix) => command.arg(prefix.join("bin/mpiexec")),
-                None => command.arg(&self.mpiexec).env("LD_LIBRARY_PATH", &self.libraries),
-            };
-            command.args(["-localhost", FIRST_HOST]);
-            if link.hosts > 1 {
-                command.args(["-hosts", HOSTS, "-launcher", "rsh", "-launcher-exec", TESTBED]);
-                // Test hosts share a kernel, so MPICH would join them by shared memory if it could.
-                command.envs([("UCX_TLS", "tcp,self"), ("UCX_NET_DEVICES", "eth0")]);
-                command.envs([("FI_PROVIDER", "tcp"), ("MPIR_CVAR_NOLOCAL", "1")]);
-            }
+            self.add_own_launcher(&mut command, link, &workload.mpi);
         }
         command.args(["-n", "2", PIN, &cores()?]).args(&workload.command);
         let sent_before = self.cluster.bytes_sent_by_first_host()?;
         let output = match transport {
             Some(_) => output_of(&mut command)?,
-            None => self.output_of_mpich(&mut command, workload)?,
+            None => self.output_on_own_mpi(&mut command, workload)?,
         };
         let sent = self.cluster.bytes_sent_by_first_host()? - sent_before;
         if link.hosts > 1 && sent < LEAST_BYTES {
@@ -280,8 +275,45 @@ impl Bench {
         Ok(outcome)
     }
 
+    fn launcher_of(&self, mpi: &Mpi) -> PathBuf {
+        match mpi {
+            Mpi::AnyMpich => self.mpiexec.clone(),
+            Mpi::OwnMpich(prefix) => prefix.join("bin/mpiexec"),
+            Mpi::OpenMpi => "mpirun.openmpi".into(),
+        }
+    }
+
+    fn name_of(&self, mpi: &Mpi) -> Result<String> {
+        let said = output_of(Command::new(self.launcher_of(mpi)).arg("--version"))?;
+        let version = said.split_whitespace().find(|word| word.starts_with(char::is_numeric));
+        let name = if *mpi == Mpi::OpenMpi { "Open MPI" } else { "MPICH" };
+        Ok(format!("{name} {}", version.unwrap_or_default()))
+    }
+
+    /// Test hosts share a kernel, so an MPI would join them by shared memory if it could.
+    fn add_own_launcher(&self, command: &mut Command, link: &Link, mpi: &Mpi) {
+        command.arg(self.launcher_of(mpi));
+        if *mpi == Mpi::OpenMpi {
+            command.args(["--allow-run-as-root", "--bind-to", "none", "--mca", "pml", "ob1"]);
+            if link.hosts > 1 {
+                command.args(["--host", HOSTS, "--mca", "plm_rsh_agent", TESTBED]);
+                command.args("--mca btl tcp,self --mca btl_tcp_if_include eth0".split(' '));
+            }
+            return;
+        }
+        if *mpi == Mpi::AnyMpich {
+            command.env("LD_LIBRARY_PATH", &self.libraries);
+        }
+        command.args(["-localhost", FIRST_HOST]);
+        if link.hosts > 1 {
+            command.args(["-hosts", HOSTS, "-launcher", "rsh", "-launcher-exec", TESTBED]);
+            command.envs([("UCX_TLS", "tcp,self"), ("UCX_NET_DEVICES", "eth0")]);
+            command.envs([("FI_PROVIDER", "tcp"), ("MPIR_CVAR_NOLOCAL", "1")]);
+        }
+    }
+
     /// MPICH 4.0 over TCP often hangs in `MPI_Finalize`, so it is stopped once its log is complete.
-    fn output_of_mpich(&self, command: &mut Command, workload: &Workload) -> Result<String> {
+    fn output_on_own_mpi(&self, command: &mut Command, workload: &Workload) -> Result<String> {
         let mut output = tempfile::tempfile()?;
         let mut child = command.stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
         while !workload.has_finished() && child.try_wait()?.is_none() {

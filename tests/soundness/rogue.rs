@@ -9,7 +9,7 @@ use std::time::Instant;
 use rankwire::transport::{Inbox, JobKey, Profile, RemoteKey, Setup, Sink, Source, Transport};
 use rankwire::{Communicator, Rank};
 use rankwire_runtime::node::{Config, Node, Peer, Tuning};
-use rankwire_runtime::transport::{Access, Nic};
+use rankwire_runtime::transport::{Access, Nic, Registrar};
 use rankwire_transports::tcp::Tcp;
 
 const KEY: RemoteKey = RemoteKey([0; 16]);
@@ -142,14 +142,22 @@ impl Nic for Rogue {
         false
     }
 
-    // The trait declares it so. Its body is safe code.
-    #[allow(unsafe_code)]
-    unsafe fn register(&mut self, _: *mut [u8]) -> Option<(RemoteKey, Box<dyn Send>)> {
-        Some((KEY, Box::new(())))
+    fn registrar(&self) -> Arc<dyn Registrar> {
+        Arc::new(OneKey)
     }
 
     fn access(&mut self, _: Rank, _: RemoteKey, _: u64, access: Access, number: usize) {
         self.kept.lock().unwrap().accesses.push(access);
         self.unanswered = Some(number);
+    }
+}
+
+struct OneKey;
+
+impl Registrar for OneKey {
+    // The trait declares it so. Its body is safe code.
+    #[allow(unsafe_code)]
+    unsafe fn register(&self, _: *mut [u8]) -> Option<(RemoteKey, Box<dyn Send>)> {
+        Some((KEY, Box::new(())))
     }
 }

@@ -1,21 +1,15 @@
 //! The table of open files, and the error handler of a call on one.
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use slab::Slab;
 
+use super::null::without_file;
 use super::state::File;
-use crate::error::handler::Handler;
 use crate::prelude::*;
 
 /// A handle is an index plus one, so it fits the integer that Fortran has for it.
 static FILES: Mutex<Slab<Arc<File>>> = Mutex::new(Slab::new());
-
-/// Holds the handler of `MPI_FILE_NULL`, which new files inherit.
-pub static NO_FILE: LazyLock<Common> = LazyLock::new(|| {
-    let handler = Handler { handle: MPI_ERRORS_RETURN, ..Handler::FATAL };
-    Common { handler: handler.into(), ..Common::default() }
-});
 
 pub fn insert(file: File) -> MPI_File {
     let mut files = lock(&FILES);
@@ -36,9 +30,4 @@ pub fn with<R>(handle: MPI_File, call: impl FnOnce(&File) -> Result<R>) -> Resul
         Some(file) => call(&file).map_err(|error| error.on(&file.comm)),
         None => without_file(|| Err(Error::bad_handle(MPI_ERR_FILE, "a file", handle.0 as c_int))),
     }
-}
-
-/// Runs a call whose error goes to the handler of `MPI_FILE_NULL`.
-pub fn without_file<R>(call: impl FnOnce() -> Result<R>) -> Result<R> {
-    call().map_err(|error| error.with_handler(*lock(&NO_FILE.handler)))
 }

@@ -1,6 +1,7 @@
 //! The error handlers of files.
 
-use super::handle::{NO_FILE, with, without_file};
+use super::handle::with;
+use super::null::{NO_FILE, without_file};
 use crate::error::handler::{Callback, OfFile, OfFileWithState};
 use crate::object::handler::{call_with, create, look_up};
 use crate::prelude::*;

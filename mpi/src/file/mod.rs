@@ -9,6 +9,7 @@ mod handle;
 mod handler;
 mod hints;
 mod nonblocking;
+mod null;
 mod opening;
 mod pointers;
 mod representation;

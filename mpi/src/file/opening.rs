@@ -10,8 +10,9 @@ use rankwire::Communicator;
 use rankwire::op::Max;
 use rustix::fs::OFlags;
 
-use super::handle::{self, NO_FILE, with, without_file};
+use super::handle::{self, with};
 use super::hints;
+use super::null::{NO_FILE, without_file};
 use super::shared_pointer::SharedPointer;
 use super::state::{File, State, concur};
 use super::view::FileView;

@@ -4,7 +4,7 @@
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
-use super::handle::without_file;
+use super::null::without_file;
 use crate::external;
 use crate::prelude::*;
 

@@ -9,7 +9,7 @@ use rankwire_test_support::installed;
 
 use crate::programs::by_rank;
 use crate::support::{
-    PREFIX, compile, compile_with, conda, limited, mpich, open_mpi, outcome, output, python,
+    PREFIX, compile, compile_with, limited, mpich, mpich_5, open_mpi, outcome, output, python,
     rankwire, scratch,
 };
 
@@ -60,7 +60,7 @@ fn a_new_program_needs_no_other_mpi() {
 #[test]
 #[ignore = "it installs MPICH 5 from conda-forge"]
 fn a_program_from_mpicc_abi_runs() {
-    let Some(prefix) = conda(&["mpich=5"]) else { return };
+    let Some(prefix) = mpich_5() else { return };
     let compiler = prefix.join("bin/mpicc_abi").display().to_string();
     assert_passes_on_rankwire(&compile_with(&compiler, "cases/translated.c", &["-cc=cc"]).unwrap());
 }

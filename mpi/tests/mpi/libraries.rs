@@ -1,74 +1,25 @@
 //! Libraries that others built against MPICH give the results that they give on it, on one host and
 //! on two.
 
-use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::ffi::OsString;
+use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use rankwire_test_support::cluster::{Cluster, Topology, addresses};
-use rankwire_test_support::workloads::{self, Scalapack, Workload};
+use rankwire_test_support::cluster::{Cluster, Topology};
+use rankwire_test_support::workloads::{self, Mpi, Scalapack, Workload};
 use rankwire_test_support::{Result, installed, skip};
 
-use crate::support::{PREFIX, compile, outcome, output, scratch};
+use crate::comparison::{compare, launchers, own_launcher};
+use crate::support::{outcome, scratch};
 
 const CACHE: &str = env!("CARGO_TARGET_TMPDIR");
-const SECONDS: f64 = 600.0;
 
 static SCALAPACK: LazyLock<Option<Scalapack>> =
     LazyLock::new(|| or_skip("ScaLAPACK from apt", Scalapack::install(CACHE.as_ref())));
-static YIELDING: LazyLock<Option<PathBuf>> =
-    LazyLock::new(|| compile("cases/yielding.c", &["-D_GNU_SOURCE", "-shared", "-fPIC"]));
 
 fn or_skip<T>(need: &str, result: Result<T>) -> Option<T> {
     result.inspect_err(|error| skip(&format!("{need}: {error}"))).ok()
-}
-
-/// A command with a deadline that suits the longest tester, on two cores.
-fn patient(program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new("timeout");
-    command.args(["--kill-after=5", &SECONDS.to_string()]).arg(program).stdin(Stdio::null());
-    command.env_remove("LD_LIBRARY_PATH");
-    command
-}
-
-/// The MPICH under a prefix, or Debian's. It lacks only the program.
-fn mpich(prefix: Option<&Path>, ranks: usize) -> Option<Command> {
-    let mut command = patient(prefix.map_or("mpiexec.mpich".into(), |it| it.join("bin/mpiexec")));
-    command.args(["-localhost", "127.0.0.1", "-n", &ranks.to_string()]).env("UCX_TLS", "sm,self");
-    if prefix.is_none() {
-        command.args(["-genv", "LD_PRELOAD"]).arg(YIELDING.as_ref()?);
-    }
-    Some(command)
-}
-
-/// Rankwire's launcher on one host and on two. Each lacks only the program.
-fn launchers(cluster: Option<&Cluster>, ranks: usize) -> impl Iterator<Item = Command> {
-    let (rankwire, run) = (PREFIX.join("bin/rankwire"), ["run", "--mpi", "-n", &ranks.to_string()]);
-    let mut alone = patient(&rankwire);
-    alone.args(run);
-    let across = cluster.map(|cluster| {
-        let mut command = cluster.within(SECONDS, "exec 1");
-        command.arg(rankwire).args(run).env_remove("LD_LIBRARY_PATH");
-        command.args(["--hosts", &addresses(2), "--rsh", &cluster.rsh()]);
-        command
-    });
-    [alone].into_iter().chain(across)
-}
-
-fn compare(workload: &Workload, sizes: &[usize]) {
-    let cluster = Cluster::up(Topology::unshaped(2));
-    for &ranks in sizes {
-        let Some(mut own) = mpich(workload.mpich.as_deref(), ranks) else { return };
-        output(own.args(&workload.command));
-        let expected = workload.outcome().unwrap();
-        for mut launcher in launchers(cluster.as_ref(), ranks) {
-            output(launcher.args(&workload.command));
-            let agreement = workload.outcome().unwrap().check_against(&expected);
-            agreement.unwrap_or_else(|error| panic!("{launcher:?}: {error}"));
-        }
-    }
 }
 
 fn hdf5(folder: &str, sizes: &[usize]) {
@@ -148,12 +99,13 @@ fn scalapacks_testers_give_the_verdicts_that_they_give_on_mpich() {
     let cluster = Cluster::up(Topology::unshaped(2));
     for tester in names.split(',').map(|name| scalapack.testers.join(name)) {
         let command = scalapack.command(&tester, tester.parent().unwrap());
-        let Some(mut own) = mpich(None, 4) else { return };
+        let Some(mut own) = own_launcher(&Mpi::AnyMpich, 4) else { return };
         let expected = verdicts(&mut own, &command);
         // The last test of BLACS is that it can abort.
         let has_ended = expected.0 || tester.parent().unwrap().ends_with("BLACS");
         assert!(has_ended && !expected.1.is_empty(), "{tester:?} on MPICH: {expected:?}");
-        for mut launcher in launchers(cluster.as_ref(), 4) {
+        for mut launcher in launchers(cluster.as_ref()) {
+            launcher.args(["-n", "4"]);
             assert_eq!(verdicts(&mut launcher, &command), expected, "{launcher:?}");
         }
         println!("{}: {} verdicts agree", tester.display(), expected.1.len());

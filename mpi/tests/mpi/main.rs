@@ -7,6 +7,8 @@
 mod abi;
 mod applications;
 mod calls;
+mod comparison;
+mod debian;
 mod devices;
 mod endings;
 mod files;

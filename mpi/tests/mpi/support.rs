@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{env, thread};
 
+use rankwire_test_support::workloads::install_from_conda;
 use rankwire_test_support::{installed, skip};
 
 pub const LAYOUTS: [(usize, &str); 7] =
@@ -124,21 +125,10 @@ pub fn python(packages: &[&str]) -> Option<PathBuf> {
     Some(folder)
 }
 
-/// An environment with these packages from conda-forge, which is kept for later runs.
-pub fn conda(packages: &[&str]) -> Option<PathBuf> {
-    static INSTALLING: Mutex<()> = Mutex::new(());
-    let _alone = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
-    let name = packages.join("+").replace(['=', '*'], "-");
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("conda").join(name);
-    if !folder.join("installed").exists() {
-        installed("micromamba").then_some(())?;
-        let mut create = Command::new("timeout");
-        create
-            .args("900 micromamba create --yes --quiet --channel conda-forge --prefix".split(' '));
-        output(create.arg(&folder).args(packages));
-        File::create(folder.join("installed")).unwrap();
-    }
-    Some(folder)
+/// conda-forge's MPICH 5, which has the standard interface too.
+pub fn mpich_5() -> Option<PathBuf> {
+    let install = || install_from_conda(env!("CARGO_TARGET_TMPDIR").as_ref(), &["mpich=5"]);
+    installed("micromamba").then(|| install().unwrap())
 }
 
 /// The dynamic symbols of a binary that have MPI in their names.
@@ -156,12 +146,11 @@ pub fn stubs() -> Vec<&'static str> {
     list.split(['(', ' ', ')']).filter(|name| name.starts_with("MPI")).collect()
 }
 
-/// Every MPI function that the binary imports is there, and is no stub. File I/O is left aside.
+/// Every MPI function that the binary imports is there, and is no stub.
 pub fn assert_implements_imports_of(binary: impl AsRef<Path>) {
     let exported = symbols(&PREFIX.join("lib/rankwire/librankwire_mpi.so"), "--defined-only");
     let (mut imports, stubs) = (symbols(binary.as_ref(), "--undefined-only"), stubs());
     assert!(!imports.is_empty(), "{:?} does not use MPI", binary.as_ref());
-    imports.retain(|name| !name.contains("MPI_File_"));
     imports
         .retain(|name| !exported.contains(name) || stubs.contains(&name.trim_start_matches('P')));
     assert!(imports.is_empty(), "{:?} needs {imports:?}", binary.as_ref());

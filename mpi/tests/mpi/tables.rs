@@ -8,7 +8,7 @@ use std::path::Path;
 use rankwire_mpi_table::{Constant, Style, families, prototypes};
 use rankwire_test_support::installed;
 
-use crate::support::{PREFIX, compile_with, conda, limited, output, scratch};
+use crate::support::{PREFIX, compile_with, limited, mpich_5, output, scratch};
 
 /// Those that both have of a status's fields, and where.
 const STATUS: [(&str, i64); 4] = [
@@ -76,7 +76,7 @@ fn our_own_header_has_the_standards_column() {
 #[test]
 #[ignore = "it installs MPICH 5 from conda-forge"]
 fn the_tables_are_those_of_mpich_5_in_both_its_interfaces() {
-    let Some(prefix) = conda(&["mpich=5"]) else { return };
+    let Some(prefix) = mpich_5() else { return };
     for (compiler, expected, after) in
         [("bin/mpicc", of_mpich(), ""), ("bin/mpicc_abi", of_the_standard(), &*prototypes())]
     {

@@ -4,12 +4,15 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 
-use super::{Log, Outcome, Workload};
+use super::{Log, Mpi, Outcome, Workload};
 use crate::output::{Result, output_of};
 
 /// Makes a folder under `cache` unless it is there. `fill` may leave its own path in it.
 fn install(cache: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    static INSTALLING: Mutex<()> = Mutex::new(());
+    let _alone = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
     let folder = cache.join(name);
     if !folder.join("installed").exists() {
         let _ = fs::remove_dir_all(&folder);
@@ -29,13 +32,18 @@ pub fn install_mpi4py(cache: &Path) -> Result<PathBuf> {
     })
 }
 
+/// Returns an environment with these packages from conda-forge.
+pub fn install_from_conda(cache: &Path, packages: &[&str]) -> Result<PathBuf> {
+    install(cache, &packages.join("+").replace(['=', '*'], "-"), |folder| {
+        let mut create = Command::new("timeout");
+        create.args("900 micromamba create --yes --quiet --channel conda-forge".split(' '));
+        output_of(create.arg("--prefix").arg(folder).args(packages)).map(drop)
+    })
+}
+
 /// Returns conda-forge's environment, which has an MPICH of its own.
 pub fn install_petsc(cache: &Path) -> Result<PathBuf> {
-    install(cache, "petsc", |folder| {
-        let mut create = Command::new("micromamba");
-        create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]);
-        output_of(create.arg(folder).args(["petsc=*=*real*", "mumps-mpi", "mpich"])).map(drop)
-    })
+    install_from_conda(cache, &["petsc=*=*real*", "mumps-mpi", "mpich"])
 }
 
 /// Debian's packages of ScaLAPACK, unpacked.
@@ -92,7 +100,10 @@ impl Workload {
         fs::write(folder.join("coupling.py"), include_str!("inputs/coupling.py"))?;
         let program =
             [prefix.join("bin/python").into(), "coupling.py".into(), steps.to_string().into()];
-        Ok(Self { mpich: Some(prefix.into()), ..Self::within(folder, "mpi4py, coupling", program) })
+        Ok(Self {
+            mpi: Mpi::OwnMpich(prefix.into()),
+            ..Self::within(folder, "mpi4py, coupling", program)
+        })
     }
 
     /// On a cube of this side.
@@ -103,7 +114,10 @@ impl Workload {
         compiler.env("MPICH_CC", "cc").args(["-O2", "petsc.c", "-o", "petsc", "-lpetsc"]);
         output_of(compiler.arg("-Wl,--allow-shlib-undefined").current_dir(folder))?;
         let program = [folder.join("petsc").into(), side.to_string().into()];
-        Ok(Self { mpich: Some(prefix.into()), ..Self::within(folder, "PETSc, MUMPS", program) })
+        Ok(Self {
+            mpi: Mpi::OwnMpich(prefix.into()),
+            ..Self::within(folder, "PETSc, MUMPS", program)
+        })
     }
 
     /// Factors matrices of these orders on two ranks, in a row and in a column. The tester has the memory
@@ -120,16 +134,6 @@ impl Workload {
         fs::write(folder.join("LU.dat"), input)?;
         let command = scalapack.command("xdlu".as_ref(), folder);
         Ok(Self { command, format: Log::Scalapack, ..Self::within(folder, "ScaLAPACK, LU", []) })
-    }
-
-    fn within(
-        folder: &Path,
-        name: &'static str,
-        program: impl IntoIterator<Item = OsString>,
-    ) -> Self {
-        let start = ["env".into(), "-C".into(), folder.into(), "OPENBLAS_NUM_THREADS=1".into()];
-        let command = start.into_iter().chain(program).collect();
-        Self { name, command, mpich: None, log: folder.join("run.log"), format: Log::Plain }
     }
 }
 

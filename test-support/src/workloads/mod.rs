@@ -1,5 +1,6 @@
 //! Real programs: how to install, run and read them.
 
+mod debian;
 mod libraries;
 
 use std::ffi::OsString;
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::output::{Result, output_of};
-pub use libraries::{Scalapack, install_mpi4py, install_petsc};
+pub use libraries::{Scalapack, install_from_conda, install_mpi4py, install_petsc};
 
 const LAMMPS_VERSION: &str = "2025.7.22.4.0";
 
@@ -18,14 +19,25 @@ pub struct Workload {
     pub name: &'static str,
     /// The program and its arguments. It writes `run.log` in its folder.
     pub command: Vec<OsString>,
-    /// The prefix of the MPICH that it comes with, unless it runs on any.
-    pub mpich: Option<PathBuf>,
+    pub mpi: Mpi,
     log: PathBuf,
     format: Log,
 }
 
+/// The MPI that a program was built for.
+#[derive(PartialEq)]
+pub enum Mpi {
+    AnyMpich,
+    /// The one that comes with it, under this prefix.
+    OwnMpich(PathBuf),
+    /// Debian's.
+    OpenMpi,
+}
+
 #[derive(Clone, Copy)]
 enum Log {
+    Hpcc,
+    Espresso,
     Lammps,
     Gromacs,
     Scalapack,
@@ -91,7 +103,7 @@ impl Workload {
         let mut command =
             vec![lmp.into(), "-in".into(), input.into(), "-log".into(), log.clone().into()];
         command.extend(["-nocite", "-var", "steps", &steps.to_string()].map(OsString::from));
-        Ok(Self { name, command, mpich: None, log, format: Log::Lammps })
+        Ok(Self { name, command, mpi: Mpi::AnyMpich, log, format: Log::Lammps })
     }
 
     pub fn water(gmx: &Path, steps: u32, folder: &Path) -> Result<Self> {
@@ -115,8 +127,18 @@ impl Workload {
             command,
             log: folder.join("run.log"),
             format: Log::Gromacs,
-            mpich: None,
+            mpi: Mpi::AnyMpich,
         })
+    }
+
+    fn within(
+        folder: &Path,
+        name: &'static str,
+        program: impl IntoIterator<Item = OsString>,
+    ) -> Self {
+        let start = ["env".into(), "-C".into(), folder.into(), "OPENBLAS_NUM_THREADS=1".into()];
+        let command = start.into_iter().chain(program).collect();
+        Self { name, command, mpi: Mpi::AnyMpich, log: folder.join("run.log"), format: Log::Plain }
     }
 
     /// Whether the program has written the end of its log.
@@ -125,6 +147,8 @@ impl Workload {
             Log::Lammps => "Total wall time",
             Log::Gromacs => "Finished mdrun",
             Log::Plain => "Finished",
+            Log::Hpcc => "End of HPC Challenge tests",
+            Log::Espresso => "JOB DONE",
             Log::Scalapack => "END OF TESTS",
         };
         fs::read_to_string(&self.log).is_ok_and(|log| log.contains(end))
@@ -137,6 +161,8 @@ impl Workload {
         // GROMACS computes in single precision, and prints six digits.
         let (first, last, timing, tolerance) = match self.format {
             Log::Scalapack => return libraries::scalapack_outcome(&log),
+            Log::Hpcc => return debian::hpcc_outcome(&log),
+            Log::Espresso => return debian::espresso_outcome(&log),
             Log::Plain => ("Results", "Seconds", ("Seconds", 0), 1e-9),
             Log::Gromacs => ("Started mdrun", "A V E R A G E S", ("Time:", 1), 1e-4),
             Log::Lammps => ("Per MPI rank memory", "Loop time", ("Loop time of", 0), 1e-9),
@@ -164,7 +190,7 @@ impl Outcome {
         let agree = |a: f64, b: f64| (a - b).abs() <= self.tolerance * b.abs().max(1.0);
         match ours.iter().zip(theirs).position(|(&a, &b)| !agree(a, b)) {
             Some(at) => {
-                Err(format!("value {at} is {}, but MPICH's is {}", ours[at], theirs[at]).into())
+                Err(format!("value {at} is {}, but on its own MPI {}", ours[at], theirs[at]).into())
             }
             None => Ok(()),
         }

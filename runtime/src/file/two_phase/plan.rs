@@ -1,5 +1,7 @@
 //! Whether to aggregate, and how. Only what all ranks share decides it.
 
+use std::ops::Range;
+
 use crate::api::Communicator;
 use crate::base::{Rank, Result};
 use crate::file::placement::Survey;
@@ -8,6 +10,12 @@ use crate::file::placement::Survey;
 pub(super) const ROUND: u64 = 64 << 20;
 /// A stripe of a parallel file system, or several.
 const STRIPE: u64 = 4 << 20;
+/// An access of up to this many rounds gets equal stripes, so that no link or aggregator idles. A
+/// longer one keeps them aligned to the file system's.
+const BALANCED_ROUNDS: u64 = 4;
+/// Less is not worth another aggregator's messages.
+const SHORTEST_STRIPE: u64 = 64 << 10;
+const PAGE: u64 = 4 << 10;
 /// Enough to leave each a stripe of 1 MiB.
 const AGGREGATORS: u64 = 64;
 /// From these lengths on, runs are not worth moving. The page cache takes 64 KiB as quickly as more,
@@ -36,6 +44,8 @@ impl Aggregation {
 
 pub(super) struct Plan {
     pub stripe: u64,
+    /// Where the first stripe starts.
+    pub origin: u64,
     /// Spread evenly over the ranks, and so over the hosts.
     pub aggregators: Vec<Rank>,
     /// The first byte that any rank accesses.
@@ -84,14 +94,44 @@ impl Plan {
         let is_one_host = (1..size).all(|rank| communicator.host(rank) == communicator.host(0));
         let long = if is_one_host { LONG_RUN_ON_A_HOST } else { LONG_RUN_ACROSS_HOSTS };
         Ok((interleaves && bytes / runs < long).then(|| {
+            let span = spans[0].0..spans.iter().map(|span| span.1).max().unwrap_or(0);
+            let (origin, stripe) = stripes(span, stripe, aggregators);
             let count = aggregators as usize;
             let aggregators = (0..count).map(|index| index * size / count).collect();
-            Self { stripe, aggregators, start: spans[0].0, end }
+            Self { stripe, origin, aggregators, start: spans[0].0, end }
         }))
     }
 
     /// Who accesses the stripe with this number.
     pub fn aggregator(&self, stripe: u64) -> Rank {
         self.aggregators[(stripe % self.aggregators.len() as u64) as usize]
+    }
+}
+
+/// The origin and the length of the stripes that cover a span.
+fn stripes(span: Range<u64>, longest: u64, aggregators: u64) -> (u64, u64) {
+    let origin = span.start - span.start % PAGE;
+    let len = span.end.saturating_sub(origin);
+    match len.div_ceil(longest * aggregators) {
+        rounds @ 1..=BALANCED_ROUNDS => {
+            let share = len.div_ceil(rounds * aggregators).next_multiple_of(PAGE);
+            (origin, share.max(SHORTEST_STRIPE).min(longest))
+        }
+        _ => (0, longest),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_access_is_shared_equally_and_a_long_one_is_aligned() {
+        const MIB: u64 = 1 << 20;
+        assert_eq!(stripes(3 * MIB + 5..4 * MIB, STRIPE, 2), (3 * MIB, MIB / 2));
+        assert_eq!(stripes(MIB..13 * MIB, STRIPE, 2), (MIB, 3 * MIB));
+        assert_eq!(stripes(0..1000, STRIPE, 8), (0, SHORTEST_STRIPE));
+        assert_eq!(stripes(MIB..100 * MIB, STRIPE, 2), (0, STRIPE));
+        assert_eq!(stripes(0..1000, 300, 2), (0, 300));
     }
 }

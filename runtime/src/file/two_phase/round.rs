@@ -71,12 +71,13 @@ impl<'a> Rounds<'a> {
             self.has_failed = self.communicator.allreduce_scalar(has_failed, crate::op::Or)?;
             return Ok(None);
         }
-        let (before, first) = (self.done, self.next / self.plan.stripe);
+        let &Plan { origin, stripe: len, .. } = self.plan;
+        let (before, first) = (self.done, self.next.saturating_sub(origin) / len);
         let (mut parts, mut starts) = (vec![0..0; size], vec![0; size]);
         for stripe in first..first + self.plan.aggregators.len() as u64 {
             let (aggregator, start) =
-                (self.plan.aggregator(stripe), stripe.saturating_mul(self.plan.stripe));
-            let end = self.place.bytes_before(start.saturating_add(self.plan.stripe));
+                (self.plan.aggregator(stripe), stripe.saturating_mul(len).saturating_add(origin));
+            let end = self.place.bytes_before(start.saturating_add(len));
             let end = end.clamp(self.done, self.len);
             (parts[aggregator], starts[aggregator]) = (self.done - before..end - before, start);
             self.done = end;

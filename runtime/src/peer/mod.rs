@@ -26,6 +26,10 @@ const ENVELOPE_CREDIT: usize = 64;
 
 /// Sends closer together than this are a burst: a few times the cost of a system call.
 const BURST_GAP: Duration = Duration::from_micros(60);
+/// A batch needs a timer, which costs more than it saves in a burst of up to this many sends.
+const SHORT_BURST: u32 = 3;
+/// After more than this many of those in a row, the next is taken to be one too.
+const SHORT_BURSTS_EXPECTED: u8 = 4;
 /// A payload this long likely starts 16 bytes into a page of its own, just as it would in the
 /// kernel's buffer after a bare envelope. AMD's Zen 3 copies 20 times slower between the two.
 const PADDED: usize = 64 << 10;
@@ -59,6 +63,8 @@ pub(crate) struct Link {
     last_send: Option<(u64, Instant)>,
     /// How many sends of the current burst came before that one.
     burst: u32,
+    /// How many bursts have passed since the last long one.
+    short_bursts: u8,
 
     /// Credits of ours that the peer has not yet returned.
     pub credits_spent: usize,
@@ -92,8 +98,17 @@ impl Link {
     fn may_wait(&mut self, len: usize, poll: u64, batch: Batching, now: Instant) -> bool {
         let follows = |(then, at)| then == poll && (now == at || now < at + BURST_GAP);
         let continues = self.last_send.replace((poll, now)).is_some_and(follows);
-        self.burst = if continues { self.burst.saturating_add(1) } else { 0 };
-        self.burst >= batch.after && self.unwritten() + len < batch.bytes
+        if continues {
+            self.burst = self.burst.saturating_add(1);
+        } else if std::mem::take(&mut self.burst) < SHORT_BURST {
+            self.short_bursts = self.short_bursts.saturating_add(1);
+        } else {
+            self.short_bursts = 0;
+        }
+        let is_worth_it = self.burst >= SHORT_BURST
+            || self.short_bursts <= SHORT_BURSTS_EXPECTED
+            || batch.after == 0;
+        self.burst >= batch.after && is_worth_it && self.unwritten() + len < batch.bytes
     }
 
     #[inline(always)]
@@ -444,5 +459,22 @@ impl Links {
             link.due = false;
             self.blocked += usize::from(link.write_outbox(transports, peer));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_batches_from_the_second_send_only_while_its_bursts_are_long() {
+        let (mut link, mut poll, now) = (Link::default(), 0, Instant::now());
+        let mut singles_in = |sends: usize| {
+            poll += 1;
+            let batch = Batching { bytes: 1000, after: 1 };
+            (0..sends).filter(|_| !link.may_wait(8, poll, batch, now)).count()
+        };
+        let bursts = [2, 2, 2, 2, 2, 3, 20, 20, 1, 20];
+        assert_eq!(bursts.map(&mut singles_in), [1, 1, 1, 1, 2, 3, 3, 1, 1, 1]);
     }
 }

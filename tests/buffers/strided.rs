@@ -23,7 +23,7 @@ fn either_end_lays_a_message_out_as_it_likes_and_gaps_stay_untouched() {
                 (0..rows as u64).flat_map(|row| [5 * row + 2, 5 * row + 3, 5 * row + 4]),
             );
             let face = || Strided::new(numbers(5 * rows), 1, &[(rows, 5), (3, 1)]);
-            let room = || Strided::new(vec![0_u64; 6 * rows + 2], 1, &[(3 * rows + 1, 2)]);
+            let room = || Strided::new(vec![u64::MAX; 6 * rows + 2], 1, &[(3 * rows + 1, 2)]);
             let post = || {
                 (
                     world.recv_into(peer, 0, room()),
@@ -42,7 +42,7 @@ fn either_end_lays_a_message_out_as_it_likes_and_gaps_stay_untouched() {
             let (first, second, whole) = posted.unwrap_or_else(post);
             for message in [first.wait()?, second.wait()?] {
                 assert_eq!(message.status.len, 3 * rows);
-                let spread = expected.iter().flat_map(|&number| [0, number]).chain([0, 0]);
+                let spread = expected.iter().flat_map(|&number| [!0, number]).chain([!0, !0]);
                 assert!(message.data.into_inner().into_iter().eq(spread));
             }
             assert!(whole.wait()?.data == expected);

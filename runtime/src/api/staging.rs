@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::base::{
-    Element, ErrorKind, Fault, Memory, Region, Staged, StagedLoan, pack_all, unpack_all,
+    Element, ErrorKind, Fault, Memory, Region, SMALL, Staged, StagedLoan, pack_all, unpack_all,
 };
 use crate::request::Outcome;
 
@@ -57,17 +57,22 @@ struct Sides {
 struct Side {
     packed: Vec<u8>,
     staged: Option<Arc<Staged>>,
+    is_streamed: bool,
 }
 
 impl Side {
     fn whole(staged: Staged, is_read: bool) -> Result<Self, Fault> {
         staged.check()?;
         let packed = if is_read { staged.to_vec(staged.len())? } else { vec![0; staged.len()] };
-        Ok(Self { packed, staged: Some(Arc::new(staged)) })
+        Ok(Self { packed, staged: Some(Arc::new(staged)), is_streamed: false })
     }
 
     fn streamed(staged: Staged) -> Result<Self, Fault> {
-        staged.check().map(|()| Self { packed: Vec::new(), staged: Some(Arc::new(staged)) })
+        staged.check().map(|()| Self {
+            packed: Vec::new(),
+            staged: Some(Arc::new(staged)),
+            is_streamed: true,
+        })
     }
 }
 
@@ -124,7 +129,7 @@ impl Sides {
         output: Memory<&mut [R]>,
         how: Output,
     ) -> Result<Regions, Fault> {
-        let packed = |packed| Side { packed, staged: None };
+        let packed = |packed| Side { packed, ..Side::default() };
         let (mut read, mut written) = (None, None);
         let is_streamed = how == Output::Streamed;
         match (input, S::PLAIN) {
@@ -143,13 +148,16 @@ impl Sides {
                 self.output = packed(pack_all(slice))
             }
             (Memory::Slice(slice), None) => self.output = packed(vec![0; slice.len() * R::SIZE]),
-            (Memory::Staged(staged), _) if is_streamed => self.output = Side::streamed(staged)?,
+            // A small message is matched soonest if it has plain memory to go to.
+            (Memory::Staged(staged), _) if is_streamed && staged.len() > SMALL => {
+                self.output = Side::streamed(staged)?
+            }
             (Memory::Staged(staged), _) => self.output = Side::whole(staged, how == Output::Kept)?,
         }
         // SAFETY: the caller's promise, and moving a vector or an `Arc` leaves its contents in place.
         unsafe {
             let loan = |side: &Side| {
-                side.staged.as_deref().filter(|_| is_streamed).map(|it| StagedLoan::new(it))
+                side.staged.as_deref().filter(|_| side.is_streamed).map(|it| StagedLoan::new(it))
             };
             let (staged_input, staged_output) = (loan(&self.input), loan(&self.output));
             let input = Region::reading(read.unwrap_or(&self.input.packed));
@@ -166,16 +174,17 @@ impl Side {
         outcome: Outcome,
     ) -> Outcome {
         let mut delivery = outcome?;
+        let written = delivery.as_ref().map_or(usize::MAX, |delivery| delivery.bytes);
+        let written = &self.packed[..written.min(self.packed.len())];
         if let Some(staged) = &self.staged {
             // A message that came whole has a block, and may be too long for a buffer that truncates.
             let block = delivery.as_mut().and_then(|delivery| delivery.block.as_mut());
-            let packed = block.map_or(&self.packed[..], |block| block.bytes());
+            let packed = block.map_or(written, |block| block.bytes());
             staged.unpack(&packed[..packed.len().min(staged.len())])?;
         } else if R::PLAIN.is_none()
             && let Memory::Slice(output) = output()
         {
-            let written = delivery.as_ref().map_or(self.packed.len(), |delivery| delivery.bytes);
-            for (place, element) in output.iter_mut().zip(unpack_all(&self.packed[..written])) {
+            for (place, element) in output.iter_mut().zip(unpack_all(written)) {
                 *place = element.map_err(corrupt::<R>)?;
             }
         }

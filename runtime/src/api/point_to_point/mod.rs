@@ -37,8 +37,7 @@ impl Communicator {
     /// In `select!`, the send goes on.
     #[inline(always)]
     pub fn send<B: SendData + 'static>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
-        if matches!(buffer.memory(), Memory::Slice(elements) if self.send_small(dest, tag, elements))
-        {
+        if self.send_if_small(dest, tag, buffer.memory()) {
             return Request::ended(Ok(buffer));
         }
         self.send_in_full(dest, tag, buffer)

@@ -2,7 +2,9 @@
 
 use super::Filter;
 use crate::api::{Communicator, Source, TagFilter};
-use crate::base::{Element, ElementType, Fault, MAX_TAG, Rank, Region, SMALL, Shape, Tag};
+use crate::base::{
+    Element, ElementType, Fault, MAX_TAG, Memory, Rank, Region, SMALL, Shape, Staged, Tag,
+};
 use crate::engine::Engine;
 use crate::matching::Pattern;
 use crate::progress::Afterwards;
@@ -16,6 +18,31 @@ impl Communicator {
     pub(super) fn send_small<T: Element>(&self, dest: Rank, tag: Tag, data: &[T]) -> bool {
         let plain = T::PLAIN.filter(|_| !T::TYPE.is_composite() && size_of_val(data) <= SMALL);
         plain.is_some_and(|plain| self.send_compact(dest, tag, T::TYPE, plain.bytes(data)))
+    }
+
+    /// The same for any memory of the host's.
+    #[inline(always)]
+    pub(super) fn send_if_small<T: Element>(
+        &self,
+        dest: Rank,
+        tag: Tag,
+        data: Memory<&[T]>,
+    ) -> bool {
+        match data {
+            Memory::Slice(elements) => self.send_small(dest, tag, elements),
+            Memory::Staged(staged) => {
+                !T::TYPE.is_composite() && self.send_packed(dest, tag, T::TYPE, &staged)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn send_packed(&self, dest: Rank, tag: Tag, element: ElementType, staged: &Staged) -> bool {
+        if staged.len() > SMALL || staged.is_on_device() {
+            return false;
+        }
+        let packed = &mut [0; SMALL][..staged.len()];
+        staged.pack(packed).is_ok() && self.send_compact(dest, tag, element, packed)
     }
 
     #[inline(never)]

@@ -253,7 +253,7 @@ impl Bench {
                 command.args(["--hosts", HOSTS, "--rsh", &shlex::try_quote(TESTBED)?]);
             }
         } else {
-            self.add_own_launcher(&mut command, link, &workload.mpi);
+            self.add_own_launcher(&mut command, link, workload);
         }
         command.args(["-n", "2", PIN, &cores()?]).args(&workload.command);
         let sent_before = self.cluster.bytes_sent_by_first_host()?;
@@ -291,7 +291,8 @@ impl Bench {
     }
 
     /// Test hosts share a kernel, so an MPI would join them by shared memory if it could.
-    fn add_own_launcher(&self, command: &mut Command, link: &Link, mpi: &Mpi) {
+    fn add_own_launcher(&self, command: &mut Command, link: &Link, workload: &Workload) {
+        let mpi = &workload.mpi;
         command.arg(self.launcher_of(mpi));
         if *mpi == Mpi::OpenMpi {
             command.args(["--allow-run-as-root", "--bind-to", "none", "--mca", "pml", "ob1"]);
@@ -303,6 +304,9 @@ impl Bench {
         }
         if *mpi == Mpi::AnyMpich {
             command.env("LD_LIBRARY_PATH", &self.libraries);
+        } else if link.hosts > 1 && workload.name.contains("MUMPS") {
+            // There conda-forge's MPICH hangs on UCX's TCP.
+            command.env("MPIR_CVAR_CH4_NETMOD", "ofi");
         }
         command.args(["-localhost", FIRST_HOST]);
         if link.hosts > 1 {

@@ -66,6 +66,11 @@ impl Mpi {
     }
 }
 
+/// Without it, MPICH takes several scheduler ticks for a collective where ranks share cores.
+fn yielding() -> String {
+    format!("{BUILT_TWINS}/yielding.so")
+}
+
 fn make(target: &str, settings: &[String]) -> Result<()> {
     let folder = Path::new(target).parent().ok_or("a twin has no folder")?.display();
     output_of(
@@ -85,8 +90,6 @@ pub struct Programs {
     pub cores: Vec<usize>,
     pub peers: BTreeSet<Peer>,
     pub versions: Vec<String>,
-    /// Before version 5, MPICH never gives up its core, and a collective takes several scheduler ticks.
-    mpich_yields: bool,
 }
 
 impl Programs {
@@ -113,13 +116,10 @@ impl Programs {
         if peers.contains(&Peer::OpenmpiUcx) && !openmpi.has_ucx()? {
             peers.remove(&Peer::OpenmpiUcx);
         }
-        let mut mpich_yields = false;
         if peers.contains(&Peer::Mpich) || peers.contains(&Peer::MpichThread) {
             mpich.build()?;
-            let version = mpich.version()?;
-            mpich_yields =
-                version.split('.').next().and_then(|major| major.parse::<u32>().ok()) >= Some(5);
-            versions.push(format!("MPICH {version}"));
+            make(&yielding(), &[])?;
+            versions.push(format!("MPICH {}", mpich.version()?));
         }
         if peers.contains(&Peer::Sockets) {
             make(&format!("{BUILT_TWINS}/sockets"), &[])?;
@@ -131,7 +131,7 @@ impl Programs {
         let allowed = rustix::thread::sched_getaffinity(None)?;
         let cores =
             (0..rustix::thread::CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
-        Ok(Programs { rankwire, quinn, openmpi, mpich, cores, peers, versions, mpich_yields })
+        Ok(Programs { rankwire, quinn, openmpi, mpich, cores, peers, versions })
     }
 
     /// Builds the twin that runs on Rankwire's MPI library.
@@ -157,22 +157,8 @@ impl Programs {
         }
     }
 
-    pub fn can_run(&self, job: &Job, contender: Contender) -> bool {
+    pub fn can_run(&self, contender: Contender) -> bool {
         match contender {
-            Contender::Peer(Peer::Mpich)
-                if !self.mpich_yields
-                    && job.ranks > 2
-                    && job.case != "startup"
-                    && self.crowded(job) =>
-            {
-                false
-            }
-            // There it takes minutes for a thousand calls.
-            Contender::Peer(Peer::Mpich)
-                if job.link == Link::OneHost && job.case == "collectives" && self.crowded(job) =>
-            {
-                false
-            }
             Contender::Peer(peer) => self.peers.contains(&peer),
             Contender::Rankwire(..) => true,
         }
@@ -305,7 +291,7 @@ impl Programs {
             command.env("FI_PROVIDER", "tcp").env("MPIR_CVAR_NOLOCAL", "1");
         }
         if self.crowded(job) {
-            command.env("MPIR_CVAR_POLLS_BEFORE_YIELD", "1");
+            command.args(["-genv", "LD_PRELOAD", &yielding()]);
         }
         self.pinned(command, job).arg(self.mpich.twin());
     }

@@ -82,7 +82,7 @@ impl Runner<'_> {
         let mut runs = BTreeMap::<_, Wanted>::new();
         let figures = rows.iter().filter(|row| repeat < row.repeats).flat_map(|row| row.figures());
         for Figure { contender, of, size, .. } in figures.filter(|figure| figure.job == *job) {
-            if self.programs.can_run(job, contender) {
+            if self.programs.can_run(contender) {
                 let wanted = runs.entry(contender).or_default();
                 wanted.sizes.insert(size);
                 wanted.collectives.extend(of);

@@ -13,3 +13,7 @@ $(OUT)/sockets: $(CASES) sockets.c sockets_collectives.c twin.h
 $(OUT)/datagrams: datagrams.c
 	mkdir -p "$(OUT)"
 	$(CC) $(CFLAGS) $^ -o "$@"
+
+$(OUT)/yielding.so: yielding.c
+	mkdir -p "$(OUT)"
+	$(CC) $(CFLAGS) -shared -fPIC $^ -o "$@"

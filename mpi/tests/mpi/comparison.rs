@@ -12,8 +12,9 @@ use crate::support::{PREFIX, compile, open_mpi, output};
 
 const SECONDS: f64 = 600.0;
 
-static YIELDING: LazyLock<Option<PathBuf>> =
-    LazyLock::new(|| compile("cases/yielding.c", &["-D_GNU_SOURCE", "-shared", "-fPIC"]));
+static YIELDING: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    compile("../../benches/twins/yielding.c", &["-D_GNU_SOURCE", "-shared", "-fPIC"])
+});
 
 /// A command with a deadline that suits the longest tester, on two cores.
 fn patient(program: impl AsRef<OsStr>) -> Command {

@@ -1,4 +1,4 @@
-/* Preloaded into Debian's MPICH, which otherwise never gives up its core while it waits. */
+/* Preloaded into MPICH on UCX, which otherwise hardly gives up its core while it waits. */
 #include <dlfcn.h>
 #include <sched.h>
 

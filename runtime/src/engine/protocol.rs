@@ -108,7 +108,8 @@ impl Protocol {
     /// caller is about to wait for `awaited` of the collectives.
     #[inline(always)]
     pub fn is_needed(&self, awaited: usize) -> bool {
-        (self.port.domains.has_network && self.port.network_needs_polls())
+        (self.port.domains.has_network
+            && self.port.network_needs_polls(self.queues.may_take_large()))
             | !self.port.membership.is_open()
             | self.port.links.has_unsent()
             | self.remote.has_windows()

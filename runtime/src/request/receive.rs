@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::completion::Received;
-use crate::base::{Block, ElementType, Group, Rank, Region, Shape, StagedLoan, Tag};
+use crate::base::{Block, ElementType, Group, Rank, Region, SMALL, Shape, StagedLoan, Tag};
 
 /// Where a receive puts its message.
 #[derive(Clone, Copy)]
@@ -23,6 +23,12 @@ pub(crate) enum Target {
 }
 
 impl Target {
+    /// Whether more than a small message may fit.
+    #[inline(always)]
+    pub fn is_large(&self) -> bool {
+        !matches!(self, Self::Into(room, _) | Self::Spilling(room, _) if room.len() <= SMALL)
+    }
+
     /// The memory for a message of the same type that fits. Others need more checks.
     #[inline(always)]
     pub fn plain_fit(&self, element: ElementType, bytes: usize) -> Option<Region> {

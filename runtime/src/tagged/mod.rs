@@ -19,6 +19,8 @@ use crate::wire::{Envelope, Label};
 #[derive(Default)]
 pub(crate) struct Queues {
     posted: Posted<OpId>,
+    /// Whether any that was posted since the queue was last empty has room for a large message.
+    has_had_room: bool,
     probes: Vec<(Pattern, OpId)>,
     unexpected: Unexpected<Arrival>,
 }
@@ -62,6 +64,18 @@ fn pattern_of(message: &Match) -> Pattern {
 impl Queues {
     pub fn has_posted(&self) -> bool {
         !self.posted.is_empty()
+    }
+
+    /// Whether a large message might find its receive waiting.
+    #[inline(always)]
+    pub fn may_take_large(&self) -> bool {
+        self.has_had_room && self.has_posted()
+    }
+
+    #[inline(always)]
+    fn post(&mut self, pattern: Pattern, op: OpId, is_large: bool) -> u64 {
+        self.has_had_room = is_large | self.may_take_large();
+        self.posted.push(pattern, op)
     }
 
     /// What each unmatched receive accepts.
@@ -108,8 +122,9 @@ impl Receiver<'_> {
         {
             return (Some(started), true);
         }
+        let is_large = target().is_large();
         let state =
-            |op| ReceiveState::Posted { key: self.queues.posted.push(pattern, op), group: None };
+            |op| ReceiveState::Posted { key: self.queues.post(pattern, op, is_large), group: None };
         (Some(Ok(self.port.operations.start_receive(target(), state))), false)
     }
 
@@ -125,14 +140,13 @@ impl Receiver<'_> {
         if let Some(fault) = self.port.membership.silence(wanted.peer, Some(wanted.group)) {
             return Err(fault);
         }
-        let Queues { posted, probes, .. } = self.queues;
         Ok(self.port.operations.start_receive(target, |op| {
             if let Target::Nowhere = target {
-                probes.push((pattern, op));
+                self.queues.probes.push((pattern, op));
                 return ReceiveState::Probing { group: wanted.group.clone() };
             }
             let group = wanted.peer.is_none().then(|| wanted.group.clone());
-            ReceiveState::Posted { key: posted.push(pattern, op), group }
+            ReceiveState::Posted { key: self.queues.post(pattern, op, target.is_large()), group }
         }))
     }
 

@@ -96,10 +96,11 @@ impl Port {
 
     /// Whether the network would idle if nobody polled while the program computes. Eager and pushed
     /// messages need no polls where the kernel moves them, and each wake-up takes the program's core.
+    /// An announced one could only be queued, unless the rank `may_take_large` ones.
     #[inline]
-    pub fn network_needs_polls(&self) -> bool {
+    pub fn network_needs_polls(&self, may_take_large: bool) -> bool {
         self.domains.has_polled_network
-            | (self.now < self.attentive_until)
+            | ((may_take_large | !self.inbound.is_empty()) && self.now < self.attentive_until)
             | self.expects_loss()
             | !self.outbound.is_empty()
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::general::General;
 use super::operation::block_until;
-use super::{Completion, Effort, retire, wait, with_operation};
+use super::{Completion, Effort, advance, retire, wait};
 use crate::prelude::*;
 
 /// How long a wait for one of several keeps testing them all. A poll looks at the others only after
@@ -24,7 +24,7 @@ impl Survey {
     fn of(handles: &[MPI_Request], limit: usize, mut effort: Effort<'_>) -> Result<Self> {
         let mut survey = Self::default();
         for (index, &handle) in handles.iter().enumerate() {
-            match with_operation(handle, |operation| operation.advance(effort))? {
+            match advance(handle, effort)? {
                 None => continue,
                 Some(Some(status)) => survey.ended.push((index, status)),
                 Some(None) => survey.pending += 1,
@@ -139,8 +139,7 @@ fn finish_some(handles: &mut [MPI_Request], survey: &Survey, statuses: Ptr<MPI_S
 /// Whether a request has ended, or is null or inactive.
 #[inline]
 fn peek(handle: MPI_Request, effort: Effort<'_>) -> Result<Option<MPI_Status>> {
-    Ok(with_operation(handle, |operation| operation.advance(effort))?
-        .unwrap_or(Some(MPI_Status::EMPTY)))
+    Ok(advance(handle, effort)?.unwrap_or(Some(MPI_Status::EMPTY)))
 }
 
 /// What a request that has ended would report, which leaves it as it is.
@@ -148,7 +147,7 @@ fn preview(handle: MPI_Request) -> Result<Option<Completion>> {
     if let Some(general) = General::of(handle) {
         return Ok(Some(general.query()));
     }
-    let status = with_operation(handle, |operation| operation.advance(Effort::Check))?.flatten();
+    let status = advance(handle, Effort::Check)?.flatten();
     Ok(status.map(|status| Completion { status, result: Ok(()) }))
 }
 

@@ -134,6 +134,23 @@ fn with_operation<R>(
     }
 }
 
+/// Advances a request's operation, unless it is null or inactive. Returns its status if it has ended.
+///
+/// Programs test their receives in tight loops. Those stay in the table where no thread could want it.
+#[inline]
+fn advance(handle: MPI_Request, effort: Effort<'_>) -> Result<Option<Option<MPI_Status>>> {
+    if matches!(effort, Effort::Check | Effort::Test)
+        && !matches!(handle, MPI_REQUEST_NULL | DONE)
+        && !environment::has_threads()
+        && let Some(Entry { state: State::Active(operation), .. }) =
+            lock(&REQUESTS).get_mut(handle.0)
+        && operation.is_plain_receive()
+    {
+        return Ok(Some(operation.advance(effort)));
+    }
+    with_operation(handle, |operation| operation.advance(effort))
+}
+
 /// Completes a request, and makes it null or inactive. Nothing if it already was.
 ///
 /// Those that have ended already are completed in place, and a run of them shares the lock `held`.

@@ -277,6 +277,11 @@ impl Operation {
         Self(State::Ended(completion))
     }
 
+    #[inline]
+    pub fn is_plain_receive(&self) -> bool {
+        matches!(self.0, State::Receiving(_))
+    }
+
     /// Whether it has ended with nothing to report.
     #[inline]
     pub fn is_done(&self) -> bool {

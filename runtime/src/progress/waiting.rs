@@ -92,9 +92,14 @@ impl Shared {
         let mut locked = self.lock();
         let state = &mut *locked;
         let Drive::Threads(sleeper) = &self.drive else { return look(&mut state.engine) };
-        let (now, fuse, load) = (Instant::now(), Fuse::arm(), state.load(state.pollers.count()));
+        let (fuse, load) = (Fuse::arm(), state.load(state.pollers.count()));
         let State { engine, handover, policy, .. } = state;
-        let lease = policy.on_test(now, load, handover.is_leased());
+        let (now, lease) = if policy.test_skips_clock(load, handover.is_leased()) {
+            (engine.protocol.port.now, None)
+        } else {
+            let now = Instant::now();
+            (now, policy.on_test(now, load, handover.is_leased()))
+        };
         lease.inspect(|lease| handover.lease(now, lease.least, lease.most, sleeper));
         let moved = engine.progress(now);
         let result = look(engine);

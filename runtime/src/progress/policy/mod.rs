@@ -24,6 +24,9 @@ const LONG_POLL_BYTES: usize = 512 << 10;
 const CALLS_PER_READING: u32 = 64;
 /// Likewise for polls that find nothing, which take 20 ns on shared memory and 300 on sockets.
 const POLLS_PER_READING: u32 = 8;
+/// Likewise for a loop of tests, for as long as its readings are this close together.
+const TESTS_PER_READING: u32 = 16;
+const TIGHT_LOOP: Duration = Duration::from_micros(4);
 /// Long enough for a caller to get its core back and call again.
 const GRACE: Duration = Duration::from_micros(40);
 
@@ -40,6 +43,9 @@ pub(super) struct Policy {
     /// The most that the latest timed call moved, or has posted a receive for.
     call_bytes: usize,
     last_test: Instant,
+    /// Tests from one reading of the clock to the next, and how many of them have passed.
+    tests_per_reading: u32,
+    untimed_tests: u32,
     /// A test has renewed the lease since the thread last found it expired.
     leased_by_test: bool,
 }
@@ -107,6 +113,8 @@ impl Policy {
             has_idle_lease: false,
             call_bytes: 0,
             last_test: now,
+            tests_per_reading: 1,
+            untimed_tests: 0,
             leased_by_test: false,
         }
     }
@@ -143,10 +151,21 @@ impl Policy {
         self.lease(now, Load { is_needed, ..load }, self.times.half_lease)
     }
 
-    /// The lease for a test, which is worth its cost only to tests that come close together, or
+    /// Counts a test, and returns whether it can make do with the last reading and the lease.
+    #[inline(always)]
+    pub fn test_skips_clock(&mut self, load: Load, is_leased: bool) -> bool {
+        self.untimed_tests += 1;
+        self.untimed_tests < self.tests_per_reading && is_leased && load.bulk.is_none()
+    }
+
+    /// The lease for any other test, which is worth its cost only to tests that come close together, or
     /// while nothing needs the engine.
     pub fn on_test(&mut self, now: Instant, load: Load, is_leased: bool) -> Option<Lease> {
         let previous = std::mem::replace(&mut self.last_test, now);
+        // It grows by steps, so that a few tests in a row don't skip many stretches of computing.
+        let is_tight = self.times.has_own_core && now < previous + TIGHT_LOOP;
+        let doubled = TESTS_PER_READING.min(2 * self.tests_per_reading);
+        (self.tests_per_reading, self.untimed_tests) = (if is_tight { doubled } else { 1 }, 0);
         let is_loop = is_leased || now < previous + self.computing.longest_leased_pause();
         self.leased_by_test |= is_loop;
         (is_loop || !load.needs_engine()).then(|| self.lease(now, load, self.times.half_lease))

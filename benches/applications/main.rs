@@ -25,12 +25,9 @@ const SECONDS_FOR_A_RUN: f64 = 90.0;
 /// Every workload sends megabytes, so a run that sends less went round the link.
 const LEAST_BYTES: u64 = 1 << 20;
 
-/// Compares Rankwire with MPICH on LAMMPS and GROMACS. Needs root, MPICH and pip.
+/// Compares Rankwire with MPICH on LAMMPS. Needs root, MPICH and pip.
 #[derive(Parser)]
 struct Options {
-    /// A gmx_mpi built against MPICH, as by benches/applications/build-gromacs. Without it, only LAMMPS runs.
-    #[arg(long)]
-    gromacs: Option<PathBuf>,
     /// Runs these instead, each against the MPI that it was built for. HDF5 needs Debian's libhdf5-mpich-dev,
     /// PETSc micromamba, and those for Open MPI their own packages.
     #[arg(long, value_delimiter = ',')]
@@ -123,19 +120,10 @@ fn chosen_workloads(options: &Options, folder: &Path) -> Result<Vec<Workload>> {
         return options.programs.iter().map(|&it| packaged(it, folder)).collect();
     }
     let lmp = workloads::install_lammps(CACHE.as_ref())?;
-    let mut all = vec![
+    Ok(vec![
         Workload::melt(&lmp, options.steps, &folder.join("melt"))?,
         Workload::pppm(&lmp, options.steps, &folder.join("pppm"))?,
-    ];
-    match &options.gromacs {
-        Some(gmx) => all.push(Workload::water(
-            &std::path::absolute(gmx)?,
-            options.steps,
-            &folder.join("water"),
-        )?),
-        None => eprintln!("GROMACS is left out: give its gmx_mpi with --gromacs"),
-    }
-    Ok(all)
+    ])
 }
 
 fn compare(options: Options) -> Result<()> {

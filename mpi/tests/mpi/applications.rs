@@ -1,6 +1,5 @@
 //! Real programs give the same results on Rankwire as on MPICH.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -26,41 +25,27 @@ fn run(launcher: &mut Command, workload: &Workload) -> Outcome {
     workload.outcome().unwrap()
 }
 
-/// `reference` says on how many ranks MPICH gets the results of a number of ranks.
-fn compare(workload: &Workload, folder: &Path, reference: fn(usize) -> usize) {
+/// LAMMPS's results don't depend on the number of ranks, and MPICH crawls where they outnumber cores.
+fn compare(workload: &Workload, folder: &Path) {
     workloads::link_both_names(&workloads::debians_library().unwrap(), folder).unwrap();
-    for layouts in LAYOUTS.chunk_by(|a, b| reference(a.0) == reference(b.0)) {
-        let expected = run(mpich(reference(layouts[0].0)).env("LD_LIBRARY_PATH", folder), workload);
-        for &(ranks, transport) in layouts {
-            let agreement = run(&mut rankwire(ranks, transport), workload).check_against(&expected);
-            agreement.unwrap_or_else(|error| panic!("on {ranks} ranks, {transport}: {error}"));
-        }
+    let expected = run(mpich(2).env("LD_LIBRARY_PATH", folder), workload);
+    for (ranks, transport) in LAYOUTS {
+        let agreement = run(&mut rankwire(ranks, transport), workload).check_against(&expected);
+        agreement.unwrap_or_else(|error| panic!("on {ranks} ranks, {transport}: {error}"));
     }
 }
-
-// LAMMPS's results don't depend on the number of ranks, and MPICH crawls where they outnumber cores.
 
 #[test]
 fn lammps_melts_a_crystal_as_on_mpich() {
     let (Some(lmp), folder) = (lammps(), scratch("melt")) else { return };
     assert_implements_imports_of(lmp.with_file_name("liblammps.so.0"));
-    compare(&Workload::melt(lmp, STEPS, &folder).unwrap(), &folder, |_| 2);
+    compare(&Workload::melt(lmp, STEPS, &folder).unwrap(), &folder);
 }
 
 #[test]
 fn lammps_sums_charges_with_pppm_as_on_mpich() {
     let (Some(lmp), folder) = (lammps(), scratch("pppm")) else { return };
-    compare(&Workload::pppm(lmp, STEPS, &folder).unwrap(), &folder, |_| 2);
-}
-
-#[test]
-#[ignore = "building GROMACS takes longer than all other checks together"]
-fn gromacs_gives_the_energies_of_pme_water_as_on_mpich() {
-    let Some(gmx) = env::var_os("GMX_MPI") else {
-        return skip("GMX_MPI, the path of a gmx_mpi from benches/applications/build-gromacs");
-    };
-    let folder = scratch("water");
-    compare(&Workload::water(gmx.as_ref(), STEPS, &folder).unwrap(), &folder, |ranks| ranks);
+    compare(&Workload::pppm(lmp, STEPS, &folder).unwrap(), &folder);
 }
 
 #[test]

@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use super::{Log, Mpi, Outcome, Workload};
-use crate::output::Result;
+use crate::output::{Result, output_of};
 
 impl Workload {
     pub fn debians_lammps(steps: u32, folder: &Path) -> Result<Self> {
@@ -15,9 +16,28 @@ impl Workload {
 
     /// Its input is prepared by the build that has no MPI.
     pub fn debians_gromacs(steps: u32, folder: &Path) -> Result<Self> {
-        let mut water = Self::water("gmx".as_ref(), steps, folder)?;
-        water.command[0] = "gmx_mpi".into();
-        Ok(Self { name: "Debian's GROMACS, PME water", mpi: Mpi::OpenMpi, ..water })
+        fs::create_dir_all(folder)?;
+        fs::write(folder.join("topol.top"), include_str!("inputs/water.top"))?;
+        fs::write(
+            folder.join("grompp.mdp"),
+            format!("{}nsteps = {steps}\n", include_str!("inputs/water.mdp")),
+        )?;
+        for tool in ["solvate -box 3.7 -p topol.top -o conf.gro", "grompp -o run.tpr"] {
+            output_of(Command::new("gmx").args(tool.split(' ')).current_dir(folder))?;
+        }
+        // Without load balancing, tuning and FFT plans chosen by timing, every run does the same
+        // work and gets the same sums.
+        let flags =
+            "-nobackup mdrun -reprod -dlb no -notunepme -pin off -noconfout -deffnm".split(' ');
+        let mut command = vec!["gmx_mpi".into()];
+        command.extend(flags.map(OsString::from).chain([folder.join("run").into()]));
+        Ok(Self {
+            name: "Debian's GROMACS, PME water",
+            command,
+            log: folder.join("run.log"),
+            format: Log::Gromacs,
+            mpi: Mpi::OpenMpi,
+        })
     }
 
     /// On two ranks, sized by a matrix of this order.

@@ -106,31 +106,6 @@ impl Workload {
         Ok(Self { name, command, mpi: Mpi::AnyMpich, log, format: Log::Lammps })
     }
 
-    pub fn water(gmx: &Path, steps: u32, folder: &Path) -> Result<Self> {
-        fs::create_dir_all(folder)?;
-        fs::write(folder.join("topol.top"), include_str!("inputs/water.top"))?;
-        fs::write(
-            folder.join("grompp.mdp"),
-            format!("{}nsteps = {steps}\n", include_str!("inputs/water.mdp")),
-        )?;
-        for tool in ["solvate -box 3.7 -p topol.top -o conf.gro", "grompp -o run.tpr"] {
-            output_of(Command::new(gmx).args(tool.split(' ')).current_dir(folder))?;
-        }
-        // Without load balancing, tuning and FFT plans chosen by timing, every run does the same
-        // work and gets the same sums.
-        let flags =
-            "-nobackup mdrun -reprod -dlb no -notunepme -pin off -noconfout -deffnm".split(' ');
-        let mut command = vec![gmx.into()];
-        command.extend(flags.map(OsString::from).chain([folder.join("run").into()]));
-        Ok(Self {
-            name: "GROMACS, PME water",
-            command,
-            log: folder.join("run.log"),
-            format: Log::Gromacs,
-            mpi: Mpi::AnyMpich,
-        })
-    }
-
     fn within(
         folder: &Path,
         name: &'static str,

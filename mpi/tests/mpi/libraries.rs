@@ -78,6 +78,10 @@ fn verdicts(launcher: &mut Command, tester: &[OsString]) -> (bool, Vec<String>) 
         if counts.iter().any(|it| line.contains(it)) {
             return Some(line.to_owned());
         }
+        // BLACS skips this one whenever its unordered sums happen to agree. Its failure still counts.
+        if line.contains("passed  repeatable sum") {
+            return None;
+        }
         ["failed", "passed", " ok"].into_iter().find(|it| line.contains(it)).map(String::from)
     };
     (code == Some(0), said.to_lowercase().lines().filter_map(verdict).collect())

@@ -82,6 +82,9 @@ pub use rankwire_runtime::files as __files;
 
 /// For the MPI library only.
 #[doc(hidden)]
+pub use rankwire_runtime::lock as __lock;
+/// For the MPI library only.
+#[doc(hidden)]
 pub use rankwire_runtime::scattered as __scattered;
 
 /// Fields are packed without padding, and checked on arrival: bytes that are no `bool`, `char` or

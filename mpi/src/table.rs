@@ -5,13 +5,13 @@
 
 use std::ffi::c_int;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use rankwire::__lock::BiasedLock;
 use slab::Slab;
 
 use crate::abi::*;
 use crate::error::{Result, fail};
-use crate::sync::lock;
 
 const MADE: c_int = 0xc000_0000_u32.cast_signed();
 const NUMBERS: c_int = 1 << 26;
@@ -52,29 +52,29 @@ impl<T> Slots<T> {
 }
 
 /// Shared objects by handle. One that is removed lives on while an operation uses it.
-pub struct Table<T>(Mutex<Slots<Arc<T>>>);
+pub struct Table<T>(BiasedLock<Slots<Arc<T>>>);
 
 impl<T> Table<T> {
     /// `null` is the kind's null handle.
     pub const fn new(null: c_int) -> Self {
-        Self(Mutex::new(Slots::new(null)))
+        Self(BiasedLock::new(Slots::new(null)))
     }
 
     pub fn insert(&self, value: impl Into<Arc<T>>) -> Result<c_int> {
-        lock(&self.0).insert(value.into())
+        self.0.lock().insert(value.into())
     }
 
     #[inline]
     pub fn get(&self, handle: c_int) -> Option<Ref<T>> {
-        lock(&self.0).get_mut(handle).map(|value| Ref::Shared(value.clone()))
+        self.0.lock().get_mut(handle).map(|value| Ref::Shared(value.clone()))
     }
 
     pub fn remove(&self, handle: c_int) -> Option<Arc<T>> {
-        lock(&self.0).remove(handle)
+        self.0.lock().remove(handle)
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {
-        lock(&self.0).values.iter().map(|(_, value)| value.clone()).collect()
+        self.0.lock().values.iter().map(|(_, value)| value.clone()).collect()
     }
 }
 

@@ -50,6 +50,12 @@ pub mod files {
 
 /// For the MPI library only.
 #[doc(hidden)]
+pub mod lock {
+    pub use crate::base::{BiasedGuard, BiasedLock};
+}
+
+/// For the MPI library only.
+#[doc(hidden)]
 pub mod scattered {
     pub use crate::api::Alteration;
     pub use crate::base::cuda::{has_driver, is_on_device};

@@ -53,7 +53,7 @@ struct Progress {
 
 impl General {
     pub fn of(handle: MPI_Request) -> Option<Arc<Self>> {
-        match lock(&REQUESTS).get_mut(handle.0)?.kind.as_deref()? {
+        match REQUESTS.lock().get_mut(handle.0)?.kind.as_deref()? {
             Kind::General(general) => Some(general.clone()),
             Kind::Persistent(_) => None,
         }
@@ -74,7 +74,7 @@ impl General {
     }
 
     fn free(&self, handle: MPI_Request) -> Result {
-        lock(&REQUESTS).remove(handle.0);
+        REQUESTS.lock().remove(handle.0);
         let mut code = MPI_SUCCESS;
         // SAFETY: as above.
         self.callbacks.free.inspect(|&free| unsafe {
@@ -189,7 +189,7 @@ fn start(callbacks: Callbacks, state: usize, request: Ptr<MPI_Request>) -> Resul
     let (general, comm) = (Arc::new(general), communicator::get(MPI_COMM_SELF)?);
     let state = State::Active(Operation::running(general.clone()));
     let entry = Entry { comm, state, kind: Some(Kind::General(general).into()) };
-    let handle = lock(&REQUESTS).insert(entry)?;
+    let handle = REQUESTS.lock().insert(entry)?;
     request.set(MPI_Request(handle))
 }
 

@@ -9,8 +9,10 @@ mod operation;
 mod orphans;
 
 use std::any::Any;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::{mem, thread};
+
+use rankwire::__lock::{BiasedGuard, BiasedLock};
 
 use crate::environment;
 use crate::prelude::*;
@@ -61,7 +63,7 @@ enum State {
     Taken,
 }
 
-static REQUESTS: Mutex<Slots<Entry>> = Mutex::new(Slots::new(MPI_REQUEST_NULL.0));
+static REQUESTS: BiasedLock<Slots<Entry>> = BiasedLock::new(Slots::new(MPI_REQUEST_NULL.0));
 
 #[inline]
 pub fn start(comm: &Ref<Comm>, operation: Operation) -> Result<MPI_Request> {
@@ -73,14 +75,14 @@ pub fn start(comm: &Ref<Comm>, operation: Operation) -> Result<MPI_Request> {
 
 #[inline(always)]
 pub fn insert(comm: Ref<Comm>, operation: Operation) -> Result<MPI_Request> {
-    let mut requests = lock(&REQUESTS);
+    let mut requests = REQUESTS.lock();
     requests.insert(Entry { comm, state: State::Active(operation), kind: None }).map(MPI_Request)
 }
 
 pub fn persistent(comm: &Ref<Comm>, starter: impl Persistent) -> Result<MPI_Request> {
     let kind = Some(Kind::Persistent(Arc::new(starter)).into());
     let entry = Entry { comm: comm.clone(), state: State::Inactive, kind };
-    lock(&REQUESTS).insert(entry).map(MPI_Request)
+    REQUESTS.lock().insert(entry).map(MPI_Request)
 }
 
 /// Visits what starts a persistent request, which must be a `P`. An error is raised on its communicator.
@@ -99,7 +101,7 @@ pub fn with_persistent<P: Persistent>(
 
 #[inline]
 fn with_entry<R>(handle: MPI_Request, visit: impl FnOnce(&mut Entry) -> R) -> Result<R> {
-    lock(&REQUESTS).get_mut(handle.0).map(visit).ok_or_else(|| bad(handle))
+    REQUESTS.lock().get_mut(handle.0).map(visit).ok_or_else(|| bad(handle))
 }
 
 fn bad(handle: MPI_Request) -> Error {
@@ -143,7 +145,7 @@ fn advance(handle: MPI_Request, effort: Effort<'_>) -> Result<Option<Option<MPI_
         && !matches!(handle, MPI_REQUEST_NULL | DONE)
         && !environment::has_threads()
         && let Some(Entry { state: State::Active(operation), .. }) =
-            lock(&REQUESTS).get_mut(handle.0)
+            REQUESTS.lock().get_mut(handle.0)
         && operation.is_plain_receive()
     {
         return Ok(Some(operation.advance(effort)));
@@ -157,11 +159,11 @@ fn advance(handle: MPI_Request, effort: Effort<'_>) -> Result<Option<Option<MPI_
 #[inline(always)]
 fn wait(
     handle: &mut MPI_Request,
-    held: &mut Option<MutexGuard<'static, Slots<Entry>>>,
+    held: &mut Option<BiasedGuard<'static, Slots<Entry>>>,
 ) -> Result<Option<Completion>> {
     let status = if *handle == DONE {
         MPI_Status::EMPTY
-    } else if let requests = held.get_or_insert_with(|| lock(&REQUESTS))
+    } else if let requests = held.get_or_insert_with(|| REQUESTS.lock())
         && let Some(Entry { state: State::Active(operation), kind: None, .. }) =
             requests.get_mut(handle.0)
         && let Some(status) = operation.take_received()
@@ -203,7 +205,7 @@ fn retire(handle: &mut MPI_Request) -> Result<Option<Completion>> {
         }
         _ => {}
     }
-    let mut requests = lock(&REQUESTS);
+    let mut requests = REQUESTS.lock();
     let entry = requests.get_mut(handle.0).ok_or_else(|| bad(*handle))?;
     if let Some(Kind::General(general)) = entry.kind.as_deref() {
         let general = general.clone();
@@ -233,7 +235,7 @@ fn restart(handle: MPI_Request) -> Result {
 
 /// Cancels the receives that never matched, which would keep this rank from leaving.
 pub fn finish() {
-    let requests = lock(&REQUESTS).take_all();
+    let requests = REQUESTS.lock().take_all();
     drop(requests);
     orphans::cancel_all();
 }
@@ -262,7 +264,7 @@ export!(
             return general.release(handle);
         }
         if handle != DONE {
-            let entry = lock(&REQUESTS).remove(handle.0).ok_or_else(|| bad(handle))?;
+            let entry = REQUESTS.lock().remove(handle.0).ok_or_else(|| bad(handle))?;
             if let State::Active(operation) = entry.state {
                 orphans::adopt(operation);
             }

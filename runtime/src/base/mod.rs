@@ -7,6 +7,7 @@ mod fuse;
 mod group;
 mod ids;
 mod job;
+mod lock;
 mod memory;
 pub mod os;
 mod per_peer;
@@ -22,6 +23,7 @@ pub(crate) use group::Group;
 pub(crate) use ids::CollectiveId;
 pub use ids::{MAX_TAG, Rank, Tag};
 pub use job::{Peer, Stage, Standing};
+pub use lock::{BiasedGuard, BiasedLock};
 pub use memory::lasting;
 pub(crate) use memory::{
     Block, Borrowed, Lender, Memory, Nothing, Piece, Region, STAGED_BYTES, Staged, StagedLoan,

@@ -5,8 +5,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
@@ -15,7 +14,7 @@ use super::policy::{Lease, Load, Policy};
 use super::pollers::Pollers;
 use super::sleeper::Sleeper;
 use crate::base::os::spawn_masked;
-use crate::base::{Fuse, SMALL, Stage, die};
+use crate::base::{BiasedGuard, BiasedLock, Fuse, SMALL, Stage, die};
 use crate::engine::Engine;
 use crate::request::{Callback, FreeList, Owner};
 
@@ -75,9 +74,7 @@ impl State {
 }
 
 pub(crate) struct Shared {
-    state: Mutex<State>,
-    /// Threads that are blocked on the lock. A polling caller makes way for them.
-    contenders: AtomicUsize,
+    state: BiasedLock<State>,
     pub(super) drive: Drive,
     report: Report,
     pub(super) collected: Arc<FreeList>,
@@ -86,7 +83,7 @@ pub(crate) struct Shared {
 /// The lock's guard. Users' code that came due runs when it is dropped, after unlocking.
 pub(super) struct Locked<'a> {
     shared: &'a Shared,
-    state: Option<MutexGuard<'a, State>>,
+    state: Option<BiasedGuard<'a, State>>,
 }
 
 impl Shared {
@@ -110,13 +107,13 @@ impl Shared {
         let port = &engine.protocol.port;
         let policy = Policy::new(spin, port.tuning.is_rationed, port.now);
         let collected = engine.protocol.port.operations.collected.clone();
-        let state = Mutex::new(State {
+        let state = BiasedLock::new(State {
             engine,
             handover: Handover::new(),
             policy,
             pollers: Pollers::default(),
         });
-        Arc::new(Self { state, contenders: AtomicUsize::new(0), drive, report, collected })
+        Arc::new(Self { state, drive, report, collected })
     }
 
     /// Starts or changes something, sends what that makes due, and leaves the rest in good hands.
@@ -163,7 +160,7 @@ impl Shared {
 
     /// Sends what the call has made due, and sees to it that the rest is done.
     #[inline(never)]
-    fn end_call(&self, mut state: MutexGuard<'_, State>, is_timed: bool, afterwards: Afterwards) {
+    fn end_call(&self, mut state: BiasedGuard<'_, State>, is_timed: bool, afterwards: Afterwards) {
         if !is_timed && state.engine.protocol.port.is_moving_bulk() {
             state.engine.protocol.port.now = self.now();
         }
@@ -228,16 +225,17 @@ impl Shared {
 
     /// For [`Self::unlock`]. Where every call counts: the compiler doesn't inline dropping a [`Locked`].
     #[inline(always)]
-    fn lock_state(&self) -> MutexGuard<'_, State> {
-        match self.state.try_lock() {
-            Ok(state) => state,
-            Err(TryLockError::Poisoned(_)) => die(),
-            Err(TryLockError::WouldBlock) => self.contend(),
-        }
+    fn lock_state(&self) -> BiasedGuard<'_, State> {
+        self.unless_poisoned(self.state.lock())
     }
 
     #[inline(always)]
-    fn unlock(&self, state: MutexGuard<'_, State>) {
+    fn unless_poisoned<'a>(&self, state: BiasedGuard<'a, State>) -> BiasedGuard<'a, State> {
+        if self.state.is_poisoned() { die() } else { state }
+    }
+
+    #[inline(always)]
+    fn unlock(&self, state: BiasedGuard<'_, State>) {
         if !state.engine.protocol.port.operations.callbacks.is_empty() {
             let fuse = Fuse::arm();
             self.run_callbacks(state);
@@ -245,17 +243,10 @@ impl Shared {
         }
     }
 
-    #[cold]
-    fn contend(&self) -> MutexGuard<'_, State> {
-        self.contenders.fetch_add(1, Ordering::Relaxed);
-        let state = self.state.lock().unwrap_or_else(|_| die());
-        self.contenders.fetch_sub(1, Ordering::Relaxed);
-        state
-    }
-
+    /// Whether a thread is blocked on the lock. A polling caller makes way for it.
     #[inline]
     pub(super) fn is_contended(&self) -> bool {
-        self.contenders.load(Ordering::Relaxed) > 0
+        self.state.is_contended()
     }
 
     /// An expiring lease wakes the thread, which then finds that the job is over.
@@ -271,8 +262,9 @@ impl Shared {
         let mut ready = Vec::new();
         loop {
             let may_sleep = {
-                let caller_is_inside = self.state.try_lock().is_err();
-                let state = &mut *self.lock();
+                let caller_is_inside = self.state.is_held();
+                let guard = self.unless_poisoned(self.state.lock_as_guest());
+                let state = &mut *Locked { shared: self, state: Some(guard) };
                 let (now, load) = (Instant::now(), state.load(state.pollers.count()));
                 if let Some(lease) = state.policy.on_wake(now, caller_is_inside, load) {
                     state.extend(now, lease, sleeper);
@@ -296,7 +288,7 @@ impl Shared {
     }
 
     #[cold]
-    fn run_callbacks(&self, mut state: MutexGuard<'_, State>) {
+    fn run_callbacks(&self, mut state: BiasedGuard<'_, State>) {
         let mut callbacks =
             VecDeque::from(mem::take(&mut state.engine.protocol.port.operations.callbacks));
         let was_in_callback = IS_IN_CALLBACK.replace(true);

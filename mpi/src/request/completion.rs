@@ -21,6 +21,7 @@ struct Survey {
 
 impl Survey {
     /// Stops at `limit` that have ended. One poll of the engine serves for all.
+    #[inline(always)]
     fn of(handles: &[MPI_Request], limit: usize, mut effort: Effort<'_>) -> Result<Self> {
         let mut survey = Self::default();
         for (index, &handle) in handles.iter().enumerate() {
@@ -118,6 +119,7 @@ fn report_each(
     Err(error.in_status(&request))
 }
 
+#[inline(always)]
 fn finish_any(
     survey: &Survey,
     index: Ptr<c_int>,

@@ -109,6 +109,7 @@ fn bad(handle: MPI_Request) -> Error {
 }
 
 /// Visits a request's operation, unless it is null or inactive.
+#[inline(never)]
 fn with_operation<R>(
     handle: MPI_Request,
     visit: impl FnOnce(&mut Operation) -> R,
@@ -139,7 +140,7 @@ fn with_operation<R>(
 /// Advances a request's operation, unless it is null or inactive. Returns its status if it has ended.
 ///
 /// Programs test their receives in tight loops. Those stay in the table where no thread could want it.
-#[inline]
+#[inline(always)]
 fn advance(handle: MPI_Request, effort: Effort<'_>) -> Result<Option<Option<MPI_Status>>> {
     if matches!(effort, Effort::Check | Effort::Test)
         && !matches!(handle, MPI_REQUEST_NULL | DONE)

@@ -113,7 +113,7 @@ impl<T> Held<T> {
         Self(Some(request))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, effort: Effort<'_>) -> Option<rankwire::Result<T>> {
         match effort {
             Effort::Check => self.0.as_mut()?.check(),
@@ -289,7 +289,7 @@ impl Operation {
     }
 
     /// Returns its status if it has ended.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, effort: Effort<'_>) -> Option<MPI_Status> {
         let completion = match &mut self.0 {
             State::Receiving(request) => Completion::of_receive(request.advance(effort)?),

@@ -31,6 +31,21 @@ pub(crate) fn count_at(address: usize, count: i64) -> usize {
     if address == 0 { 0 } else { usize::try_from(count).unwrap_or(0) }
 }
 
+/// Appends values until there are `count`. Unlike `extend`, it makes no call for a few.
+#[inline(always)]
+pub(crate) fn fill_up<A: smallvec::Array>(
+    values: &mut SmallVec<A>,
+    count: usize,
+    value_at: impl Fn(usize) -> A::Item,
+) {
+    let missing = values.len()..count;
+    if count <= A::size() {
+        missing.for_each(|at| values.push(value_at(at)));
+    } else {
+        values.extend(missing.map(value_at));
+    }
+}
+
 /// One value.
 pub struct Single<C: Conversion> {
     address: usize,
@@ -68,19 +83,19 @@ impl<C: Conversion> Single<C> {
     }
 }
 
-/// Several values.
+/// Several values. They are copied only once this is in its place, since moving them would cost more.
 pub struct Array<C: Conversion> {
     address: usize,
-    own: SmallVec<[C::Own; 128]>,
+    count: usize,
+    is_read: bool,
+    own: SmallVec<[C::Own; 8]>,
 }
 
 impl<C: Conversion> Array<C> {
     /// Those that the call only reads.
     #[inline(always)]
     pub unsafe fn input(address: usize, count: i64) -> Self {
-        let places = (0..count_at(address, count)).map(|at| Self::place(address, at));
-        // SAFETY: the caller's promise.
-        Self { address, own: places.map(|place| C::inward(unsafe { read(place) })).collect() }
+        Self { address, count: count_at(address, count), is_read: true, own: SmallVec::new() }
     }
 
     /// Those that the call reads, and may change.
@@ -93,7 +108,7 @@ impl<C: Conversion> Array<C> {
     /// Room for those that the call sets.
     #[inline(always)]
     pub unsafe fn output(address: usize, count: i64) -> Self {
-        Self { address, own: SmallVec::from_elem(Word::UNSET, count_at(address, count)) }
+        Self { address, count: count_at(address, count), is_read: false, own: SmallVec::new() }
     }
 
     #[inline(always)]
@@ -104,7 +119,13 @@ impl<C: Conversion> Array<C> {
     /// The library's argument.
     #[inline(always)]
     pub fn own(&mut self) -> *mut C::Own {
-        if self.address == 0 { ptr::null_mut() } else { self.own.as_mut_ptr() }
+        let (address, is_read) = (self.address, self.is_read);
+        fill_up(&mut self.own, self.count, |at| match is_read {
+            // SAFETY: the promise that the constructor was given.
+            true => C::inward(unsafe { read(Self::place(address, at)) }),
+            false => Word::UNSET,
+        });
+        if address == 0 { ptr::null_mut() } else { self.own.as_mut_ptr() }
     }
 
     /// Gives the program the results.

@@ -7,7 +7,7 @@ use std::mem::offset_of;
 
 use smallvec::SmallVec;
 
-use crate::arguments::{count_at, read, write};
+use crate::arguments::{count_at, fill_up, read, write};
 use crate::codes::ErrorCode;
 use crate::conversion::{Conversion, Interface, Word};
 
@@ -34,9 +34,18 @@ struct Own {
     error: c_int,
 }
 
+const UNSET: Own = Own {
+    low_bytes: 0,
+    high_bytes_and_cancelled: 0,
+    source: Word::UNSET,
+    tag: 0,
+    error: Word::UNSET,
+};
+
 /// Translated statuses, as `Array` is for single values.
 pub struct Statuses<I> {
     address: usize,
+    count: usize,
     own: SmallVec<[Own; 8]>,
     interface: PhantomData<I>,
 }
@@ -47,18 +56,12 @@ impl<I: Interface> Statuses<I> {
     /// Room for those that the call sets.
     #[inline(always)]
     pub unsafe fn output(address: usize, count: i64) -> Self {
-        const UNSET: Own = Own {
-            low_bytes: 0,
-            high_bytes_and_cancelled: 0,
-            source: Word::UNSET,
-            tag: 0,
-            error: Word::UNSET,
-        };
-        let own = match count_at(address, count) {
-            0 => SmallVec::new(),
-            count => SmallVec::from_elem(UNSET, count),
-        };
-        Self { address, own, interface: PhantomData }
+        Self {
+            address,
+            count: count_at(address, count),
+            own: SmallVec::new(),
+            interface: PhantomData,
+        }
     }
 
     /// One that the call only reads.
@@ -66,17 +69,17 @@ impl<I: Interface> Statuses<I> {
     pub unsafe fn input(address: usize, count: i64) -> Self {
         // SAFETY: the caller's promise.
         let mut statuses = unsafe { Self::output(address, count) };
-        if let Some(own) = statuses.own.first_mut() {
+        if statuses.count > 0 {
             // SAFETY: as above.
             let status: Foreign = unsafe { read(address) };
             let high = (status.bytes >> 32 << 1) as u32;
-            *own = Own {
+            statuses.own.push(Own {
                 low_bytes: status.bytes as u32,
                 high_bytes_and_cancelled: high | u32::from(status.is_cancelled != 0),
                 source: I::Rank::inward(status.source),
                 tag: I::Tag::inward(status.tag),
                 error: ErrorCode::<I>::inward(status.error),
-            };
+            });
         }
         statuses
     }
@@ -92,6 +95,7 @@ impl<I: Interface> Statuses<I> {
     /// The library's argument.
     #[inline(always)]
     pub fn own(&mut self) -> usize {
+        fill_up(&mut self.own, self.count, |_| UNSET);
         if self.address == 0 { IGNORED } else { self.own.as_mut_ptr().expose_provenance() }
     }
 
@@ -137,7 +141,7 @@ pub(crate) unsafe fn fill_own<I: Interface, R>(own: usize, fill: impl FnOnce(usi
     // SAFETY: `room` holds a status of either interface, and the library gave one of its own.
     unsafe {
         let mut statuses = Statuses::<I>::output(address, 1);
-        statuses.own[0] = read(own);
+        statuses.own.push(read(own));
         statuses.finish();
         let result = fill(address);
         write(own, Statuses::<I>::input(address, 1).own[0]);

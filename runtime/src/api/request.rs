@@ -152,7 +152,17 @@ impl<T> Request<T> {
     /// # Panics
     /// If the result has already been returned.
     #[track_caller]
+    #[inline(always)]
     pub fn test(&mut self) -> Option<Result<T>> {
+        match &*self.state {
+            State::Pending(communicator, op, _) if communicator.shared().skips_test(*op) => None,
+            _ => self.test_in_full(),
+        }
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn test_in_full(&mut self) -> Option<Result<T>> {
         self.collect(|shared, op| {
             shared.test(|engine| engine.protocol.port.operations.look(op), |has_ended| !has_ended)
         })

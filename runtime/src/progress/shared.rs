@@ -160,11 +160,17 @@ impl Shared {
 
     /// Sends what the call has made due, and sees to it that the rest is done.
     #[inline(never)]
-    fn end_call(&self, mut state: BiasedGuard<'_, State>, is_timed: bool, afterwards: Afterwards) {
+    pub(super) fn end_call(
+        &self,
+        mut state: BiasedGuard<'_, State>,
+        is_timed: bool,
+        afterwards: Afterwards,
+    ) {
         if !is_timed && state.engine.protocol.port.is_moving_bulk() {
             state.engine.protocol.port.now = self.now();
         }
         state.engine.pump();
+        state.policy.tests.interrupt();
         let load = state.load(state.pollers.count() + usize::from(afterwards == Afterwards::Waits));
         if is_timed || (state.policy.has_idle_lease() && load.needs_engine()) {
             self.renew_after_call(&mut state, load);
@@ -225,7 +231,7 @@ impl Shared {
 
     /// For [`Self::unlock`]. Where every call counts: the compiler doesn't inline dropping a [`Locked`].
     #[inline(always)]
-    fn lock_state(&self) -> BiasedGuard<'_, State> {
+    pub(super) fn lock_state(&self) -> BiasedGuard<'_, State> {
         self.unless_poisoned(self.state.lock())
     }
 
@@ -235,7 +241,7 @@ impl Shared {
     }
 
     #[inline(always)]
-    fn unlock(&self, state: BiasedGuard<'_, State>) {
+    pub(super) fn unlock(&self, state: BiasedGuard<'_, State>) {
         if !state.engine.protocol.port.operations.callbacks.is_empty() {
             let fuse = Fuse::arm();
             self.run_callbacks(state);

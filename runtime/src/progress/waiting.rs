@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use super::policy::{Lease, Next, Polls, Wait};
 use super::pollers::Paused;
-use super::shared::{Drive, Locked, Shared, State};
+use super::shared::{Afterwards, Drive, Locked, Shared, State};
 use super::sleeper::Sleeper;
-use crate::base::Fuse;
+use crate::base::{BiasedGuard, Fuse};
 use crate::engine::Engine;
 use crate::request::{Callback, OpId, Outcome, Received};
 
@@ -83,23 +83,45 @@ impl Shared {
         has_ended
     }
 
+    /// Whether a test of the operation is in a loop that lets it skip its poll, and would be in vain.
+    #[inline(always)]
+    pub fn skips_test(&self, op: OpId) -> bool {
+        let state = &mut *self.lock_state();
+        state.skips_poll() && !state.engine.protocol.port.operations.look(op)
+    }
+
     /// Polls once and looks. `is_vain` says whether what it saw leaves the caller still waiting.
-    pub fn test<R>(
+    #[inline(always)]
+    pub fn test<R>(&self, look: impl FnOnce(&mut Engine) -> R, is_vain: impl Fn(&R) -> bool) -> R {
+        let mut state = self.lock_state();
+        if !state.skips_poll() {
+            return self.poll_and_look(state, look, is_vain);
+        }
+        let fuse = Fuse::arm();
+        let result = look(&mut state.engine);
+        if !is_vain(&result) {
+            self.end_call(state, false, Afterwards::Returns);
+        }
+        fuse.disarm();
+        result
+    }
+
+    #[inline(never)]
+    fn poll_and_look<R>(
         &self,
+        mut guard: BiasedGuard<'_, State>,
         look: impl FnOnce(&mut Engine) -> R,
-        is_vain: impl FnOnce(&R) -> bool,
+        is_vain: impl Fn(&R) -> bool,
     ) -> R {
-        let mut locked = self.lock();
-        let state = &mut *locked;
-        let Drive::Threads(sleeper) = &self.drive else { return look(&mut state.engine) };
-        let (fuse, load) = (Fuse::arm(), state.load(state.pollers.count()));
-        let State { engine, handover, policy, .. } = state;
-        let (now, lease) = if policy.test_skips_clock(load, handover.is_leased()) {
-            (engine.protocol.port.now, None)
-        } else {
-            let now = Instant::now();
-            (now, policy.on_test(now, load, handover.is_leased()))
+        let Drive::Threads(sleeper) = &self.drive else {
+            let result = look(&mut guard.engine);
+            self.unlock(guard);
+            return result;
         };
+        let (fuse, now, state) = (Fuse::arm(), Instant::now(), &mut *guard);
+        let load = state.load(state.pollers.count());
+        let State { engine, handover, policy, .. } = state;
+        let lease = policy.on_test(now, load, handover.is_leased());
         lease.inspect(|lease| handover.lease(now, lease.least, lease.most, sleeper));
         let moved = engine.progress(now);
         let result = look(engine);
@@ -110,9 +132,9 @@ impl Shared {
             state.extend(now, lease, sleeper);
         }
         let yields =
-            lease.is_some() && !moved && state.policy.yields_after_test() && is_vain(&result);
+            state.policy.after_test(now, load, lease.is_some() && !moved && is_vain(&result));
         fuse.disarm();
-        drop(locked);
+        self.unlock(guard);
         if yields {
             thread::yield_now();
         }
@@ -210,6 +232,11 @@ impl Shared {
 }
 
 impl State {
+    #[inline(always)]
+    fn skips_poll(&mut self) -> bool {
+        self.policy.tests.skips_poll() && self.handover.is_leased()
+    }
+
     /// A caller stops polling.
     #[inline(always)]
     fn leave(&mut self, wait: &Wait, now: Instant, has_ended: bool, sleeper: &Sleeper) {

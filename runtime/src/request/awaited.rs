@@ -31,7 +31,7 @@ pub(super) struct Awaited {
 }
 
 impl Operations {
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_look(&mut self, op: OpId) {
         let (epoch, operation) = (self.awaited.epoch, &mut self.table[op.index()]);
         let first = Looks { epoch, received: self.received, is_blocking: false };

@@ -14,6 +14,7 @@ mod tests;
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -48,7 +49,8 @@ struct Turns {
 pub struct BiasedGuard<'a, T> {
     lock: &'a BiasedLock<T>,
     /// None for the owner that has come by the door.
-    turn: Option<MutexGuard<'a, Turns>>,
+    /// Without glue for it, dropping a guard is short enough to inline.
+    turn: ManuallyDrop<Option<MutexGuard<'a, Turns>>>,
     was_panicking: bool,
     value: PhantomData<&'a mut T>,
 }
@@ -109,7 +111,12 @@ impl<T> BiasedLock<T> {
 
     #[inline(always)]
     fn guard<'a>(&'a self, turn: Option<MutexGuard<'a, Turns>>) -> BiasedGuard<'a, T> {
-        BiasedGuard { lock: self, turn, was_panicking: thread::panicking(), value: PhantomData }
+        BiasedGuard {
+            lock: self,
+            turn: ManuallyDrop::new(turn),
+            was_panicking: thread::panicking(),
+            value: PhantomData,
+        }
     }
 
     /// Takes the lock by its mutex, which it lets go of if it opens the door.
@@ -165,14 +172,25 @@ impl<T> DerefMut for BiasedGuard<'_, T> {
     }
 }
 
-impl<T> Drop for BiasedGuard<'_, T> {
-    #[inline(always)]
-    fn drop(&mut self) {
+impl<T> BiasedGuard<'_, T> {
+    #[inline(never)]
+    fn unlock_in_full(&mut self) {
         if thread::panicking() && !self.was_panicking {
             self.lock.is_poisoned.store(true, Relaxed);
         }
-        if self.turn.is_none() {
+        if self.turn.take().is_none() {
             self.lock.door.leave();
+        }
+    }
+}
+
+impl<T> Drop for BiasedGuard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.turn.is_none() && !thread::panicking() {
+            self.lock.door.leave();
+        } else {
+            self.unlock_in_full();
         }
     }
 }

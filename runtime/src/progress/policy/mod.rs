@@ -4,6 +4,7 @@
 //! clock and makes no system call, so it is tested in virtual time.
 
 mod compute_detection;
+mod test_loop;
 #[cfg(test)]
 mod tests;
 mod times;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use crate::base::SMALL;
 use compute_detection::ComputeDetection;
+use test_loop::TestLoop;
 use times::*;
 
 /// How long a slow yield is remembered.
@@ -24,9 +26,6 @@ const LONG_POLL_BYTES: usize = 512 << 10;
 const CALLS_PER_READING: u32 = 64;
 /// Likewise for polls that find nothing, which take 20 ns on shared memory and 300 on sockets.
 const POLLS_PER_READING: u32 = 8;
-/// Likewise for a loop of tests, for as long as its readings are this close together.
-const TESTS_PER_READING: u32 = 16;
-const TIGHT_LOOP: Duration = Duration::from_micros(4);
 /// Long enough for a caller to get its core back and call again.
 const GRACE: Duration = Duration::from_micros(40);
 
@@ -43,9 +42,7 @@ pub(super) struct Policy {
     /// The most that the latest timed call moved, or has posted a receive for.
     call_bytes: usize,
     last_test: Instant,
-    /// Tests from one reading of the clock to the next, and how many of them have passed.
-    tests_per_reading: u32,
-    untimed_tests: u32,
+    pub tests: TestLoop,
     /// A test has renewed the lease since the thread last found it expired.
     leased_by_test: bool,
 }
@@ -113,8 +110,7 @@ impl Policy {
             has_idle_lease: false,
             call_bytes: 0,
             last_test: now,
-            tests_per_reading: 1,
-            untimed_tests: 0,
+            tests: TestLoop::default(),
             leased_by_test: false,
         }
     }
@@ -151,29 +147,20 @@ impl Policy {
         self.lease(now, Load { is_needed, ..load }, self.times.half_lease)
     }
 
-    /// Counts a test, and returns whether it can make do with the last reading and the lease.
-    #[inline(always)]
-    pub fn test_skips_clock(&mut self, load: Load, is_leased: bool) -> bool {
-        self.untimed_tests += 1;
-        self.untimed_tests < self.tests_per_reading && is_leased && load.bulk.is_none()
-    }
-
-    /// The lease for any other test, which is worth its cost only to tests that come close together, or
-    /// while nothing needs the engine.
+    /// The lease for a test, which is worth its cost only to tests that come close together, or while
+    /// nothing needs the engine.
     pub fn on_test(&mut self, now: Instant, load: Load, is_leased: bool) -> Option<Lease> {
-        let previous = std::mem::replace(&mut self.last_test, now);
-        // It grows by steps, so that a few tests in a row don't skip many stretches of computing.
-        let is_tight = self.times.has_own_core && now < previous + TIGHT_LOOP;
-        let doubled = TESTS_PER_READING.min(2 * self.tests_per_reading);
-        (self.tests_per_reading, self.untimed_tests) = (if is_tight { doubled } else { 1 }, 0);
+        let previous = self.last_test;
         let is_loop = is_leased || now < previous + self.computing.longest_leased_pause();
         self.leased_by_test |= is_loop;
         (is_loop || !load.needs_engine()).then(|| self.lease(now, load, self.times.half_lease))
     }
 
-    /// Whether a loop of tests that find nothing keeps the awaited rank off this core.
-    pub fn yields_after_test(&self) -> bool {
-        !self.times.has_own_core
+    /// Returns whether the caller should yield: its loop would keep the awaited rank off this core.
+    pub fn after_test(&mut self, now: Instant, load: Load, is_vain: bool) -> bool {
+        let gap = now.saturating_duration_since(std::mem::replace(&mut self.last_test, now));
+        self.tests.note_poll(gap, is_vain && self.times.has_own_core && load.bulk.is_none());
+        is_vain && !self.times.has_own_core
     }
 
     pub fn begin_wait(&mut self, now: Instant, idle_since: Instant, is_sliced: bool) -> Wait {

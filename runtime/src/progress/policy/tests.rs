@@ -151,20 +151,3 @@ fn a_program_that_computes_gives_the_lease_back_only_while_the_engine_is_needed(
         assert_eq!(steps, [false, gives_back, gives_back]);
     }
 }
-
-#[test]
-fn only_a_tight_loop_of_tests_skips_the_clock() {
-    let readings = |pause_after: fn(u32) -> Duration| {
-        let Caller { mut policy, mut now, .. } = Caller::new(true);
-        let is_timed = |index: &u32| {
-            let is_timed = !policy.test_skips_clock(NEEDED, true);
-            is_timed.then(|| policy.on_test(now, NEEDED, true));
-            now += pause_after(*index);
-            is_timed
-        };
-        Vec::from_iter((0..64).filter(is_timed))
-    };
-    assert_eq!(readings(|_| US / 10), [0, 2, 6, 14, 30, 46, 62]);
-    let in_pairs = readings(|index| index % 2 * 100 * US);
-    assert!(in_pairs.windows(2).all(|pair| pair[1] - pair[0] <= 2), "{in_pairs:?}");
-}

@@ -69,6 +69,12 @@ impl<T> Table<T> {
         self.0.lock().get_mut(handle).map(|value| Ref::Shared(value.clone()))
     }
 
+    /// Spares `get`'s atomic operations. The table is locked meanwhile, so `visit` must not block.
+    #[inline(always)]
+    pub fn with<R>(&self, handle: c_int, visit: impl FnOnce(&T) -> R) -> Option<R> {
+        self.0.lock().get_mut(handle).map(|value| visit(value))
+    }
+
     pub fn remove(&self, handle: c_int) -> Option<Arc<T>> {
         self.0.lock().remove(handle)
     }

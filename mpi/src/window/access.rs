@@ -5,9 +5,10 @@ use rankwire::__scattered::{Alteration, Run};
 use rankwire::{Foreign, Rank, Request};
 
 use super::direct::Direct;
-use super::{Win, exotic, get};
+use super::{Win, exotic, get, quick};
 use crate::op::{name_of, predefined};
 use crate::prelude::*;
+use crate::view;
 
 type Buffer<N> = (Address, N, MPI_Datatype);
 /// A rank, a displacement, a count and a datatype.
@@ -87,9 +88,7 @@ impl Target {
         match request.check() {
             Some(ended) => settle(ended?),
             None if may_defer => {
-                self.win
-                    .epochs()
-                    .under_way
+                lock(&self.win.under_way)
                     .entry(self.rank)
                     .or_default()
                     .push(Operation::new(request, settle));
@@ -267,6 +266,11 @@ export!(
         op: MPI_Op,
         win: MPI_Win,
     ) -> Result {
+        if (op, from_count, from_type) == (MPI_SUM, count, datatype)
+            && quick::add(view::plain(from, count, datatype), &mut [], (rank, at), datatype, win)
+        {
+            return Ok(());
+        }
         accumulate(
             ((from, from_count, from_type), None),
             (rank, at, count, datatype),
@@ -348,6 +352,13 @@ export!(
         op: MPI_Op,
         win: MPI_Win,
     ) -> Result {
+        if op == MPI_SUM
+            && from.get() != old.get()
+            && let Some(mut old) = view::plain(old, 1, datatype)
+            && quick::add(view::plain(from, 1, datatype), &mut old, (rank, at), datatype, win)
+        {
+            return Ok(());
+        }
         let buffers = ((from, 1, datatype), Some((old, 1, datatype)));
         accumulate(buffers, (rank, at, 1, datatype), op, win, false)
     }

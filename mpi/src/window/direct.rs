@@ -53,6 +53,44 @@ fn swap(address: usize, seen: &mut [u8], new: &[u8]) -> bool {
     })
 }
 
+/// What the CPU adds by itself, or with one swap.
+#[derive(Clone, Copy)]
+pub(super) enum Number {
+    Integer32,
+    Integer64,
+    Double,
+}
+
+/// Adds `terms` to the bytes from `start`, which have been checked as a [`Direct`]'s, unless those are
+/// misaligned. `old` is empty, or gets what was there.
+#[inline(always)]
+pub(super) fn add(start: usize, number: Number, terms: &[u8], old: &mut [u8]) -> Option<()> {
+    macro_rules! each {
+        ($size:literal, $atomic:ident $word:ident, $add:expr) => {{
+            start.is_multiple_of($size).then_some(())?;
+            for (at, term) in (0..).step_by($size).zip(terms.chunks_exact($size)) {
+                // SAFETY: it is mapped and aligned, and MPI forbids other accesses to it meanwhile.
+                let atomic =
+                    unsafe { $atomic::from_ptr(ptr::with_exposed_provenance_mut(start + at)) };
+                let add: fn(&$atomic, $word) -> $word = $add;
+                let seen = add(atomic, bytemuck::pod_read_unaligned(term));
+                if let Some(old) = old.get_mut(at..at + $size) {
+                    old.copy_from_slice(&seen.to_ne_bytes());
+                }
+            }
+        }};
+    }
+    match number {
+        Number::Integer32 => each!(4, AtomicU32 u32, |atomic, term| atomic.fetch_add(term, SeqCst)),
+        Number::Integer64 => each!(8, AtomicU64 u64, |atomic, term| atomic.fetch_add(term, SeqCst)),
+        Number::Double => each!(8, AtomicU64 u64, |atomic, term| {
+            let sum = |seen| Some((f64::from_bits(seen) + f64::from_bits(term)).to_bits());
+            atomic.fetch_update(SeqCst, SeqCst, sum).unwrap_or_else(|seen| seen)
+        }),
+    }
+    Some(())
+}
+
 impl<'a> Direct<'a> {
     pub fn new(start: usize, run: &'a Run) -> Self {
         Self { start, run }

@@ -7,7 +7,7 @@ use std::sync::atomic::{Ordering, fence};
 use rankwire::{Message, Rank, Request, Tag};
 
 use super::locks::{Mode, serve_others};
-use super::{Win, get};
+use super::{WINDOWS, Win, get};
 use crate::group;
 use crate::prelude::*;
 
@@ -16,7 +16,6 @@ const COMPLETED: Tag = 2;
 /// Accesses to shared memory need no progress, but what a loop of them waits for may.
 const FLUSHES_PER_POLL: u32 = 32;
 
-/// A thread may wait for accesses while it holds this, since those need no other thread.
 #[derive(Default)]
 pub(super) struct Epochs {
     is_fenced: bool,
@@ -26,17 +25,20 @@ pub(super) struct Epochs {
     started: Option<Vec<Rank>>,
     /// The completions that have not come since `MPI_Win_post`.
     posted: Option<Vec<Request<Message<Vec<u8>>>>>,
-    /// The accesses to each target that still use the program's memory.
-    pub under_way: BTreeMap<Rank, Vec<Operation>>,
+    flushes_since_poll: u32,
 }
 
 impl Epochs {
-    pub fn check_open(&self, target: Rank) -> Result {
+    #[inline(always)]
+    pub fn is_open(&self, target: Rank) -> bool {
         let is_started = |targets: &Vec<_>| targets.binary_search(&target).is_ok();
-        if self.is_fenced
+        self.is_fenced
             || self.locked.contains_key(&target)
             || self.started.as_ref().is_some_and(is_started)
-        {
+    }
+
+    pub fn check_open(&self, target: Rank) -> Result {
+        if self.is_open(target) {
             return Ok(());
         }
         fail!(MPI_ERR_RMA_SYNC, "no fence, lock or start has opened rank {target}'s window");
@@ -66,7 +68,7 @@ impl Win {
         if !self.has_asked.load(Ordering::Relaxed) {
             return Ok(());
         }
-        let under_way = &mut self.epochs().under_way;
+        let under_way = &mut *lock(&self.under_way);
         let accesses = match target {
             Some(target) => under_way.remove(&target).unwrap_or_default(),
             None => std::mem::take(under_way).into_values().flatten().collect(),
@@ -90,9 +92,24 @@ impl Win {
     fn flush(&self, target: Option<Rank>, wait: fn(&Self, Option<Rank>) -> Result) -> Result {
         self.epochs().check_locked(target)?;
         wait(self, target)?;
-        let is_due = self.shared.is_none()
-            || self.flushes.fetch_add(1, Ordering::Relaxed).is_multiple_of(FLUSHES_PER_POLL);
+        let is_due = {
+            let flushes = &mut self.epochs().flushes_since_poll;
+            *flushes = (*flushes + 1) % FLUSHES_PER_POLL;
+            self.shared.is_none() || *flushes == 0
+        };
         if is_due { serve_others(&self.wire) } else { Ok(()) }
+    }
+
+    /// Counts a flush that has nothing to wait for and owes no poll. Returns whether it is one.
+    #[inline(always)]
+    fn skips_flush(&self, target: Rank) -> bool {
+        let mut epochs = self.epochs();
+        let skips = self.shared.is_some()
+            && !self.has_asked.load(Ordering::Relaxed)
+            && epochs.flushes_since_poll + 1 < FLUSHES_PER_POLL
+            && epochs.locked.contains_key(&target);
+        epochs.flushes_since_poll += u32::from(skips);
+        skips
     }
 
     fn lock(&self, target: Rank, mode: Mode, assertions: c_int) -> Result {
@@ -121,6 +138,11 @@ impl Win {
 fn with_target(win: MPI_Win, rank: c_int, act: impl FnOnce(&Win, Rank) -> Result) -> Result {
     let win = get(win)?;
     win.target(rank)?.map_or(Ok(()), |target| act(&win, target))
+}
+
+#[inline(always)]
+fn skips_flush(win: MPI_Win, rank: c_int) -> bool {
+    WINDOWS.with(win.0, |win| win.skips_flush(rank as Rank)) == Some(true)
 }
 
 fn not_posted() -> Error {
@@ -162,6 +184,10 @@ export!(
     }
 
     fn MPI_Win_flush(rank: c_int, win: MPI_Win) -> Result {
+        if skips_flush(win, rank) {
+            fence(Ordering::SeqCst);
+            return Ok(());
+        }
         with_target(win, rank, |win, target| win.flush(Some(target), Win::finish_accesses))
     }
 
@@ -170,6 +196,9 @@ export!(
     }
 
     fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) -> Result {
+        if skips_flush(win, rank) {
+            return Ok(());
+        }
         with_target(win, rank, |win, target| win.flush(Some(target), Win::release_buffers))
     }
 

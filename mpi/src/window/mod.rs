@@ -8,11 +8,14 @@ mod epoch;
 mod exotic;
 mod locks;
 mod mapping;
+mod quick;
 
+use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
+use rankwire::__lock::{BiasedGuard, BiasedLock};
 use rankwire::op::And;
 use rankwire::{Communicator, Foreign, Rank, Window};
 
@@ -35,12 +38,14 @@ pub struct Win {
     locks: Locks,
     /// What each rank's displacements are multiplied by.
     units: Vec<usize>,
-    epochs: Mutex<Epochs>,
+    epochs: BiasedLock<Epochs>,
+    /// The accesses to each target that still use the program's memory. A thread may wait for them
+    /// while it holds this, since they need no other thread.
+    under_way: Mutex<BTreeMap<Rank, Vec<Operation>>>,
     /// Where each rank's part lies in this process, if they share memory.
     shared: Option<Vec<usize>>,
     /// Whether any access has gone to its owner.
     has_asked: AtomicBool,
-    flushes: AtomicU32,
     flavour: c_int,
     base: Address,
     /// What was attached with no bytes.
@@ -70,8 +75,9 @@ impl Win {
         self.has_asked.store(true, Ordering::Relaxed);
     }
 
-    fn epochs(&self) -> MutexGuard<'_, Epochs> {
-        lock(&self.epochs)
+    #[inline(always)]
+    fn epochs(&self) -> BiasedGuard<'_, Epochs> {
+        self.epochs.lock()
     }
 }
 
@@ -108,7 +114,7 @@ fn create(
     common.attributes.preset(MPI_WIN_DISP_UNIT, Form::INTEGER, unit as usize);
     common.attributes.preset(MPI_WIN_CREATE_FLAVOR, Form::INTEGER, flavour as usize);
     common.attributes.preset(MPI_WIN_MODEL, Form::INTEGER, MPI_WIN_UNIFIED as usize);
-    let (units, epochs) = (units.wait()?.1, Mutex::default());
+    let (units, epochs) = (units.wait()?.1, BiasedLock::new(Epochs::default()));
     let made = Win {
         common,
         wire,
@@ -116,9 +122,9 @@ fn create(
         locks,
         units,
         epochs,
+        under_way: Mutex::default(),
         shared,
         has_asked: false.into(),
-        flushes: 0.into(),
         flavour,
         base,
         empty_regions: Mutex::default(),

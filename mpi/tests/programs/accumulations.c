@@ -56,6 +56,42 @@ static void contend(MPI_Win win, struct part *own) {
     MPI_Win_free(&win);
 }
 
+/* Sums of a few numbers take a shorter way than those with gaps, and the two must not lose each other's. */
+static void mix_short_sums(void) {
+    enum { TIMES = 200 };
+    struct numbers { int ints[2]; long longs[2]; double doubles[2]; } *own, terms = {{1, -2}, {-3, 1L << 40}, {0.5, -0.25}};
+    MPI_Datatype both;
+    MPI_Win win;
+    MPI_Type_contiguous(2, MPI_LONG, &both);
+    MPI_Type_commit(&both);
+    MPI_Win_allocate(sizeof *own, 4, MPI_INFO_NULL, MPI_COMM_WORLD, &own, &win);
+    memset(own, 0, sizeof *own);
+    MPI_Win_fence(0, win);
+    for (int time = 0; time < TIMES; time++) {
+        MPI_Accumulate(terms.ints, 2, MPI_INT, 0, 0, 2, MPI_INT, MPI_SUM, win);
+        MPI_Accumulate(terms.longs, 2, MPI_LONG, 0, 2, 2, MPI_LONG, MPI_SUM, win);
+        MPI_Accumulate(terms.longs, 2, MPI_LONG, 0, 2, 1, both, MPI_SUM, win);
+        MPI_Accumulate(terms.doubles, 2, MPI_DOUBLE, 0, 6, 2, MPI_DOUBLE, MPI_SUM, win);
+    }
+    MPI_Win_fence(0, win);
+    long times = rank == 0 ? TIMES * size : 0;
+    for (int i = 0; i < 2; i++) {
+        CHECK(own->ints[i] == times * terms.ints[i] && own->longs[i] == 2 * times * terms.longs[i]);
+        CHECK(own->doubles[i] == times * terms.doubles[i]);
+    }
+    if (ON_RANKWIRE) {
+        MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+        CHECK(class_of(MPI_Accumulate(terms.doubles, 2, MPI_DOUBLE, 0, 8, 2, MPI_DOUBLE, MPI_SUM, win)) == MPI_ERR_RMA_RANGE);
+        CHECK(class_of(MPI_Fetch_and_op(terms.ints, terms.ints + 1, MPI_INT, 0, -1, MPI_SUM, win)) == MPI_ERR_DISP);
+        CHECK(class_of(MPI_Fetch_and_op(terms.ints, terms.ints + 1, MPI_INT, size, 0, MPI_SUM, win)) == MPI_ERR_RANK);
+        CHECK(class_of(MPI_Win_flush(0, win)) == MPI_ERR_RMA_SYNC);
+        MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+        CHECK(class_of(MPI_Accumulate(terms.ints, 2, MPI_INT, 0, 0, 2, MPI_INT, MPI_SUM, win)) == MPI_ERR_RMA_SYNC);
+    }
+    MPI_Type_free(&both);
+    MPI_Win_free(&win);
+}
+
 static void run(void) {
     static struct part created;
     struct part *allocated;
@@ -64,4 +100,5 @@ static void run(void) {
     contend(win, &created);
     MPI_Win_allocate(sizeof *allocated, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &allocated, &win);
     contend(win, allocated);
+    mix_short_sums();
 }

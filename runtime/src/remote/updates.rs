@@ -129,6 +129,7 @@ impl Remote {
         [operand, expected]: [&[u8]; 2],
     ) -> Result<Option<&[u8]>, Violation> {
         const MALFORMED: Violation = "an update that makes no sense";
+        const OUTSIDE: Violation = "an access outside a window";
         let Update { change, fetches, stride, .. } = update;
         let (len, count) = (update.len as usize, update.count as usize);
         let (unit, operands, kernel) = match change {
@@ -154,6 +155,17 @@ impl Remote {
             return Ok(None);
         };
         let (part, mut offset) = (exposed.part.bytes(), at.offset as usize);
+        if change == Change::Keep && fetches && exposed.attached.is_none() {
+            self.fetched.resize(size, 0);
+            let (rows, into) = ((offset, stride as isize), &mut self.fetched);
+            // One number is the commonest row, and is spared a call.
+            let gathered = match len {
+                4 => gather(part, rows, 4, into),
+                8 => gather(part, rows, 8, into),
+                _ => gather(part, rows, len, into),
+            };
+            return gathered.map(|()| Some(&self.fetched[..])).ok_or(OUTSIDE);
+        }
         self.fetched.clear();
         for packed in (0..size).step_by(len) {
             let own = match &mut exposed.attached {
@@ -163,12 +175,9 @@ impl Remote {
                     found => found,
                 },
             };
-            let (own, row) = (own.ok_or("an access outside a window")?, packed..packed + len);
-            match <&[u8; 8]>::try_from(&*own) {
-                _ if !fetches => {}
-                // One number is the commonest row, and is spared a call.
-                Ok(word) => self.fetched.extend_from_slice(word),
-                Err(_) => self.fetched.extend_from_slice(own),
+            let (own, row) = (own.ok_or(OUTSIDE)?, packed..packed + len);
+            if fetches {
+                self.fetched.extend_from_slice(own);
             }
             match (change, kernel) {
                 (Change::Replace, _) => own.copy_from_slice(&operand[row]),
@@ -185,6 +194,21 @@ impl Remote {
         }
         Ok(Some(&self.fetched))
     }
+}
+
+/// Fills `into` with rows of `len` bytes, unless one lies outside the part.
+#[inline(always)]
+fn gather(
+    part: &[u8],
+    (mut offset, stride): (usize, isize),
+    len: usize,
+    into: &mut [u8],
+) -> Option<()> {
+    for row in into.chunks_exact_mut(len) {
+        row.copy_from_slice(part.get(offset..)?.get(..len)?);
+        offset = offset.wrapping_add_signed(stride);
+    }
+    Some(())
 }
 
 impl Rma<'_> {

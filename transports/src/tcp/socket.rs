@@ -101,10 +101,19 @@ pub(super) fn read(socket: &Socket, into: &mut [u8]) -> io::Result<usize> {
     }
 }
 
+/// Copying this much costs less than the kernel takes to read a list of parts.
+const LONGEST_JOINED: usize = 576;
+
 #[inline]
 pub(super) fn write(socket: &Socket, parts: &[IoSlice<'_>]) -> io::Result<usize> {
     match retry_on_intr(|| match parts {
         [only] => rustix::net::send(socket, only, NO_SIGPIPE),
+        [head, rest] if head.len() + rest.len() <= LONGEST_JOINED => {
+            let joined = &mut [0; LONGEST_JOINED][..head.len() + rest.len()];
+            joined[..head.len()].copy_from_slice(head);
+            joined[head.len()..].copy_from_slice(rest);
+            rustix::net::send(socket, joined, NO_SIGPIPE)
+        }
         _ => rustix::net::sendmsg(socket, parts, &mut Default::default(), NO_SIGPIPE),
     }) {
         Err(Errno::AGAIN) => Ok(0),

@@ -5,7 +5,7 @@ mod halves;
 mod strided;
 
 /// One that is packed whole, one that is announced, and one of many pieces.
-const ROWS: [usize; 4] = [0, 5, 9_000, 300_001];
+const ROWS: [usize; 5] = [0, 5, 1_000, 9_000, 300_001];
 
 fn numbers(len: usize) -> Vec<u64> {
     (1..=len as u64).collect()

@@ -53,6 +53,54 @@ fn either_end_lays_a_message_out_as_it_likes_and_gaps_stay_untouched() {
 }
 
 #[test]
+fn a_burst_of_eager_faces_that_overflows_the_ring_arrives_whole() {
+    // Rows of 24 bytes are cut by every piece, and the lengths lie around each limit.
+    const BURST: [usize; 12] = [44, 45, 170, 171, 341, 342, 2730, 2729, 2730, 1365, 2730, 2731];
+    everywhere(2, |world| {
+        let peer = 1 - world.rank();
+        let face = |array: Vec<u64>, rows| Strided::new(array, 1, &[(rows, 5), (3, 1)]);
+        for is_posted in [true, false] {
+            let post = || BURST.map(|rows| world.recv_into(peer, 0, face(vec![0; 5 * rows], rows)));
+            let posted = is_posted.then(post);
+            world.barrier().wait()?;
+            let sent = BURST.map(|rows| world.send(peer, 0, face(numbers(5 * rows), rows)));
+            world.barrier().wait()?;
+            for (receive, rows) in posted.unwrap_or_else(post).into_iter().zip(BURST) {
+                let kept = |(at, number)| if (1..4).contains(&(at % 5)) { number } else { 0 };
+                let expected = numbers(5 * rows).into_iter().enumerate().map(kept);
+                assert!(receive.wait()?.data.into_inner().into_iter().eq(expected), "{rows} rows");
+            }
+            sent.into_iter().try_for_each(|send| send.wait().map(drop))?;
+        }
+        world.shutdown().wait()
+    });
+}
+
+#[test]
+fn a_receive_that_is_dropped_while_it_unpacks_passes_its_message_on() {
+    const LEN: usize = 8000;
+    everywhere(2, |world| {
+        let peer = 1 - world.rank();
+        for tests in (0..200).map(|round| round % 20) {
+            let room = Strided::new(vec![0_u64; 2 * LEN], 0, &[(LEN, 2)]);
+            let mut receive = world.recv_into(peer, 0, room);
+            world.barrier().wait()?;
+            let sent = world.send(peer, 0, numbers(LEN));
+            let found = match (0..tests).find_map(|_| receive.test()) {
+                Some(message) => message?.data.into_inner().into_iter().step_by(2).collect(),
+                None => {
+                    drop(receive);
+                    world.recv::<u64>(peer, 0).wait()?.data
+                }
+            };
+            assert!(found == numbers(LEN));
+            sent.wait()?;
+        }
+        world.shutdown().wait()
+    });
+}
+
+#[test]
 fn a_dropped_receive_passes_its_message_on_and_a_short_one_refuses_it() {
     everywhere(2, |world| {
         for rows in &ROWS[1..] {

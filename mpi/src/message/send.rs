@@ -89,7 +89,11 @@ impl Outgoing {
     /// Starts a send that no longer needs the program's buffer. Returns it if it is held back.
     #[inline]
     pub fn copy(&self, dest: Rank) -> Result<Option<Request<()>>> {
-        let mut request = self.comm.wire.send_copy(dest, self.tag, &self.view.bytes()?);
+        let Self { comm, view, tag, .. } = self;
+        if !view.is_direct() && comm.wire.send_at_once(dest, *tag, &view.scattered()) {
+            return Ok(None);
+        }
+        let mut request = comm.wire.send_copy(dest, *tag, &view.bytes()?);
         match request.check() {
             Some(sent) => Ok(sent.map(|()| None)?),
             None => Ok(Some(request)),

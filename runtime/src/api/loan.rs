@@ -8,7 +8,10 @@
 use super::request::Finisher;
 use super::staging::{Output, Regions, Staging};
 use super::{Communicator, Message, Request, Status};
-use crate::base::{Element, Fault, Fuse, Group, Memory, Plain, RecvData, Region, Result, SendData};
+use crate::base::{
+    Element, Fault, Fuse, Group, Memory, Plain, RecvData, Region, Result, SendData, Staged,
+    StagedLoan,
+};
 use crate::engine::Engine;
 use crate::progress::Afterwards;
 use crate::request::{Delivery, OpId, Started};
@@ -155,6 +158,20 @@ impl Communicator {
         self.shared().call_moving(bytes.len(), |engine| {
             engine.protocol.port.membership.check_open()?;
             step(engine, region)
+        })
+    }
+
+    /// The same for memory with gaps.
+    pub(super) fn lend_staged_briefly<T>(
+        &self,
+        staged: &Staged,
+        step: impl FnOnce(&mut Engine, StagedLoan) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        // SAFETY: the borrow outlasts the step, which is the loan's only user.
+        let loan = unsafe { StagedLoan::new(staged) };
+        self.shared().call_moving(staged.len(), |engine| {
+            engine.protocol.port.membership.check_open()?;
+            step(engine, loan)
         })
     }
 

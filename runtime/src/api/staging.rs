@@ -4,12 +4,12 @@
 use std::sync::Arc;
 
 use crate::base::{
-    Element, ErrorKind, Fault, Memory, Region, SMALL, Staged, StagedLoan, pack_all, unpack_all,
+    Element, ErrorKind, Fault, Memory, Region, Staged, StagedLoan, pack_all, unpack_all,
 };
 use crate::request::Outcome;
 
 /// A staged message up to this long is packed as it is sent, and so may go eagerly.
-const LONGEST_PACKED: usize = 64 << 10;
+pub(super) const LONGEST_PACKED: usize = 64 << 10;
 
 /// What an operation reads and what it writes.
 #[derive(Clone, Copy)]
@@ -148,10 +148,7 @@ impl Sides {
                 self.output = packed(pack_all(slice))
             }
             (Memory::Slice(slice), None) => self.output = packed(vec![0; slice.len() * R::SIZE]),
-            // A small message is matched soonest if it has plain memory to go to.
-            (Memory::Staged(staged), _) if is_streamed && staged.len() > SMALL => {
-                self.output = Side::streamed(staged)?
-            }
+            (Memory::Staged(staged), _) if is_streamed => self.output = Side::streamed(staged)?,
             (Memory::Staged(staged), _) => self.output = Side::whole(staged, how == Output::Kept)?,
         }
         // SAFETY: the caller's promise, and moving a vector or an `Arc` leaves its contents in place.
@@ -180,7 +177,9 @@ impl Side {
             // A message that came whole has a block, and may be too long for a buffer that truncates.
             let block = delivery.as_mut().and_then(|delivery| delivery.block.as_mut());
             let packed = block.map_or(written, |block| block.bytes());
-            staged.unpack(&packed[..packed.len().min(staged.len())])?;
+            if !packed.is_empty() {
+                staged.unpack(&packed[..packed.len().min(staged.len())])?;
+            }
         } else if R::PLAIN.is_none()
             && let Memory::Slice(output) = output()
         {

@@ -29,7 +29,9 @@ pub(crate) use memory::{
     Block, Borrowed, Lender, Memory, Nothing, Piece, Region, STAGED_BYTES, Staged, StagedLoan,
 };
 pub use memory::{Buffer, Foreign, MemoryKind, RecvBuffer, SendBuffer, Sink, Source, Truncating};
-pub use memory::{DeviceBuffer, Item, RecvData, Rows, Run, Runs, Scattered, SendData, Strided};
+pub use memory::{
+    DeviceBuffer, Gapped, Item, RecvData, Rows, Run, Runs, Scattered, SendData, Strided,
+};
 pub(crate) use per_peer::PerPeer;
 pub use tuning::Tuning;
 pub(crate) use value::{decode, encode};

@@ -4,14 +4,17 @@
 //! error that says so, and leaves all others alone.
 
 use std::io;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::Protocol;
-use crate::base::{ErrorKind, Fault, MAX_TAG, Rank, Region, SMALL, Sink, Source};
+use crate::base::{
+    ErrorKind, Fault, Gapped, MAX_TAG, Rank, Region, SMALL, Sink, Source, StagedLoan,
+};
 use crate::peer::{Reader, credit_cost};
 use crate::request::Owner;
-use crate::transfer::{Arrival, Offer, Payload};
+use crate::transfer::{Arrival, Offer, Payload, Unpackable};
 use crate::transport::{Inbox, Profile, RemoteKey};
 use crate::wire::{self, Envelope, Frame, Label, Violation};
 
@@ -36,8 +39,27 @@ impl Inbox for Protocol {
             .flatten()
     }
 
+    fn gapped_target(&mut self, peer: Rank) -> Option<Gapped<'_>> {
+        match &self
+            .port
+            .links
+            .find(peer)
+            .filter(|_| self.port.membership.is_reachable(peer))?
+            .reader
+        {
+            Reader::Unpacking { into, range, .. } => Some(Gapped::new(into, range.clone())),
+            _ => None,
+        }
+    }
+
     fn priority_filled(&mut self, peer: Rank, count: usize) {
         let reader = &mut self.port.links.get(peer).reader;
+        if let Reader::Unpacking { into, range, owner } = reader {
+            assert!(count <= range.len(), "a transport fills no more than its target");
+            let (rest, owner) = ((*into, range.start + count..range.end), *owner);
+            *reader = Reader::BetweenFrames;
+            return self.unpack_some(peer, rest, owner, &mut &[][..]);
+        }
         let room = reader.target().map_or(0, |target| target.len());
         assert!(count <= room, "a transport fills no more than its target");
         if let Reader::Filling { filled, .. } | Reader::Keeping { filled, .. } = reader {
@@ -146,6 +168,10 @@ impl Protocol {
         }
         let mut frame = match std::mem::take(reader) {
             Reader::InFrame(start) => start,
+            Reader::Unpacking { into, range, owner } => {
+                self.unpack_some(peer, (into, range), owner, bytes);
+                return Ok(());
+            }
             _ => match frame_len(bytes)? {
                 Some(len) if len <= bytes.len() => {
                     return self.on_frame(peer, take(bytes, len), bytes);
@@ -275,7 +301,7 @@ impl Protocol {
         }
         let len = check(&envelope)?;
         self.port.admit_push(peer, &envelope)?;
-        match self.claim(peer, &envelope) {
+        match self.claim(peer, &envelope, Unpackable::Nowhere) {
             Some((into, owner)) => self.port.take_push(peer, into, owner),
             None => {
                 let arrival = self.arrival(peer, envelope, Payload::InTransit);
@@ -301,11 +327,20 @@ impl Protocol {
         link.counters.count_received(false, len as u64);
         link.hold_credits(len, credit)?;
         self.port.note_message_received(peer, len);
-        let claimed = self.claim(peer, &envelope);
+        // A socket's transport reads the rest of a payload straight into its memory.
+        let unpackable = match len <= rest.len() || self.port.domains.of(peer).profile.is_memory {
+            true => Unpackable::OnHost,
+            false => Unpackable::Nowhere,
+        };
+        let claimed = self.claim(peer, &envelope, unpackable);
         if self.port.observer.is_on() {
             self.port.show_received(peer, Frame::Eager(envelope), claimed.is_some());
         }
         match (claimed, len <= rest.len()) {
+            (Some((into, owner)), _) if into.len() < len => {
+                let into = self.port.staged_target(owner);
+                self.unpack_some(peer, (into, 0..len), owner, rest);
+            }
             (Some((mut into, owner)), true) => {
                 into.bytes_mut().copy_from_slice(take(rest, len));
                 self.on_filled(peer, len, owner);
@@ -328,6 +363,24 @@ impl Protocol {
             }
         }
         Ok(())
+    }
+
+    /// Consumes what is here of a range of a payload whose memory has gaps.
+    fn unpack_some(
+        &mut self,
+        peer: Rank,
+        (into, mut range): (StagedLoan, Range<usize>),
+        owner: Owner,
+        bytes: &mut &[u8],
+    ) {
+        let stretch = take(bytes, range.len());
+        into.unpack_from(range.start, stretch).expect("the host's memory takes any bytes");
+        range.start += stretch.len();
+        if range.is_empty() {
+            self.on_filled(peer, range.end, owner);
+        } else {
+            self.port.links.get(peer).reader = Reader::Unpacking { into, range, owner };
+        }
     }
 
     #[inline(always)]
@@ -355,12 +408,17 @@ impl Protocol {
 
     /// Gives a new message to whoever is waiting for it, and returns the memory to fill.
     #[inline(always)]
-    fn claim(&mut self, peer: Rank, envelope: &Envelope) -> Option<(Region, Owner)> {
+    fn claim(
+        &mut self,
+        peer: Rank,
+        envelope: &Envelope,
+        unpackable: Unpackable,
+    ) -> Option<(Region, Owner)> {
         if let Label::Step { .. } = envelope.label {
             return self.executor().claim_for_step(peer, envelope);
         }
         let order = self.port.next_order();
-        self.receiver().claim(peer, envelope, order, false)
+        self.receiver().claim(peer, envelope, order, unpackable)
     }
 
     /// Takes in a whole message: its payload, or the announcement of it.

@@ -9,7 +9,7 @@ mod steps;
 use std::io::IoSlice;
 use std::time::{Duration, Instant};
 
-use crate::base::{ElementType, Map, PerPeer, Rank};
+use crate::base::{ElementType, Gapped, Map, PerPeer, Rank, SMALL, Staged};
 use crate::observe::PeerCounters;
 use crate::transport::TransportTable;
 use crate::wire::{self, Compact, Frame, Violation};
@@ -371,6 +371,26 @@ impl Links {
         }
         frame.append_to(&mut link.outbox);
         self.blocked += usize::from(link.write(transports, peer, &[], payload));
+    }
+
+    /// Sends a frame at once, and packs its payload in pieces that each leave as they are ready.
+    pub fn send_packing(
+        &mut self,
+        transports: &mut TransportTable,
+        peer: Rank,
+        frame: Frame<'_>,
+        staged: &Staged,
+    ) {
+        let (link, mut rest) = (self.links.get(peer), Gapped::new(staged, 0..staged.len()));
+        frame.append_to(&mut link.outbox);
+        self.blocked += usize::from(link.write(transports, peer, &[], &[]));
+        if !link.blocked {
+            transports.to(peer).pack_priority(peer, &mut rest);
+        }
+        for at in (staged.len() - rest.size()..staged.len()).step_by(SMALL) {
+            let write = |piece: &[u8]| link.write(transports, peer, &[], piece);
+            self.blocked += usize::from(staged.with_packed(at, write));
+        }
     }
 
     /// Owes the peer an ack for large bytes, which opens its window again.

@@ -1,6 +1,8 @@
 //! Where in its priority lane a peer is.
 
-use crate::base::Region;
+use std::ops::Range;
+
+use crate::base::{Region, StagedLoan};
 use crate::request::Owner;
 use crate::wire::Envelope;
 
@@ -16,6 +18,12 @@ pub(crate) enum Reader {
         filled: usize,
         owner: Owner,
     },
+    /// The same, where the receive's memory has gaps.
+    Unpacking {
+        into: StagedLoan,
+        range: Range<usize>,
+        owner: Owner,
+    },
     /// In an eager payload that nobody has asked for yet.
     Keeping {
         bytes: Vec<u8>,
@@ -26,14 +34,14 @@ pub(crate) enum Reader {
 
 impl Reader {
     pub fn is_filling(&self) -> bool {
-        matches!(self, Self::Filling { .. })
+        matches!(self, Self::Filling { .. } | Self::Unpacking { .. })
     }
 
     pub fn target(&mut self) -> Option<&mut [u8]> {
         match self {
             Self::Filling { into, filled, .. } => Some(&mut into.bytes_mut()[*filled..]),
             Self::Keeping { bytes, filled, .. } => Some(&mut bytes[*filled..]),
-            Self::BetweenFrames | Self::InFrame(_) => None,
+            Self::BetweenFrames | Self::InFrame(_) | Self::Unpacking { .. } => None,
         }
     }
 }

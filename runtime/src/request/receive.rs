@@ -26,7 +26,11 @@ impl Target {
     /// Whether more than a small message may fit.
     #[inline(always)]
     pub fn is_large(&self) -> bool {
-        !matches!(self, Self::Into(room, _) | Self::Spilling(room, _) if room.len() <= SMALL)
+        match self {
+            Self::Into(room, _) | Self::Spilling(room, _) => room.len() > SMALL,
+            Self::Staged { staged, .. } => staged.len() > SMALL,
+            Self::Allocate(_) | Self::Nowhere => true,
+        }
     }
 
     /// The memory for a message of the same type that fits. Others need more checks.

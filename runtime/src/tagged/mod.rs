@@ -12,7 +12,7 @@ use crate::base::{Block, ErrorKind, Fault, Group, Rank, Region, Tag};
 use crate::matching::{Pattern, Posted, Unexpected};
 use crate::observe::Call;
 use crate::request::{Delivery, Fill, Match, OpId, Owner, ReceiveState, Target};
-use crate::transfer::{Arrival, Port};
+use crate::transfer::{Arrival, Port, Unpackable};
 use crate::wire::{Envelope, Label};
 
 /// The receives and the messages that wait for each other.
@@ -160,12 +160,12 @@ impl Receiver<'_> {
         let (place, found) = self.queues.unexpected.find(pattern)?;
         let mut message = describe(found.peer, &found.envelope, found.order);
         let plain = target.plain_fit(message.element, message.delivery.bytes);
-        let can_be_staged = found.can_be_staged();
-        let room =
-            match plain.map_or_else(|| self.make_room(target, &mut message, can_be_staged), Ok) {
-                Ok(room) => room,
-                Err(fault) => return Some(Err(fault)),
-            };
+        let unpackable = found.unpackable();
+        let room = match plain.map_or_else(|| self.make_room(target, &mut message, unpackable), Ok)
+        {
+            Ok(room) => room,
+            Err(fault) => return Some(Err(fault)),
+        };
         let op = self
             .port
             .operations
@@ -184,7 +184,7 @@ impl Receiver<'_> {
         &self,
         target: Target,
         message: &mut Match,
-        can_be_staged: bool,
+        unpackable: Unpackable,
     ) -> Result<Region, Fault> {
         let Match { delivery: Delivery { peer, tag, bytes, .. }, element, .. } = *message;
         let target = match target {
@@ -226,7 +226,7 @@ impl Receiver<'_> {
             Target::Into(region, _) => {
                 return check_room(region.len()).map(|()| region.part(0, bytes));
             }
-            Target::Staged { staged, .. } if can_be_staged => {
+            Target::Staged { staged, .. } if unpackable.suits(&staged) => {
                 return check_room(staged.len()).map(|()| Region::EMPTY);
             }
             Target::Staged { staged, .. } => check_room(staged.len())?,
@@ -264,7 +264,7 @@ impl Receiver<'_> {
         peer: Rank,
         envelope: &Envelope,
         order: u64,
-        can_be_staged: bool,
+        unpackable: Unpackable,
     ) -> Option<(Region, Owner)> {
         let mut message = describe(peer, envelope, order);
         loop {
@@ -273,7 +273,7 @@ impl Receiver<'_> {
             receive.state = ReceiveState::Empty;
             let target = receive.target;
             let plain = target.plain_fit(message.element, message.delivery.bytes);
-            match plain.map_or_else(|| self.make_room(target, &mut message, can_be_staged), Ok) {
+            match plain.map_or_else(|| self.make_room(target, &mut message, unpackable), Ok) {
                 Ok(room) => {
                     self.port.operations.receive_of(op).state =
                         ReceiveState::Matched(message, Fill::Filling);
@@ -286,7 +286,7 @@ impl Receiver<'_> {
 
     /// Takes in a whole message: its payload, or the announcement of it.
     pub fn on_arrival(&mut self, arrival: Arrival) {
-        match self.claim(arrival.peer, &arrival.envelope, arrival.order, arrival.can_be_staged()) {
+        match self.claim(arrival.peer, &arrival.envelope, arrival.order, arrival.unpackable()) {
             Some((room, owner)) => self.port.deliver(arrival, room, owner),
             None => self.keep(arrival),
         }

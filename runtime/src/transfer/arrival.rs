@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::Port;
 use super::inbound::Offer;
-use crate::base::{Rank, Region, SMALL};
+use crate::base::{Rank, Region, SMALL, Staged, StagedLoan};
 use crate::peer::credit_cost;
 use crate::request::{OpId, Owner, Target};
 use crate::wire::{Envelope, Frame};
@@ -26,13 +26,32 @@ pub(crate) enum Payload {
     Announced(Offer),
 }
 
+/// The staged memory that a payload can go to with no copy of the whole.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Unpackable {
+    Nowhere,
+    /// Its bytes must be taken as they come, and a device would hold the engine up.
+    OnHost,
+    /// It comes only by grants.
+    Anywhere,
+}
+
+impl Unpackable {
+    pub fn suits(self, staged: &Staged) -> bool {
+        self == Self::Anywhere || (self == Self::OnHost && !staged.is_on_device())
+    }
+}
+
 impl Arrival {
-    /// Whether its payload comes only by grants, and so can go to staged memory piece by piece.
-    pub fn can_be_staged(&self) -> bool {
-        matches!(
-            self.payload,
-            Payload::Announced(Offer { is_deferred: false, board_offset: None, .. })
-        ) && self.envelope.len > 0
+    pub fn unpackable(&self) -> Unpackable {
+        match self.payload {
+            _ if self.envelope.len == 0 => Unpackable::Nowhere,
+            Payload::Eager(_) => Unpackable::OnHost,
+            Payload::Announced(Offer { is_deferred: false, board_offset: None, .. }) => {
+                Unpackable::Anywhere
+            }
+            _ => Unpackable::Nowhere,
+        }
     }
 
     pub(super) fn is_announced(&self) -> bool {
@@ -84,10 +103,7 @@ impl Port {
         let Arrival { peer, order, payload, envelope } = arrival;
         match payload {
             Payload::Announced(offer) if into.len() < envelope.len as usize => {
-                let Owner::Receive(op) = owner else { unreachable!("only receives stage") };
-                let Target::Staged { staged, .. } = self.operations.receive_of(op).target else {
-                    unreachable!("other receives give memory")
-                };
+                let staged = self.staged_target(owner);
                 let export = self.exports.remove(&order);
                 self.forget_announcement(peer, order);
                 self.fetch_staged(
@@ -98,9 +114,15 @@ impl Port {
                 );
             }
             Payload::Eager(bytes) => {
-                into.bytes_mut().copy_from_slice(&bytes);
+                let result = match into.len() < bytes.len() {
+                    true => self.staged_target(owner).unpack(&bytes),
+                    false => {
+                        into.bytes_mut().copy_from_slice(&bytes);
+                        Ok(())
+                    }
+                };
                 self.links.free_credits(peer, credit_cost(bytes.len()));
-                self.transfer_ended(owner, Ok(()));
+                self.transfer_ended(owner, result);
             }
             Payload::Announced(offer) if !self.transits.contains_key(&order) => {
                 self.forget_announcement(peer, order);
@@ -114,6 +136,15 @@ impl Port {
             }
             _ => self.deliver_from_transit(order, into, owner),
         }
+    }
+
+    /// The target of a receive that has given its message no memory.
+    pub fn staged_target(&mut self, owner: Owner) -> StagedLoan {
+        let Owner::Receive(op) = owner else { unreachable!("only receives stage") };
+        let Target::Staged { staged, .. } = self.operations.receive_of(op).target else {
+            unreachable!("other receives give memory")
+        };
+        staged
     }
 
     /// Lets go of a message, so that its sender is not left waiting for credits or a grant.

@@ -31,7 +31,7 @@ use crate::peer::{Links, Reader};
 use crate::request::{ChunkEnd, Fill, OpId, Operations, Owner, ReceiveState, StepOf, Subject};
 use crate::transport::TransportTable;
 use crate::wire::Frame;
-pub(crate) use arrival::{Arrival, Payload};
+pub(crate) use arrival::{Arrival, Payload, Unpackable};
 use backlog::Backlog;
 pub(crate) use backlog::LONGEST_BUFFERED;
 pub(crate) use inbound::Offer;
@@ -245,7 +245,7 @@ impl Port {
         if link.credits_spent > 0 && fault.kind == ErrorKind::PeerLeft {
             self.note_unreceived_by(peer);
         }
-        if let Reader::Filling { owner, .. } = link.reader {
+        if let Reader::Filling { owner, .. } | Reader::Unpacking { owner, .. } = link.reader {
             self.transfer_ended(owner, Err(fault.clone()));
         }
         self.drop_inbound(peer, fault);

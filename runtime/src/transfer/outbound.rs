@@ -54,7 +54,7 @@ pub(crate) struct Outgoing {
     pub context: u64,
     pub label: Label,
     pub payload: Region,
-    /// In place of the payload. Such a message is always announced.
+    /// In place of the payload. Such a message goes eagerly only within a host.
     pub staged: Option<StagedLoan>,
     pub mode: Mode,
 }
@@ -169,12 +169,12 @@ impl Port {
 
     /// Sends the message with its envelope if it may go that way. Its memory is then free again.
     pub fn send_eager(&mut self, transports: &mut TransportTable, message: &Outgoing) -> bool {
-        let (peer, len) = (message.peer, message.payload.len());
+        let (peer, len) = (message.peer, message.len());
         let domain = self.domains.of(peer);
         // A peer that is leaving must be asked, or the message could vanish with it.
         if matches!(message.mode, Mode::Synchronous | Mode::OnBoard(_))
             || len > domain.profile.eager_limit
-            || message.staged.is_some()
+            || message.staged.is_some_and(|it| it.is_on_device() || !domain.profile.is_memory)
             || !self.membership.welcomes(peer, message.context)
         {
             return false;
@@ -202,7 +202,9 @@ impl Port {
         if self.observer.is_on() {
             self.show_sent(peer, Frame::Eager(message.envelope()));
         }
-        if len <= SMALL {
+        if let Some(staged) = message.staged {
+            self.links.send_packing(transports, peer, frame, &staged);
+        } else if len <= SMALL {
             self.links.send_small(peer, frame, payload, batch, self.now);
             self.note_small_message_sent(peer);
         } else {

@@ -29,7 +29,7 @@ use std::time::Instant;
 #[doc(hidden)]
 pub use crate::base::lasting;
 use crate::base::{Foreign, Rank};
-pub use crate::base::{Sink, Source};
+pub use crate::base::{Gapped, Sink, Source};
 #[doc(hidden)]
 pub use crate::wire::Atomic;
 #[doc(hidden)]
@@ -58,6 +58,10 @@ pub trait Transport: Send {
     /// transport calls [`Inbox::writable`] once it can take more. What it took leaves by the end of
     /// the next [`flush`](Self::flush), as far as the link allows.
     fn send_priority(&mut self, peer: Rank, parts: &[IoSlice<'_>]) -> usize;
+
+    /// Packs as much of a payload into the priority lane as it can with no copy in between.
+    #[doc(hidden)]
+    fn pack_priority(&mut self, _peer: Rank, _payload: &mut Gapped<'_>) {}
 
     /// Appends to the bulk lane. The source, never empty, comes back through [`Inbox::sent`].
     fn send_bulk(&mut self, peer: Rank, source: Source);
@@ -150,6 +154,12 @@ pub trait Inbox {
     /// In the middle of a payload, the place where the next bytes of the priority lane belong. A
     /// transport may save a copy by filling it and calling [`Self::priority_filled`].
     fn priority_target(&mut self, _peer: Rank) -> Option<&mut [u8]> {
+        None
+    }
+
+    /// The same where that place has gaps.
+    #[doc(hidden)]
+    fn gapped_target(&mut self, _peer: Rank) -> Option<Gapped<'_>> {
         None
     }
 

@@ -19,8 +19,8 @@ use super::ring::{Reader, Writer};
 use super::segment::Segment;
 
 /// How much of a record is delivered before the inbox is asked for a place to put the rest.
-/// Copying this much twice costs less than asking.
-const PEEK_BYTES: usize = 1024;
+/// Copying a kibibyte and its envelope twice costs less than asking.
+const PEEK_BYTES: usize = 1024 + Segment::LINE;
 
 /// What all of a rank's links share.
 pub(super) struct Local {
@@ -189,6 +189,14 @@ impl Incoming {
             let count;
             if let Some(target) = target.filter(|target| !target.is_empty()) {
                 count = self.priority.read(&self.memory, target);
+                inbox.priority_filled(peer, count);
+                peeked = false;
+            } else if available > PEEK_BYTES
+                && let Some(mut target) = inbox.gapped_target(peer)
+            {
+                count = self.priority.read_with(&self.memory, target.size(), |offset, len| {
+                    self.memory.unpack_gapped(offset, &mut target, len)
+                });
                 inbox.priority_filled(peer, count);
                 peeked = false;
             } else {

@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 use std::time::Instant;
 
 use rankwire_runtime::Rank;
-use rankwire_runtime::transport::{Inbox, Source};
+use rankwire_runtime::transport::{Gapped, Inbox, Source};
 use rustix::io::Errno;
 
 use super::channel::{Incoming, Local, Outgoing};
@@ -160,6 +160,13 @@ impl ShmLink {
             (self.owes_writable, self.needs_slow_path) = (true, true);
         }
         taken
+    }
+
+    pub fn pack_priority(&mut self, payload: &mut Gapped<'_>) {
+        let Some(Outgoing { priority, memory, .. }) = &mut self.outgoing else { return };
+        let size = payload.size();
+        let pack = |offset, len| memory.pack_gapped(offset, payload, len);
+        self.needs_notify |= priority.write_with(memory, size, pack) > 0;
     }
 
     pub fn send_bulk(&mut self, source: Source, local: &mut Local) {

@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 
 use rankwire_runtime::os::{Poller, Ready};
 use rankwire_runtime::transport::{
-    BOARD_BYTES, Inbox, Profile, RemoteKey, Setup, Sink, Source, Transport,
+    BOARD_BYTES, Gapped, Inbox, Profile, RemoteKey, Setup, Sink, Source, Transport,
 };
 use rankwire_runtime::{Foreign, Rank};
 
@@ -217,6 +217,10 @@ impl Transport for Shm {
 
     fn send_priority(&mut self, peer: Rank, parts: &[IoSlice<'_>]) -> usize {
         self.links.to(peer).send_priority(parts, &mut self.local)
+    }
+
+    fn pack_priority(&mut self, peer: Rank, payload: &mut Gapped<'_>) {
+        self.links.to(peer).pack_priority(payload);
     }
 
     fn send_bulk(&mut self, peer: Rank, source: Source) {

@@ -11,7 +11,7 @@ use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::{self, AtomicU64, Ordering};
 
-use rankwire_runtime::transport::{Sink, Source};
+use rankwire_runtime::transport::{Gapped, Sink, Source};
 use rankwire_runtime::{Foreign, MemoryKind};
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::io::retry_on_intr;
@@ -80,6 +80,17 @@ impl Segment {
         if !unsafe { source.pack(at, self.raw_slice(offset, len)) } {
             self.write(offset, &source[at..][..len]);
         }
+    }
+
+    pub fn pack_gapped(&self, offset: usize, payload: &mut Gapped<'_>, len: usize) {
+        // SAFETY: the span is inside the mapping.
+        unsafe { payload.pack(self.raw_slice(offset, len)) }
+    }
+
+    /// `target` came from an inbox.
+    pub fn unpack_gapped(&self, offset: usize, target: &mut Gapped<'_>, len: usize) {
+        // SAFETY: as in `read`.
+        unsafe { target.unpack(self.raw_slice(offset, len)) }
     }
 
     pub fn unpack(&self, offset: usize, sink: &mut Sink, at: usize, len: usize) {

@@ -37,7 +37,7 @@ impl Communicator {
     /// In `select!`, the send goes on.
     #[inline(always)]
     pub fn send<B: SendData + 'static>(&self, dest: Rank, tag: Tag, buffer: B) -> Request<B> {
-        if self.send_if_small(dest, tag, buffer.memory()) {
+        if self.send_at_once(dest, tag, &buffer) {
             return Request::ended(Ok(buffer));
         }
         self.send_in_full(dest, tag, buffer)

@@ -1,14 +1,16 @@
 //! The short ways into the engine, for the commonest sends and receives.
 
-use super::Filter;
+use super::{Filter, To};
+use crate::api::staging::LONGEST_PACKED;
 use crate::api::{Communicator, Source, TagFilter};
 use crate::base::{
-    Element, ElementType, Fault, MAX_TAG, Memory, Rank, Region, SMALL, Shape, Staged, Tag,
+    Element, ElementType, Fault, MAX_TAG, Memory, Rank, Region, SMALL, SendData, Shape, Staged, Tag,
 };
 use crate::engine::Engine;
 use crate::matching::Pattern;
 use crate::progress::Afterwards;
 use crate::request::{OpId, Target};
+use crate::transfer::Mode;
 use crate::wire::{Envelope, Label};
 
 impl Communicator {
@@ -20,15 +22,16 @@ impl Communicator {
         plain.is_some_and(|plain| self.send_compact(dest, tag, T::TYPE, plain.bytes(data)))
     }
 
-    /// The same for any memory of the host's.
+    /// The same for any memory of the host's. One with gaps may be longer, if it goes eagerly.
+    #[doc(hidden)]
     #[inline(always)]
-    pub(super) fn send_if_small<T: Element>(
+    pub fn send_at_once<T: Element>(
         &self,
         dest: Rank,
         tag: Tag,
-        data: Memory<&[T]>,
+        data: &impl SendData<Element = T>,
     ) -> bool {
-        match data {
+        match data.memory() {
             Memory::Slice(elements) => self.send_small(dest, tag, elements),
             Memory::Staged(staged) => {
                 !T::TYPE.is_composite() && self.send_packed(dest, tag, T::TYPE, &staged)
@@ -38,11 +41,20 @@ impl Communicator {
 
     #[inline(never)]
     fn send_packed(&self, dest: Rank, tag: Tag, element: ElementType, staged: &Staged) -> bool {
-        if staged.len() > SMALL || staged.is_on_device() {
-            return false;
+        match staged.len() {
+            _ if staged.is_on_device() => false,
+            ..=SMALL => staged.with_packed(0, |bytes| self.send_compact(dest, tag, element, bytes)),
+            len if len > LONGEST_PACKED => false,
+            _ => self.send_in_pieces(To(dest, tag, element), staged),
         }
-        let packed = &mut [0; SMALL][..staged.len()];
-        staged.pack(packed).is_ok() && self.send_compact(dest, tag, element, packed)
+    }
+
+    /// Within a host, the receiver unpacks each piece while the next is packed.
+    fn send_in_pieces(&self, to: To, staged: &Staged) -> bool {
+        let send = |engine: &mut Engine, loan| {
+            Ok(engine.send_eager(&self.outgoing(to, Mode::Standard, Region::EMPTY, Some(loan))?))
+        };
+        self.lend_staged_briefly(staged, send).unwrap_or(false)
     }
 
     #[inline(never)]

@@ -135,6 +135,10 @@ impl<F: FnMut(Rows)> Walk<'_, F> {
         }
         let (size, base) = (run.item_size(), base.wrapping_add(run.offset));
         let place = |index: usize| base.wrapping_add(run.stride.wrapping_mul(index as isize));
+        // Most walks cover everything, and dividing is slow.
+        if range == (0..run.count * size) {
+            return self.whole(run, base, run.count, at);
+        }
         let (first, last) = (range.start.div_ceil(size), range.end / size);
         if first > last {
             return self.within(&run.item, place(last), range.start % size..range.end % size, at);

@@ -3,17 +3,21 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::ops::Deref;
-use std::ptr::{self, NonNull};
+use std::mem::MaybeUninit;
+use std::ops::{Deref, Range};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
+use super::rows::copy_rows;
 use super::run::{Rows, Run};
 use super::{Block, Region};
 use crate::base::cuda::{Copies, Device, Direction, Export, Lines, PINNED_BLOCK, Pinned};
-use crate::base::{ErrorKind, Fault};
+use crate::base::{ErrorKind, Fault, SMALL};
 
 /// A piece of host memory stays in the L2 cache between its two copies.
 const HOST_PIECE: usize = 128 << 10;
+/// With its gaps, a longer message seldom stays in the L2 cache.
+const LONGEST_CACHED: usize = 64 << 10;
 /// What one transfer may have in pieces, in bytes. It covers 160 us of a 100 Gbit link.
 pub(crate) const STAGED_BYTES: usize = 2 << 20;
 
@@ -66,7 +70,7 @@ impl Staged {
     ///
     /// # Panics
     /// If this is not contiguous, or `span`, which bounds the run, lies outside it.
-    pub(super) fn narrowed(self, run: Run, span: std::ops::Range<isize>) -> Self {
+    pub(super) fn narrowed(self, run: Run, span: Range<isize>) -> Self {
         assert!(self.run.is_contiguous() && span.start >= 0 && span.end as usize <= self.len());
         Self { address: self.address.wrapping_add_signed(self.run.offset), run, ..self }
     }
@@ -135,6 +139,18 @@ impl Staged {
             into.copy_from_slice(piece.region().bytes());
         }
         Ok(())
+    }
+
+    /// Shows its packed bytes from `at` on, [`SMALL`] of them at most. It must be the host's.
+    #[inline]
+    pub(crate) fn with_packed<R>(&self, at: usize, show: impl FnOnce(&[u8]) -> R) -> R {
+        assert!(!self.is_on_device());
+        let mut room = MaybeUninit::<[u8; SMALL]>::uninit();
+        let start = NonNull::from(&mut room).cast();
+        let packed = NonNull::slice_from_raw_parts(start, SMALL.min(self.len() - at));
+        self.copy_on_host(Direction::Out, at, packed);
+        // SAFETY: a walk visits every byte of its range, so all of these have been written.
+        show(unsafe { packed.as_ref() })
     }
 
     /// Overwrites its first bytes, and waits for that.
@@ -227,54 +243,43 @@ impl Staged {
         offset: usize,
         packed: NonNull<[u8]>,
     ) -> Result<Option<Copies>, Fault> {
-        let range = offset..offset + packed.len();
-        assert!(range.end <= self.len(), "packed bytes lie within their message");
-        let packed = packed.as_ptr().expose_provenance();
-        let oriented = |rows| match (self.ends(rows, packed), direction) {
-            ((scattered, packed), Direction::Out) => (scattered, packed),
-            ((scattered, packed), Direction::In) => (packed, scattered),
-        };
         self.check()?;
         let Space::Device(device) = &self.space else {
-            // SAFETY: the constructor's contract, and the rows lie within `packed`.
-            self.run.walk_freely(range, &mut |rows| unsafe { copy_rows(oriented(rows), rows) });
+            self.copy_on_host(direction, offset, packed);
             return Ok(None);
         };
         let mut copies = device.begin_copies(direction)?;
-        self.run.walk_freely(range, &mut |rows| {
-            let (from, to) = oriented(rows);
-            // SAFETY: as above, and dropping the copies waits for them.
+        self.walk(direction, offset, packed, |(from, to), rows| {
+            // SAFETY: as on the host, and dropping the copies waits for them.
             unsafe { copies.add(from, to, rows.len, rows.count) }
         });
         copies.finish().map(Some)
     }
-}
 
-/// # Safety
-/// As for [`ptr::copy`], for each row.
-#[inline]
-unsafe fn copy_rows((from, to): (Lines, Lines), Rows { len, count, .. }: Rows) {
-    let (start, end) = (
-        ptr::with_exposed_provenance::<u8>(from.start),
-        ptr::with_exposed_provenance_mut::<u8>(to.start),
-    );
-    let each = |len| {
-        for row in 0..count as isize {
-            let (from, to) =
-                (start.wrapping_offset(row * from.pitch), end.wrapping_offset(row * to.pitch));
-            // SAFETY: the caller's promise.
-            unsafe { ptr::copy(from, to, len) }
-        }
-    };
-    // Rows are mostly single numbers, for which a call to `memmove` costs several times the copy.
-    match len {
-        1 => each(1),
-        2 => each(2),
-        4 => each(4),
-        8 => each(8),
-        16 => each(16),
-        24 => each(24),
-        _ => each(len),
+    fn copy_on_host(&self, direction: Direction, offset: usize, packed: NonNull<[u8]>) {
+        let is_cold = self.len() > LONGEST_CACHED;
+        self.walk(direction, offset, packed, |ends, rows| {
+            // SAFETY: the constructor's contract, and the rows lie within `packed`.
+            unsafe { copy_rows(ends, rows, direction, is_cold) }
+        });
+    }
+
+    /// Visits the rows of a copy, each with where it comes from and where it goes.
+    #[inline(always)]
+    fn walk(
+        &self,
+        direction: Direction,
+        offset: usize,
+        packed: NonNull<[u8]>,
+        mut visit: impl FnMut((Lines, Lines), Rows),
+    ) {
+        let range = offset..offset + packed.len();
+        assert!(range.end <= self.len(), "packed bytes lie within their message");
+        let packed = packed.as_ptr().expose_provenance();
+        self.run.walk_freely(range, &mut |rows| match (self.ends(rows, packed), direction) {
+            ((scattered, packed), Direction::Out) => visit((scattered, packed), rows),
+            ((scattered, packed), Direction::In) => visit((packed, scattered), rows),
+        });
     }
 }
 
@@ -322,6 +327,48 @@ impl Piece {
 
     fn wait(&mut self) -> Result<(), Fault> {
         self.copies.take().map_or(Ok(()), Copies::wait)
+    }
+}
+
+/// What is left of an eager payload in the host's memory with gaps, for a transport that copies between
+/// that and its own memory.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct Gapped<'a> {
+    staged: &'a Staged,
+    range: Range<usize>,
+}
+
+impl<'a> Gapped<'a> {
+    pub(crate) fn new(staged: &'a Staged, range: Range<usize>) -> Self {
+        assert!(!staged.is_on_device());
+        Self { staged, range }
+    }
+
+    pub fn size(&self) -> usize {
+        self.range.len()
+    }
+
+    /// Copies its next bytes out.
+    ///
+    /// # Safety
+    /// `into` is valid for writes.
+    pub unsafe fn pack(&mut self, into: NonNull<[u8]>) {
+        self.staged.copy_on_host(Direction::Out, self.advance(into.len()), into);
+    }
+
+    /// Overwrites its next bytes.
+    ///
+    /// # Safety
+    /// `from` is valid for reads, and this came from an inbox.
+    pub unsafe fn unpack(&mut self, from: NonNull<[u8]>) {
+        self.staged.copy_on_host(Direction::In, self.advance(from.len()), from);
+    }
+
+    fn advance(&mut self, len: usize) -> usize {
+        assert!(len <= self.size());
+        self.range.start += len;
+        self.range.start - len
     }
 }
 

@@ -1,5 +1,5 @@
 /* All ranks accumulate into one rank at once, on both kinds of window and with every kind of kernel. */
-#include "check.h"
+#include "collective.h"
 
 #include <stddef.h>
 

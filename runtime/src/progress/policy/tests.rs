@@ -90,7 +90,8 @@ fn a_caller_polls_then_yields_then_sleeps() {
 fn a_caller_that_shares_its_core_yields_at_once_and_after_each_test() {
     let mut caller = Caller::new(false);
     assert_eq!(caller.wait(100 * US, IDLE, US).first_yield, Some(US));
-    assert!(caller.policy.yields_after_test() && !Caller::new(true).policy.yields_after_test());
+    let yields = |mut caller: Caller| caller.policy.after_test(caller.now, IDLE, true);
+    assert!(yields(caller) && !yields(Caller::new(true)));
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn the_engine_is_in_layers() {
         &["progress"],
         &["api"],
         &["file"],
-        &["node", "files", "scattered"],
+        &["node", "files", "lock", "scattered"],
         &["fuzzing"],
     ];
     check("runtime/src", Rules { rows, ..Rules::default() });

@@ -69,9 +69,9 @@ pub(super) fn add(start: usize, number: Number, terms: &[u8], old: &mut [u8]) ->
         ($size:literal, $atomic:ident $word:ident, $add:expr) => {{
             start.is_multiple_of($size).then_some(())?;
             for (at, term) in (0..).step_by($size).zip(terms.chunks_exact($size)) {
+                let place = ptr::with_exposed_provenance_mut(start + at);
                 // SAFETY: it is mapped and aligned, and MPI forbids other accesses to it meanwhile.
-                let atomic =
-                    unsafe { $atomic::from_ptr(ptr::with_exposed_provenance_mut(start + at)) };
+                let atomic = unsafe { $atomic::from_ptr(place) };
                 let add: fn(&$atomic, $word) -> $word = $add;
                 let seen = add(atomic, bytemuck::pod_read_unaligned(term));
                 if let Some(old) = old.get_mut(at..at + $size) {

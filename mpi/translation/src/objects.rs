@@ -60,7 +60,10 @@ impl Objects {
     fn search(&self, pointer: isize) -> c_int {
         let slots = self.slots.get_or_init(|| {
             let mut slots = [(0, made_handle(0)); SLOTS];
-            for entry in (self.list)() {
+            // The program uses those that it has copied, far from this library. They get first choice.
+            let (mut entries, here) = ((self.list)(), std::ptr::from_ref(self).addr() as isize);
+            entries.sort_by_key(|entry| std::cmp::Reverse(entry.0.abs_diff(here)));
+            for entry in entries {
                 slots[Self::slot(&slots, entry.0)] = entry;
             }
             slots

@@ -92,10 +92,10 @@ impl Win {
     fn flush(&self, target: Option<Rank>, wait: fn(&Self, Option<Rank>) -> Result) -> Result {
         self.epochs().check_locked(target)?;
         wait(self, target)?;
-        let is_due = {
+        let is_due = self.shared.is_none() || {
             let flushes = &mut self.epochs().flushes_since_poll;
             *flushes = (*flushes + 1) % FLUSHES_PER_POLL;
-            self.shared.is_none() || *flushes == 0
+            *flushes == 0
         };
         if is_due { serve_others(&self.wire) } else { Ok(()) }
     }

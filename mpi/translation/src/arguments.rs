@@ -31,7 +31,7 @@ pub(crate) fn count_at(address: usize, count: i64) -> usize {
     if address == 0 { 0 } else { usize::try_from(count).unwrap_or(0) }
 }
 
-/// Appends values until there are `count`. It is several times quicker than `SmallVec`'s `extend`.
+/// Appends values until there are `count`. Unlike `SmallVec`'s `extend`, it is inlined.
 #[inline(always)]
 pub(crate) fn fill_up<A: smallvec::Array>(
     values: &mut SmallVec<A>,

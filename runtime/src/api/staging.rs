@@ -177,9 +177,7 @@ impl Side {
             // A message that came whole has a block, and may be too long for a buffer that truncates.
             let block = delivery.as_mut().and_then(|delivery| delivery.block.as_mut());
             let packed = block.map_or(written, |block| block.bytes());
-            if !packed.is_empty() {
-                staged.unpack(&packed[..packed.len().min(staged.len())])?;
-            }
+            staged.unpack(&packed[..packed.len().min(staged.len())])?;
         } else if R::PLAIN.is_none()
             && let Memory::Slice(output) = output()
         {

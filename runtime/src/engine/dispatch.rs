@@ -4,14 +4,11 @@
 //! error that says so, and leaves all others alone.
 
 use std::io;
-use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::Protocol;
-use crate::base::{
-    ErrorKind, Fault, Gapped, MAX_TAG, Rank, Region, SMALL, Sink, Source, StagedLoan,
-};
+use crate::base::{ErrorKind, Fault, Gapped, MAX_TAG, Rank, Region, SMALL, Sink, Source};
 use crate::peer::{Reader, credit_cost};
 use crate::request::Owner;
 use crate::transfer::{Arrival, Offer, Payload, Unpackable};
@@ -40,36 +37,21 @@ impl Inbox for Protocol {
     }
 
     fn gapped_target(&mut self, peer: Rank) -> Option<Gapped<'_>> {
-        match &self
-            .port
-            .links
-            .find(peer)
-            .filter(|_| self.port.membership.is_reachable(peer))?
-            .reader
-        {
-            Reader::Unpacking { into, range, .. } => Some(Gapped::new(into, range.clone())),
-            _ => None,
-        }
+        let link =
+            self.port.links.find(peer).filter(|_| self.port.membership.is_reachable(peer))?;
+        let Reader::Unpacking { into, range, .. } = &link.reader else { return None };
+        Some(Gapped::new(into, range.clone()))
     }
 
     fn priority_filled(&mut self, peer: Rank, count: usize) {
         let reader = &mut self.port.links.get(peer).reader;
-        if let Reader::Unpacking { into, range, owner } = reader {
-            assert!(count <= range.len(), "a transport fills no more than its target");
-            let (rest, owner) = ((*into, range.start + count..range.end), *owner);
-            *reader = Reader::BetweenFrames;
-            return self.unpack_some(peer, rest, owner, &mut &[][..]);
-        }
-        let room = reader.target().map_or(0, |target| target.len());
-        assert!(count <= room, "a transport fills no more than its target");
-        if let Reader::Filling { filled, .. } | Reader::Keeping { filled, .. } = reader {
-            *filled += count;
-        }
+        let room = reader.advance(count);
         if count < room {
             return;
         }
         match std::mem::take(reader) {
             Reader::Filling { into, owner, .. } => self.on_filled(peer, into.len(), owner),
+            Reader::Unpacking { range, owner, .. } => self.on_filled(peer, range.end, owner),
             Reader::Keeping { bytes, envelope, .. } => {
                 self.note_eager_payload(peer, bytes.len());
                 let arrival = self.arrival(peer, envelope, Payload::Eager(bytes.into()));
@@ -166,12 +148,14 @@ impl Protocol {
             self.priority_filled(peer, stretch.len());
             return Ok(());
         }
+        if let Reader::Unpacking { into, range, .. } = reader {
+            let stretch = take(bytes, range.len());
+            into.unpack_from(range.start, stretch).expect("the host's memory takes any bytes");
+            self.priority_filled(peer, stretch.len());
+            return Ok(());
+        }
         let mut frame = match std::mem::take(reader) {
             Reader::InFrame(start) => start,
-            Reader::Unpacking { into, range, owner } => {
-                self.unpack_some(peer, (into, range), owner, bytes);
-                return Ok(());
-            }
             _ => match frame_len(bytes)? {
                 Some(len) if len <= bytes.len() => {
                     return self.on_frame(peer, take(bytes, len), bytes);
@@ -339,7 +323,7 @@ impl Protocol {
         match (claimed, len <= rest.len()) {
             (Some((into, owner)), _) if into.len() < len => {
                 let into = self.port.staged_target(owner);
-                self.unpack_some(peer, (into, 0..len), owner, rest);
+                self.port.links.get(peer).reader = Reader::Unpacking { into, range: 0..len, owner };
             }
             (Some((mut into, owner)), true) => {
                 into.bytes_mut().copy_from_slice(take(rest, len));
@@ -363,24 +347,6 @@ impl Protocol {
             }
         }
         Ok(())
-    }
-
-    /// Consumes what is here of a range of a payload whose memory has gaps.
-    fn unpack_some(
-        &mut self,
-        peer: Rank,
-        (into, mut range): (StagedLoan, Range<usize>),
-        owner: Owner,
-        bytes: &mut &[u8],
-    ) {
-        let stretch = take(bytes, range.len());
-        into.unpack_from(range.start, stretch).expect("the host's memory takes any bytes");
-        range.start += stretch.len();
-        if range.is_empty() {
-            self.on_filled(peer, range.end, owner);
-        } else {
-            self.port.links.get(peer).reader = Reader::Unpacking { into, range, owner };
-        }
     }
 
     #[inline(always)]

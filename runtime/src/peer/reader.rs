@@ -37,6 +37,21 @@ impl Reader {
         matches!(self, Self::Filling { .. } | Self::Unpacking { .. })
     }
 
+    /// Notes that so many bytes of a payload are in place. Returns how many were missing before.
+    pub fn advance(&mut self, count: usize) -> usize {
+        let room = match self {
+            Self::Unpacking { range, .. } => range.len(),
+            _ => self.target().map_or(0, |target| target.len()),
+        };
+        assert!(count <= room, "a transport fills no more than its target");
+        match self {
+            Self::Filling { filled, .. } | Self::Keeping { filled, .. } => *filled += count,
+            Self::Unpacking { range, .. } => range.start += count,
+            Self::BetweenFrames | Self::InFrame(_) => {}
+        }
+        room
+    }
+
     pub fn target(&mut self) -> Option<&mut [u8]> {
         match self {
             Self::Filling { into, filled, .. } => Some(&mut into.bytes_mut()[*filled..]),
